@@ -1,0 +1,47 @@
+OTP ?= 28.3.3
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+COLLECTION := .work/collections/ansible_collections/erlmcp/beam
+
+export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/.work/collections
+export ANSIBLE_HOME := $(CURDIR)/.work/ansible
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install test slow extended lint dev
+
+install: $(VENV)/ansible.ok $(COLLECTION)
+	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
+		-e '{"otp_version": "$(OTP)", "ansible_python_interpreter": "$(BIN)/python"}' $(ARGS)
+
+test: dev
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not extended' $(ARGS)
+
+slow: dev
+	$(BIN)/pytest -m slow $(ARGS)
+
+extended: dev
+	$(BIN)/pytest -m extended $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=.work/collections $(BIN)/mypy -p ansible_collections.erlmcp.beam.plugins
+	$(BIN)/ansible-lint --offline
+
+dev: $(VENV)/dev.ok $(COLLECTION)
+
+$(VENV)/ansible.ok:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Ansible needs Python 3.11 or later: run make PYTHON=<a newer python>")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'ansible-core>=2.19' -r meta/ee-requirements.txt
+	@touch $@
+
+$(VENV)/dev.ok: $(VENV)/ansible.ok requirements-dev.txt
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+# Ansible finds a collection only under this path. Linking the whole checkout would make a loop.
+$(COLLECTION):
+	@mkdir -p $@
+	@for part in galaxy.yml meta playbooks plugins roles; do ln -s ../../../../../$$part $@/$$part; done

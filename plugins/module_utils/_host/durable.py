@@ -1,0 +1,136 @@
+"""The one place that changes the disk durably. Each step has its crash points.
+
+`what` names the thing changed, for the points' labels. It must not vary from run to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import typing as t
+from pathlib import Path
+
+from .crash import crash_point
+from .processes import libc
+
+
+def make_dirs(path: Path, what: str, mode: int = 0o755) -> None:
+    """Create a folder with `mode` whatever the umask; missing parents are readable by all."""
+    if path.is_dir():
+        return
+    make_dirs(path.parent, what)
+    crash_point(f"{what}:mkdir")
+    try:
+        path.mkdir(mode)
+    except FileExistsError:
+        if not path.is_dir():
+            raise NotADirectoryError(20, "Not a directory", str(path)) from None
+    else:
+        path.chmod(mode)
+    _sync(path.parent)
+
+
+def write_file(path: Path, data: bytes, what: str, mode: int = 0o644) -> None:
+    with new_file(path, what, mode) as stream:
+        stream.write(data)
+
+
+@contextlib.contextmanager
+def new_file(path: Path, what: str, mode: int = 0o644) -> t.Iterator[t.BinaryIO]:
+    """Yield a stream whose content replaces `path`, whole, when the block ends well.
+
+    Callers hold a lock: the draft's name is fixed, so that the next writer replaces a dead one's.
+    """
+    make_dirs(path.parent, what)
+    draft = draft_of(path)
+    crash_point(f"{what}:write")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as stream:
+            os.fchmod(stream.fileno(), mode)
+            yield stream
+        publish_file(draft, path, what)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def publish_file(draft: Path, path: Path, what: str) -> None:
+    """Give a finished file its final name, on the same file system."""
+    crash_point(f"{what}:sync")
+    _sync(draft)
+    _rename(draft, path, what)
+
+
+def replace_link(path: Path, target: str, what: str) -> None:
+    draft = draft_of(path)
+    crash_point(f"{what}:link")
+    draft.unlink(missing_ok=True)
+    try:
+        draft.symlink_to(target)
+        _rename(draft, path, what)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove(path: Path, what: str) -> bool:
+    """Remove a file, link or folder. A folder goes piece by piece: unpublish it first."""
+    if not os.path.lexists(path):
+        return False
+    crash_point(f"{what}:remove")
+    if path.is_dir() and not path.is_symlink():
+        _remove_folder(path)
+    else:
+        path.unlink(missing_ok=True)
+    _sync(path.parent)
+    crash_point(f"{what}:removed")
+    return True
+
+
+def sync_tree(path: Path, what: str) -> None:
+    """Put all of a folder on disk: with one call where the kernel has it, else file by file."""
+    crash_point(f"{what}:sync")
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        synced = libc("syncfs", descriptor)
+    finally:
+        os.close(descriptor)
+    if not synced:
+        for folder, _folders, names in os.walk(path):
+            for name in (*names, "."):
+                if not Path(folder, name).is_symlink():
+                    _sync(Path(folder, name))
+    crash_point(f"{what}:synced")
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
+
+
+def _rename(draft: Path, path: Path, what: str) -> None:
+    crash_point(f"{what}:rename")
+    os.replace(draft, path)
+    crash_point(f"{what}:renamed")
+    _sync(path.parent)
+    crash_point(f"{what}:done")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_folder(path: Path) -> None:
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        # Archives and builds leave read-only folders.
+        path.chmod(stat.S_IRWXU)
+        for folder, folders, _names in os.walk(path):
+            for name in folders:
+                if not Path(folder, name).is_symlink():
+                    Path(folder, name).chmod(stat.S_IRWXU)
+        shutil.rmtree(path)

@@ -1,0 +1,55 @@
+"""The folder on a host that holds all we store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import typing as t
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import durable
+from .errors import BeamError
+from .locks import locked
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+    cache_dir: Path
+    build_dir: Path
+
+    @classmethod
+    def at(cls, home: str | None = None, cache_dir: str | None = None, build_dir: str | None = None) -> Home:
+        root = _absolute(home or ("/opt/erlmcp" if os.geteuid() == 0 else "~/.erlmcp"))
+        return cls(
+            root,
+            _absolute(cache_dir or os.environ.get("ERLMCP_OTP_CACHE_DIR") or str(root / "cache")),
+            _absolute(build_dir or os.environ.get("ERLMCP_OTP_BUILD_DIR") or str(root / "build")),
+        )
+
+    @property
+    def run_dir(self) -> Path:
+        """Locks and notes about running processes. Nothing here has to outlive a reboot."""
+        return self.root / "run"
+
+    def link(self, version: str) -> Path:
+        """The published path of a version: `bin/erl` is below it."""
+        return self.root / f"otp-{version}"
+
+    def create(self) -> None:
+        durable.make_dirs(self.run_dir, "home")
+
+    @contextlib.contextmanager
+    def lock(self) -> t.Iterator[None]:
+        """Held briefly for every change to the store, its links, the state and the holds."""
+        self.create()
+        with locked(self.run_dir / "home.lock"):
+            yield
+
+
+def _absolute(text: str) -> Path:
+    path = os.path.expanduser(text)
+    if not os.path.isabs(path):
+        raise BeamError("invalid_input", f"{text!r} is not an absolute path. Begin it with / or ~/.")
+    return Path(os.path.realpath(path))

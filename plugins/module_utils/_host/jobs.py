@@ -1,0 +1,197 @@
+"""Jobs: supervisors that outlive the module that started them, so that a later module can attach."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import time
+import typing as t
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import clock, processes
+from .errors import BeamError, explain
+from .locks import locked
+from .notes import read_note, write_note
+from .supervisor import stop_on_sigterm
+
+
+@dataclass
+class Status:
+    state: str  # absent, running, finished, failed, or crashed when the supervisor vanished
+    ref: str = ""  # unique to one start
+    result: t.Any = None
+    error: BeamError | None = None
+    progress: dict[str, t.Any] = field(default_factory=dict)
+
+
+class Job:
+    """At most one job runs in a folder. The folder holds notes only."""
+
+    def __init__(self, folder: Path, private: bool = False) -> None:
+        self.folder = folder
+        self._mode = 0o700 if private else 0o755
+
+    def start(self, body: t.Callable[[], t.Any]) -> tuple[str, bool]:
+        """Run `body` in a detached process, unless the job runs already. Returns the ref, and whether it is new.
+
+        The process is a fork, so arguments and secrets stay in memory. `body` calls supervise() for its workers.
+        """
+        with self._lock():
+            status = self.status()
+            if status.state == "running":
+                return status.ref, False
+            self._end_strays(status)
+            ref = os.urandom(8).hex()
+            write_note(self.folder / "status", {})
+            self.report()
+            self.poll()
+            _import_payload()
+            ready_in, ready_out = os.pipe()
+            middle = os.fork()
+            if middle == 0:
+                self._detach(body, ref, ready_out)
+            os.close(ready_out)
+            os.waitpid(middle, 0)
+            with open(ready_in, "rb") as ready:
+                ready.read()
+            if self.status().ref != ref:
+                raise BeamError("worker_crashed", f"The job in {self.folder} died as it started. Run again.")
+            return ref, True
+
+    def status(self) -> Status:
+        note = read_note(self.folder / "status")
+        if not note:
+            return Status("absent")
+        if processes.is_alive(note["supervisor"]):
+            return Status("running", note["ref"], progress=read_note(self.folder / "progress"))
+        # Read again: it may have finished since the first look.
+        ref, note = note["ref"], read_note(self.folder / "status")
+        if note.get("ref") != ref:
+            return self.status()
+        error = BeamError.from_result(note["error"]) if "error" in note else None
+        state = "failed" if error else "finished" if "result" in note else "crashed"
+        return Status(state, ref, note.get("result"), error, read_note(self.folder / "progress"))
+
+    def wait(self, seconds: float | None) -> Status:
+        """Wait for the job to end, for ever if `seconds` is None. Waiting counts as polling."""
+        began = polled = time.monotonic()
+        self.poll()
+        while (status := self.status()).state == "running":
+            now = time.monotonic()
+            if seconds is not None and now - began >= seconds:
+                return status
+            if now - polled > 1:
+                polled = now
+                self.poll()
+            time.sleep(min(0.1, 0.005 + (now - began) / 100))
+        self._end_strays(status)
+        return status
+
+    def stop(self, grace: float) -> bool:
+        """End the job and all that it started. `grace` is its workers'. False if it was not running."""
+        note = read_note(self.folder / "status")
+        running = self.signal_stop()
+        deadline = time.monotonic() + grace + 30  # It cleans up after its workers.
+        while processes.is_alive(note.get("supervisor")) and time.monotonic() < deadline + 10:
+            if time.monotonic() > deadline:
+                processes.send(note["supervisor"], signal.SIGKILL)
+            time.sleep(0.01)
+        self._end_strays(self.status())
+        return running
+
+    def signal_stop(self) -> bool:
+        """Ask the job to stop, without waiting. False if it was not running."""
+        supervisor = read_note(self.folder / "status").get("supervisor")
+        if not supervisor or not processes.is_alive(supervisor):
+            return False
+        processes.send(supervisor, signal.SIGTERM)
+        return True
+
+    def forget(self) -> None:
+        """Remove the notes of a job that is over, and any process that a killed supervisor left."""
+        if not self.folder.exists():
+            return
+        with self._lock():
+            status = self.status()
+            if status.state == "running":
+                return
+            self._end_strays(status)
+            for name in ("status", "progress", "polled", "lock"):
+                (self.folder / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+
+    def report(self, **progress: t.Any) -> None:
+        write_note(self.folder / "progress", progress)
+
+    def poll(self) -> None:
+        """Note that somebody still wants the result."""
+        with contextlib.suppress(FileNotFoundError):
+            write_note(self.folder / "polled", {"at": clock.stamp()})
+
+    def unpolled_for(self) -> float:
+        return clock.age(read_note(self.folder / "polled").get("at"))
+
+    @contextlib.contextmanager
+    def _lock(self) -> t.Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for last in (False, False, True):  # forget() may remove the folder under us.
+                self.folder.mkdir(self._mode, parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(locked(self.folder / "lock"))
+                    break
+                except FileNotFoundError:
+                    if last:
+                        raise
+            yield
+
+    def _end_strays(self, status: Status) -> None:
+        if status.state == "crashed":
+            processes.end_all(lambda: processes.marked(status.ref), 0)
+
+    def _detach(self, body: t.Callable[[], t.Any], ref: str, ready: int) -> t.NoReturn:
+        try:
+            os.setsid()
+            if os.fork() == 0:
+                stop_on_sigterm()
+                signal.signal(signal.SIGHUP, lambda _number, _frame: None)
+                os.environ[processes.MARKER] = ref
+                os.chdir("/")
+                note: dict[str, t.Any] = {"ref": ref, "supervisor": processes.identify(os.getpid())}
+                write_note(self.folder / "status", note)
+                os.close(ready)
+                _drop_descriptors()
+                try:
+                    note["result"] = body()
+                except Exception as error:
+                    note["error"] = explain(error).as_result()
+                write_note(self.folder / "status", note)
+        finally:
+            os._exit(0)
+
+
+def _drop_descriptors() -> None:
+    """Let go of the module's locks and pipes. They are redirected, not closed: Python objects still name them."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {0, 1, 2, *map(int, os.listdir("/dev/fd"))} - {null}:
+        with contextlib.suppress(OSError):
+            os.fstat(descriptor)
+            os.dup2(null, descriptor, inheritable=descriptor <= 2)
+    if null > 2:
+        os.close(null)
+
+
+def _import_payload() -> None:
+    """Ansible deletes a module's zip when the module exits, so load now what the job might import later."""
+    archive = getattr(globals().get("__loader__"), "archive", None)
+    if archive and os.path.exists(archive):
+        import zipfile
+
+        ours = __name__.rsplit(".", 2)[0].replace(".", "/")
+        with zipfile.ZipFile(archive) as payload:
+            names = [name for name in payload.namelist() if name.startswith(ours) and not name.endswith("__.py")]
+        for name in names:
+            importlib.import_module(name.removesuffix(".py").replace("/", "."))

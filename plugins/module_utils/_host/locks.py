@@ -1,0 +1,43 @@
+"""Locks that the kernel holds, so that a dead process holds none."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+import typing as t
+from pathlib import Path
+
+from .errors import BeamError
+
+
+@contextlib.contextmanager
+def locked(path: Path, timeout: float = 120, mode: int = 0o600) -> t.Iterator[int]:
+    """Hold the lock on `path`, whose folder exists, and yield its descriptor. Not re-entrant."""
+    descriptor = _acquire(path, timeout, mode)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _acquire(path: Path, timeout: float, mode: int) -> int:
+    deadline = time.monotonic() + timeout
+    pause = 0.001
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed the file between our open and our lock.
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                return descriptor
+        except (BlockingIOError, FileNotFoundError):
+            pass
+        os.close(descriptor)
+        if time.monotonic() >= deadline:
+            raise BeamError(
+                "lock_timeout", f"Another run has held {path} for over {timeout:g} s. Let it finish, then run again."
+            )
+        time.sleep(pause)
+        pause = min(pause * 2, 0.1)

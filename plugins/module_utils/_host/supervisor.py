@@ -1,0 +1,206 @@
+"""The one process supervisor: run a worker, watch it, and leave none of its descendants behind.
+
+The calling process adopts every orphan below it and ends all of them, so it must have no other children.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import time
+import typing as t
+from dataclasses import dataclass
+
+from . import processes
+from .errors import BeamError, explain
+
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_WATCH_INTERVAL = 0.1
+_stop_asked = False
+
+
+@dataclass
+class Exit:
+    reason: str  # exited, killed, timeout, stopped, or the word that `watch` gave
+    code: int  # the exit status; minus the signal's number after a signal
+    duration: float
+    result: t.Any = None  # what a Python worker returned
+    error: BeamError | None = None  # or what it raised
+
+
+def stop_on_sigterm() -> None:
+    """From now on SIGTERM stops the worker in good order, and not this process at once."""
+
+    def remember(_number: int, _frame: object) -> None:
+        global _stop_asked
+        _stop_asked = True
+
+    signal.signal(signal.SIGTERM, remember)
+
+
+def stop_asked() -> bool:
+    return _stop_asked
+
+
+def command(argv: t.Sequence[str], env: t.Mapping[str, str], cwd: str | None = None) -> t.Callable[[], None]:
+    """A worker that becomes the given command."""
+
+    def work() -> None:
+        processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on.
+            signal.signal(number, signal.SIG_DFL)
+        if cwd:
+            os.chdir(cwd)
+        try:
+            os.execvpe(argv[0], list(argv), {**env, **processes.marker()})
+        except OSError as error:
+            message = f"Cannot run {argv[0]}: {error.strerror}. Check that it exists and may be executed."
+            raise BeamError("cannot_run", message) from None
+
+    return work
+
+
+def supervise(
+    work: t.Callable[[], t.Any],
+    *,
+    timeout: float | None = None,
+    grace: float = 5,
+    output: t.Callable[[bytes], object] | None = None,
+    started: t.Callable[[int], object] | None = None,
+    watch: t.Callable[[], str | None] | None = None,
+) -> Exit:
+    """Run `work` in a child process until it ends, or until there is a reason to end it.
+
+    `output` gets its stdout and stderr, `started` its pid. `watch` is called ten times a second, and ends the
+    worker by returning a reason. Ending is SIGTERM to the whole tree, then SIGKILL after `grace` seconds.
+    """
+    processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    (output_in, output_out), (reply_in, reply_out) = os.pipe(), os.pipe()
+    began = watched = time.monotonic()
+    supervisor = os.getpid()
+    pid = os.fork()
+    if pid == 0:
+        os.close(output_in)
+        os.close(reply_in)
+        _be_worker(work, supervisor, output_out, reply_out)
+    os.close(output_out)
+    os.close(reply_out)
+    reply = bytearray()
+    child = _Child(pid, {output_in: output or len, reply_in: reply.extend})
+    reason = None
+    try:
+        if started:
+            started(pid)
+        while reason is None and not child.ended():
+            now = time.monotonic()
+            if _stop_asked:
+                reason = "stopped"
+            elif timeout is not None and now - began > timeout:
+                reason = "timeout"
+            elif watch and now - watched >= _WATCH_INTERVAL:
+                watched, reason = now, watch()
+    finally:
+        # What a finished worker left behind has nothing to save, and gets little time.
+        child.end_tree(grace if child.code is None else min(grace, 1))
+    code = -signal.SIGKILL if child.code is None else child.code
+    answer = json.loads(reply) if reply.endswith(b"\n") else {}
+    if reason is None and code != 0 and _stop_asked:
+        reason = "stopped"
+    error = BeamError.from_result(answer["error"]) if "error" in answer else None
+    return Exit(
+        reason or ("killed" if code < 0 else "exited"), code, time.monotonic() - began, answer.get("result"), error
+    )
+
+
+def capture(
+    argv: t.Sequence[str], env: t.Mapping[str, str], timeout: float, cwd: str | None = None
+) -> tuple[Exit, str]:
+    """Run a command under supervision, and return how it ended with the last 256 kB of its output."""
+    tail = bytearray()
+
+    def keep(data: bytes) -> None:
+        tail.extend(data)
+        del tail[: -256 * 1024]
+
+    ended = supervise(command(argv, env, cwd), timeout=timeout, grace=1, output=keep)
+    return ended, ended.error.message if ended.error else tail.decode(errors="replace")
+
+
+class _Child:
+    """The supervisor's side of a worker: its pipes and its exit status."""
+
+    def __init__(self, pid: int, sinks: dict[int, t.Callable[[bytes], object]]) -> None:
+        self.pid = pid
+        self.sinks = sinks
+        self.code: int | None = None
+
+    def ended(self) -> bool:
+        self._pump(0.02 if self.sinks else 0.002)
+        self._reap()
+        return self.code is not None
+
+    def end_tree(self, grace: float) -> None:
+        def remaining() -> list[processes.Process]:
+            with contextlib.suppress(OSError):  # A sink that fails must not keep the tree alive.
+                self._pump(0)
+            return processes.descendants(os.getpid()) if self._reap() else []
+
+        try:
+            processes.end_all(remaining, grace)
+            self._reap()
+            for _round in range(64):  # Bounded: a process that we may not signal could write for ever.
+                if not self._pump(0):
+                    break
+        finally:
+            for descriptor in self.sinks:
+                os.close(descriptor)
+
+    def _pump(self, wait: float) -> bool:
+        ready = select.select(list(self.sinks), [], [], wait)[0]
+        for descriptor in ready:
+            if data := os.read(descriptor, 65536):
+                self.sinks[descriptor](data)
+            else:
+                del self.sinks[descriptor]
+                os.close(descriptor)
+        return bool(ready)
+
+    def _reap(self) -> bool:
+        """Collect the dead. False when no child is left."""
+        try:
+            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+                if waited[0] == self.pid:
+                    self.code = os.waitstatus_to_exitcode(waited[1])
+        except ChildProcessError:
+            return False
+        return True
+
+
+def _be_worker(work: t.Callable[[], t.Any], supervisor: int, output: int, reply: int) -> t.NoReturn:
+    code = 1
+    try:
+
+        def on_sigterm(number: int, _frame: object) -> None:
+            if os.getppid() != supervisor:  # Nobody else is left to end what we started.
+                processes.end_all(lambda: processes.descendants(os.getpid()), 0)
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+
+        signal.signal(signal.SIGTERM, on_sigterm)
+        processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
+        if os.getppid() == supervisor:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            try:
+                answer, code = {"result": work()}, 0
+            except Exception as error:
+                answer = {"error": explain(error).as_result()}
+            with open(reply, "w") as stream:
+                stream.write(json.dumps(answer) + "\n")
+    finally:
+        os._exit(code)

@@ -1,0 +1,52 @@
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from .support import COLLECTIONS, WORK
+from .support.ansible import Modules, Playbooks
+from .support.https import Server
+
+sys.path.insert(0, str(COLLECTIONS))
+sys.pycache_prefix, sys.dont_write_bytecode = str(WORK / "pycache"), False
+
+
+@pytest.fixture
+def folder():
+    """A scratch folder that other users can enter, with a path short enough for sockets."""
+    path = Path(tempfile.mkdtemp(prefix="eb-")).resolve()
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def home(folder):
+    return folder / "home"
+
+
+@pytest.fixture
+def modules(folder, home):
+    return Modules(folder, home)
+
+
+@pytest.fixture
+def play(folder):
+    return Playbooks(folder)
+
+
+@pytest.fixture
+def https(folder):
+    with Server(folder / "tls") as server:
+        yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"With CI=true a skip fails: {report.longrepr[2]}"
+    return report

@@ -1,0 +1,119 @@
+"""Running our modules: alone, which is quick, or through ansible-playbook."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from . import COLLECTIONS, HOST_PYTHON, WORK
+
+
+def environment(folder, **extra):
+    """Traffic that is not for loopback goes to a closed port on loopback, so no default URL is ever reached."""
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("ERLMCP_", "PYTHONDONTWRITE"))}
+    return {
+        **env,
+        "PATH": f"{Path(sys.executable).parent}:{env['PATH']}",
+        "PYTHONPATH": str(COLLECTIONS),
+        "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
+        "ANSIBLE_HOME": str(folder / "ansible"),
+        "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_PIPELINING": "1",
+        "XDG_CACHE_HOME": str(folder / "controller"),
+        "PYTHONPYCACHEPREFIX": str(WORK / "pycache"),
+        "https_proxy": "http://127.0.0.1:9",
+        "no_proxy": "127.0.0.1,localhost",
+        **{key: str(value) for key, value in extra.items()},
+    }
+
+
+class Modules:
+    """modules("otp_info", version="27.3") runs the module in a process of its own, and returns its result."""
+
+    def __init__(self, folder, home):
+        self.folder, self.home = folder, home
+
+    def __call__(self, module, /, **args):
+        result = self.result(self.start(module, **args))
+        assert not result.get("failed"), result
+        return result
+
+    def fails(self, module, /, **args):
+        result = self.result(self.start(module, **args))
+        assert result.get("failed"), result
+        assert "Traceback" not in result["msg"] and result.get("error") != "internal_error", result
+        return result
+
+    def start(self, module, /, _check=False, _env=None, _prefix=(), **args):
+        args = {"home": str(self.home), "_ansible_check_mode": _check, "_ansible_diff": True, **args}
+        path = self.folder / f"args-{uuid.uuid4().hex}.json"
+        path.write_text(json.dumps({"ANSIBLE_MODULE_ARGS": args}, default=str))
+        argv = [*_prefix, sys.executable, "-m", f"ansible_collections.erlmcp.beam.plugins.modules.{module}", path]
+        env = environment(self.folder, **(_env or {}))
+        return subprocess.Popen(argv, env=env, cwd=self.folder, stdout=subprocess.PIPE, text=True)
+
+    @staticmethod
+    def result(process):
+        output = process.communicate(timeout=900)[0]
+        return json.loads(output) if output.strip() else {"failed": True, "msg": "no result", "rc": process.returncode}
+
+
+@dataclass
+class Played:
+    code: int
+    output: str
+
+    def count(self, what, host=None):
+        """A figure of the recap, such as `changed`, for one host or summed."""
+        rows = re.findall(rf"^(\S+)\s+:.*\b{what}=(\d+)", self.output.rpartition("PLAY RECAP")[2], re.M)
+        assert rows, self.output
+        return sum(int(number) for name, number in rows if host in (None, name))
+
+
+class Playbooks:
+    """play([plays]) or play("erlmcp.beam.install", vars={...}) runs ansible-playbook; on localhost by default."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *args, **options):
+        played = self.result(self.start(*args, **options))
+        assert played.code == 0, played.output
+        return played
+
+    def fails(self, *args, **options):
+        played = self.result(self.start(*args, **options))
+        assert played.code != 0, played.output
+        assert "Traceback" not in played.output, played.output
+        return played
+
+    def start(self, playbook, *args, vars=None, hosts=None, env=None):
+        hosts = hosts or {"localhost": {"ansible_connection": "local"}}
+        inventory = self._write({"all": {"hosts": hosts, "vars": {"ansible_python_interpreter": HOST_PYTHON}}})
+        if not isinstance(playbook, (str, Path)):
+            playbook = self._write([{"hosts": "all", "gather_facts": False, **play} for play in playbook])
+        return subprocess.Popen(
+            ["ansible-playbook", "-i", inventory, "-e", f"@{self._write(vars or {})}", playbook, *args],
+            env=environment(self.folder, **(env or {})),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    @staticmethod
+    def result(process):
+        output = process.communicate(timeout=2400)[0]
+        return Played(process.returncode, output)
+
+    def _write(self, data):
+        path = self.folder / f"{uuid.uuid4().hex[:8]}.yml"
+        path.write_text(yaml.safe_dump(json.loads(json.dumps(data, default=str)), sort_keys=False))
+        return path

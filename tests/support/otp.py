@@ -1,0 +1,166 @@
+"""Real OTP for the tests, from the machine's own apt sources, kept between runs."""
+
+import fcntl
+import hashlib
+import io
+import re
+import shutil
+import tarfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import WORK, need, sh
+
+PACKAGES = ["erlang-base", "erlang-crypto", "erlang-ssl", "erlang-public-key", "erlang-asn1"]
+
+
+def kept(name, make):
+    """The folder that make(folder) fills, made once however many test processes ask."""
+    folder = WORK / "kept" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    done = folder.with_name(f"{name}.done")
+    with folder.with_name(f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
+
+
+def debian_mirror():
+    need("apt-get")
+    rows = sh("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
+    return next((row for row in rows if row.rstrip("/").endswith("/debian")), rows[0])
+
+
+def _private_apt(folder, line=None):
+    """apt-get with lists of its own, which needs no root."""
+    (folder / "lists/partial").mkdir(parents=True)
+    argv = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
+    if line:
+        (folder / "sources.list").write_text(line + "\n")
+        argv += ["-o", f"Dir::Etc::SourceList={folder}/sources.list", "-o", "Dir::Etc::SourceParts=-"]
+    sh("sh", "-c", '"$@" update || true', "sh", *argv)  # One unreachable source among several does no harm.
+    return argv
+
+
+def debs():
+    """A folder with the distribution's Erlang packages."""
+    need("apt-get", "dpkg")
+
+    def make(folder):
+        sh(*_private_apt(folder), "download", *PACKAGES, cwd=folder)
+        shutil.rmtree(folder / "lists")
+
+    return kept("debs", make)
+
+
+def runtime():
+    """The root folder (bin, erts-*, lib, releases) of a real, small Erlang, which has not been installed."""
+    packages = debs()
+
+    def make(folder):
+        for package in packages.glob("*.deb"):
+            sh("dpkg", "-x", package, folder)
+        for link in [path for path in (folder / "usr/lib/erlang").rglob("*") if path.is_symlink()]:
+            if not link.exists():
+                link.unlink()
+
+    return kept("runtime", make) / "usr/lib/erlang"
+
+
+@dataclass
+class Source:
+    version: str
+    path: Path
+
+    @property
+    def checksum(self):
+        return "sha256:" + hashlib.sha256(self.path.read_bytes()).hexdigest()
+
+    def vars(self, **more):
+        """The role's variables that build this source."""
+        return {
+            "otp_version": self.version,
+            "otp_source_url": self.path.as_uri(),
+            "otp_source_checksum": self.checksum,
+            "otp_methods": ["source"],
+            **more,
+        }
+
+
+def real_source(suite="trixie"):
+    """Debian's copy of a real tag archive: 25 in bookworm, 27 in trixie."""
+
+    def make(folder):
+        apt = _private_apt(folder, f"deb-src [trusted=yes] {debian_mirror()} {suite} main")
+        sh("sh", "-c", '"$@" || true', "sh", *apt, "source", "--download-only", "--tar-only", "erlang", cwd=folder)
+        (original,) = folder.glob("*.orig.tar.*")
+        (folder / "tree").mkdir()
+        sh("tar", "-xf", original, "-C", folder / "tree")
+        (top,) = (folder / "tree").iterdir()
+        for name in ("jquery-latest.js", "jquery.tablesorter.min.js"):  # Debian removes these; make install wants them.
+            (top / "lib/common_test/priv" / name).touch()
+        version = (top / "OTP_VERSION").read_text().strip()
+        sh("tar", "-I", "gzip -1", "-cf", folder / f"OTP-{version}.tar.gz", "-C", top.parent, top.name)
+        shutil.rmtree(folder / "tree")
+        shutil.rmtree(folder / "lists")
+
+    (path,) = kept(f"source-{suite}", make).glob("OTP-*.tar.gz")
+    return Source(re.fullmatch(r"OTP-(.*)\.tar\.gz", path.name)[1], path)
+
+
+CONFIGURE = """#!/bin/sh
+set -e
+for arg in "$@"; do case $arg in --prefix=*) echo "${{arg#--prefix=}}" > prefix;; esac; done
+echo "$@" > configure.args
+{configure}
+"""
+INSTALL = """set -e
+prefix=$(cat prefix); root=$prefix/lib/erlang
+mkdir -p "$prefix/lib" "$prefix/bin"
+cp -RL {runtime} "$root"
+sed -i "s;/usr/lib/erlang;$root;" "$root"/bin/erl "$root"/erts-*/bin/erl
+for name in erl erlc escript epmd; do ln -s ../lib/erlang/bin/$name "$prefix/bin/$name"; done
+for file in "$root"/releases/*/OTP_VERSION; do echo {label} > "$file"; done
+{install}
+"""
+MAKEFILE = "all:\n\tsh make.sh\ninstall:\n\tsh install.sh\n"
+
+
+def stub_source(
+    folder, version="25.2.3", *, label=None, configure="", make="", install="", compression="gz", files=None
+):
+    """A tiny source tarball that installs the real runtime, labelled as `version`. The hooks are shell text."""
+    members = {
+        "OTP_VERSION": version + "\n",
+        "configure": CONFIGURE.format(configure=configure),
+        "Makefile": MAKEFILE,
+        "make.sh": f"set -e\n{make}\n",
+        "install.sh": INSTALL.format(runtime=runtime(), label=label or version, install=install),
+        **(files or {}),
+    }
+    folder = Path(folder) / f"source-{time.monotonic_ns()}"
+    folder.mkdir(parents=True)
+    path = folder / f"otp_src_{version}.tar.{compression}"
+    with tarfile.open(path, f"w:{compression}") as archive:
+        for name, text in members.items():
+            member = tarfile.TarInfo(f"otp_src_{version}/{name}")
+            member.size, member.mode, member.mtime = len(text.encode()), 0o755, 1700000000
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return Source(version, path)
+
+
+def erl(prefix, expression):
+    """What a real VM of this install prints for an expression."""
+    return sh(Path(prefix) / "bin/erl", "-noinput", "-eval", f'io:format("~p", [{expression}]), halt().')
+
+
+def running_version(prefix):
+    """The version of a VM started from this install, which must also have working crypto."""
+    path = 'filename:join([code:root_dir(), "releases", erlang:system_info(otp_release), "OTP_VERSION"])'
+    text = f"string:trim(binary_to_list(element(2, file:read_file({path}))))"
+    return erl(prefix, f"begin <<_:32/binary>> = crypto:hash(sha256, <<>>), {text} end").strip('"')
