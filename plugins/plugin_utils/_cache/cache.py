@@ -1,0 +1,226 @@
+"""The build cache. Its store is not trusted: a signed manifest says what an artifact is, and what its hash is."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import time
+import typing as t
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...module_utils._host.errors import BeamError
+from ...module_utils._host.records import encode_record
+from ...module_utils._host.urls import redact
+from .._run import once
+from .bucket import Bucket
+from .folder import Folder
+from .layout import (
+    MANIFEST_LIMIT,
+    Entry,
+    Identity,
+    Store,
+    key_of,
+    manifest_name,
+    read_chunks,
+    seal,
+    unavailable,
+    unseal,
+)
+from .signing import OwnSigner, Signer, is_signed, read_trusted
+from .web import Web
+
+__all__ = ["Cache", "Entry", "key_of"]
+
+
+@dataclass(frozen=True)
+class Cache:
+    location: str  # fit to be shown: it has no credentials
+    _store: Store
+    _trusted: list[str]
+    _signer: Signer | None
+
+    @classmethod
+    def open(
+        cls,
+        location: str | None,
+        *,
+        trusted_keys: list[str] | None = None,
+        signing_key: str | None = None,
+        ca_path: str | None = None,
+        endpoint_url: str | None = None,
+    ) -> Cache:
+        """Check the settings. Nothing is contacted or written."""
+        location = location or str(_own_folder() / "builds")
+        trusted = read_trusted([trusted_keys] if isinstance(trusted_keys, str) else trusted_keys or [])
+        signer = Signer(signing_key) if signing_key else None
+        if signer:
+            signer.check()
+        store = _store_at(location, endpoint_url, ca_path)
+        if isinstance(store, Folder):
+            return cls(str(store.root), store, trusted, signer or OwnSigner(str(_own_folder() / "signing-key")))
+        if not trusted:
+            raise BeamError(
+                "invalid_input",
+                f"The build cache {redact(location)} is remote, so it needs trusted keys. Set trusted_keys "
+                "(otp_artifact_trusted_keys in the role) to the public keys of those who publish there.",
+            )
+        return cls(redact(location), store, trusted, None if isinstance(store, Web) else signer)
+
+    @property
+    def writable(self) -> bool:
+        return self._signer is not None
+
+    def find(self, identity: Identity) -> Entry | None:
+        """The entry for exactly this identity, if a trusted key vouches for it. None is a miss."""
+        origin = self._origin(manifest_name(identity))
+        with self._outages():
+            envelope = self._envelope(identity)
+            if envelope is None:
+                return None
+            try:
+                manifest, signature = unseal(envelope, origin)
+                entry = Entry.parse(manifest, origin) if self._is_trusted(manifest, signature) else None
+            except BeamError as error:
+                if error.code != "corrupt_state":
+                    raise
+                entry = None
+        if entry is None:
+            raise BeamError(
+                "bad_signature",
+                f"{origin} has been changed, or no trusted key signed it. If you trust its publisher, add their public "
+                "key to trusted_keys (otp_artifact_trusted_keys in the role); if not, remove it from the cache.",
+            )
+        if key_of(entry.manifest["identity"]) != key_of(identity):
+            raise BeamError(
+                "artifact_mismatch",
+                f"{origin} is validly signed, but for another build: "
+                f"{_differences(entry.manifest['identity'], identity)}. Remove it from the cache.",
+            )
+        return entry
+
+    def direct_url(self, entry: Entry) -> str | None:
+        """An HTTPS address for hosts. It may be presigned: keep it out of logs."""
+        return self._store.url(entry.artifact_name)
+
+    def local_file(self, entry: Entry, scratch: Path) -> Path:
+        """A checked copy of the artifact in `scratch`, made once for all who ask."""
+
+        def download(stream: t.BinaryIO) -> None:
+            if not self._store.copy(entry.artifact_name, stream, entry.size):
+                raise unavailable(self.location, f"It has lost {entry.artifact_name}. The next build replaces it.")
+            stream.flush()
+            found = _sha256(Path(stream.name))
+            if found != entry.sha256:
+                raise BeamError(
+                    "checksum_mismatch",
+                    f"{self._origin(entry.artifact_name)} has been changed: its SHA-256 is {found}, and its signed "
+                    f"manifest says {entry.sha256}. Remove {entry.manifest_name} from the cache to build it anew.",
+                )
+
+        with self._outages():
+            return once(scratch / f"{entry.sha256}.tar.gz", download)
+
+    def publish(self, identity: Identity, file: Path, facts: t.Mapping[str, t.Any]) -> Entry:
+        """Make `file` the artifact for an identity. Of two publishers the later wins, and readers see either whole."""
+        if not self._signer:
+            raise BeamError(
+                "invalid_input",
+                f"The build cache {self.location} is read only here. Publishing needs a folder, or a bucket and a "
+                "signing_key (otp_artifact_signing_key in the role).",
+            )
+        origin = self._origin(manifest_name(identity))
+        manifest = encode_record(
+            {
+                "identity": identity,
+                "sha256": _sha256(file),
+                "size": file.stat().st_size,
+                "published_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+                "facts": facts,
+            }
+        )
+        entry = Entry.parse(manifest, origin)
+        with self._outages():
+            signature = self._signer.sign(manifest)
+            if not self._is_trusted(manifest, signature):
+                raise BeamError(
+                    "invalid_input",
+                    "The signing key is not among the trusted keys, so every later run would refuse what it signs. "
+                    "Add its public key to trusted_keys (otp_artifact_trusted_keys in the role).",
+                )
+            self._refuse_to_replace_newer(identity, origin)
+            self._store.publish(entry, file, seal(manifest, signature))
+        return entry
+
+    def _envelope(self, identity: Identity) -> bytes | None:
+        buffer = io.BytesIO()
+        return buffer.getvalue() if self._store.copy(manifest_name(identity), buffer, MANIFEST_LIMIT) else None
+
+    def _is_trusted(self, manifest: bytes, signature: str) -> bool:
+        own = self._signer.public_keys() if self._signer and isinstance(self._store, Folder) else []
+        return is_signed(manifest, signature, self._trusted + own)
+
+    def _refuse_to_replace_newer(self, identity: Identity, origin: str) -> None:
+        try:
+            if envelope := self._envelope(identity):
+                Entry.parse(unseal(envelope, origin)[0], origin)
+        except BeamError as error:
+            if error.code != "corrupt_state":
+                raise
+
+    def _origin(self, name: str) -> str:
+        return f"{self.location.rstrip('/')}/{name}"
+
+    @contextlib.contextmanager
+    def _outages(self) -> t.Iterator[None]:
+        """A full, read-only or busy disk on the controller is an outage like any other."""
+        try:
+            yield
+        except OSError as error:
+            cause = f"{error.strerror or error}: {error.filename}" if error.filename else f"{error.strerror or error}"
+            raise unavailable(self.location, f"{cause}. Check the controller's disk and permissions.") from None
+        except BeamError as error:
+            if error.code == "lock_timeout":
+                raise unavailable(self.location, error.message) from None
+            raise
+
+
+def _store_at(location: str, endpoint_url: str | None, ca_path: str | None) -> Store:
+    if location.startswith(("s3://", "gs://")):
+        return Bucket(location, endpoint_url, ca_path)
+    if endpoint_url:
+        raise BeamError("invalid_input", "An endpoint URL is for an s3:// or gs:// cache. Name one, or drop it.")
+    if location.startswith("https://"):
+        return Web(location, ca_path)
+    path = os.path.expanduser(location.removeprefix("file://"))
+    if not os.path.isabs(path):
+        raise BeamError(
+            "invalid_input",
+            f"{redact(location)} is not a build cache. Give an absolute path on the controller, "
+            "or an address that begins with https://, s3:// or gs://.",
+        )
+    return Folder(Path(path))
+
+
+def _own_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "erlmcp-beam")
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        for chunk in read_chunks(stream):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _differences(found: Identity, asked: Identity) -> str:
+    return "; ".join(
+        f"its {name} is {json.dumps(found.get(name))}, not {json.dumps(asked.get(name))}"
+        for name in sorted({*found, *asked})
+        if found.get(name) != asked.get(name)
+    )

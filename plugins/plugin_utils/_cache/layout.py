@@ -1,0 +1,104 @@
+"""What a cache holds, and under which names. The same in a folder, behind HTTPS and in a bucket."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import typing as t
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...module_utils._host.errors import BeamError
+from ...module_utils._host.records import encode_record, parse_record
+
+MANIFEST_LIMIT = 2**20
+Identity = t.Mapping[str, t.Any]
+
+
+class Store(t.Protocol):
+    """A place for named objects. Whatever keeps it from answering raises `cache_unavailable`."""
+
+    def copy(self, name: str, stream: t.BinaryIO, limit: int) -> bool:
+        """Write an object to an empty stream, stopping once past `limit` bytes. False if there is none."""
+
+    def url(self, name: str) -> str | None:
+        """Where a host can get an object over HTTPS with no credentials."""
+
+    def publish(self, entry: Entry, file: Path, envelope: bytes) -> None:
+        """Store the artifact, and only then the envelope that points to it."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A build in the cache. `manifest` has `identity`, `sha256`, `size`, `published_at` and `facts`."""
+
+    manifest: dict[str, t.Any]
+
+    @property
+    def sha256(self) -> str:
+        return self.manifest["sha256"]
+
+    @property
+    def size(self) -> int:
+        return self.manifest["size"]
+
+    @property
+    def artifact_name(self) -> str:
+        return f"artifacts/{self.sha256}.tar.gz"
+
+    @property
+    def manifest_name(self) -> str:
+        return manifest_name(self.manifest["identity"])
+
+    @classmethod
+    def parse(cls, manifest: bytes, origin: str) -> Entry:
+        found = parse_record(manifest, origin)
+        if not (
+            isinstance(found.get("identity"), dict)
+            and isinstance(found.get("size"), int)
+            and re.fullmatch(r"[0-9a-f]{64}", str(found.get("sha256")))
+        ):
+            raise BeamError("corrupt_state", f"{origin} is not a manifest. Remove it from the cache.")
+        return cls(found)
+
+
+def key_of(identity: Identity) -> str:
+    """A name for all that decides what a build contains. It begins with the version, for people."""
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return f"{re.sub(r'[^0-9A-Za-z.-]', '_', str(identity.get('version')))[:40]}-{digest[:32]}"
+
+
+def manifest_name(identity: Identity) -> str:
+    return f"manifests/{key_of(identity)}.json"
+
+
+def seal(manifest: bytes, signature: str) -> bytes:
+    """A manifest and its signature are one object, so that no reader sees one without the other."""
+    return encode_record({"manifest": manifest.decode(), "signature": signature})
+
+
+def unseal(envelope: bytes, origin: str) -> tuple[bytes, str]:
+    found = parse_record(envelope, origin)
+    manifest, signature = found.get("manifest"), found.get("signature")
+    if not (isinstance(manifest, str) and isinstance(signature, str) and (manifest + signature).isascii()):
+        raise BeamError("corrupt_state", f"{origin} is not a signed manifest. Remove it from the cache.")
+    return manifest.encode(), signature
+
+
+def pour(chunks: t.Iterable[bytes], stream: t.BinaryIO, limit: int) -> None:
+    """Replace the stream's content, and stop as soon as it is too long to be right."""
+    stream.seek(0)
+    stream.truncate()
+    for chunk in chunks:
+        stream.write(chunk)
+        if stream.tell() > limit:
+            break
+
+
+def read_chunks(stream: t.BinaryIO) -> t.Iterator[bytes]:
+    return iter(lambda: stream.read(2**20), b"")
+
+
+def unavailable(location: object, cause: str) -> BeamError:
+    return BeamError("cache_unavailable", f"The build cache {location} is unavailable. {cause}")

@@ -1,0 +1,131 @@
+"""Signatures, made and checked by `ssh-keygen -Y`."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+import typing as t
+from pathlib import Path
+
+from ...module_utils._host import durable
+from ...module_utils._host.errors import BeamError
+from ...module_utils._host.locks import locked
+
+# A signature that the same key made for another purpose, such as a git commit, does not count.
+NAMESPACE = "erlmcp.beam-artifact"
+_PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)[ \t]+(AAAA[A-Za-z0-9+/]+=*)(?:\s.*)?")
+_PRIVATE = "PRIVATE KEY-----"
+
+
+def read_trusted(values: t.Iterable[str]) -> list[str]:
+    """The public keys in `values`, each of which is the text of some keys, or a file that holds some."""
+    keys = []
+    for number, value in enumerate(values, 1):
+        text = str(value).strip()
+        if not _PUBLIC_KEY.search(text) and _PRIVATE not in text:
+            try:
+                text = Path(os.path.expanduser(text)).read_text("utf-8-sig", errors="replace")
+            except (OSError, ValueError):
+                text = ""
+        lines = [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+        found = [_PUBLIC_KEY.fullmatch(line) for line in lines]
+        if not found or not all(found):
+            # The value is not shown: it may be a private key.
+            raise BeamError(
+                "invalid_input",
+                f"Trusted key {number} is neither an OpenSSH public key nor a readable file of them on the controller. "
+                'Give the content or the path of a .pub file, as in "ssh-ed25519 AAAA...".',
+            )
+        keys += [f"{key[1]} {key[2]}" for key in found if key]
+    return keys
+
+
+def is_signed(data: bytes, signature: str, keys: t.Sequence[str]) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        signers, signed = Path(folder, "signers"), Path(folder, "signature")
+        signers.write_text("".join(f"builder {key}\n" for key in keys))
+        signed.write_text(signature)
+        done = _keygen("-Y", "verify", "-n", NAMESPACE, "-I", "builder", "-f", signers, "-s", signed, data=data)
+    return done.returncode == 0
+
+
+class Signer:
+    """A private key, as a file or as text; or the public key's file, if ssh-agent holds the private one."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key if _PRIVATE in key else os.path.abspath(os.path.expanduser(key))
+
+    def check(self) -> None:
+        if _PRIVATE not in self._key and not os.path.isfile(self._key):
+            raise BeamError(
+                "invalid_input",
+                "The signing key is neither a file on the controller nor the text of a private key. "
+                "Make one with: ssh-keygen -t ed25519 -N '' -f FILE",
+            )
+
+    def sign(self, data: bytes) -> str:
+        return self._use("-Y", "sign", "-n", NAMESPACE, data=data)
+
+    def public_keys(self) -> list[str]:
+        if _PRIVATE not in self._key and self._key.endswith(".pub"):
+            return read_trusted([self._key])
+        return read_trusted([self._use("-y", "-P", "")])
+
+    def _use(self, *arguments: str, data: bytes = b"") -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(self._key)
+            if _PRIVATE in self._key:
+                path = Path(folder, "key")
+                path.touch(0o600)
+                path.write_text("".join(f"{line.strip()}\n" for line in self._key.strip().splitlines()))
+            done = _keygen(*arguments, "-f", path, data=data)
+        if done.returncode != 0:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise BeamError(
+                "invalid_input",
+                f"The signing key cannot be used: {cause}. It needs mode 0600 and no passphrase; "
+                "or load it into ssh-agent and name its .pub file.",
+            )
+        return done.stdout.decode()
+
+
+class OwnSigner(Signer):
+    """The controller's own key, which is made when it first signs."""
+
+    def sign(self, data: bytes) -> str:
+        path = Path(self._key)
+        durable.make_dirs(path.parent, "cache-key", 0o700)
+        with locked(path.with_name(f".{path.name}.lock")):
+            if not path.exists():
+                with tempfile.TemporaryDirectory() as folder:
+                    _keygen("-q", "-t", "ed25519", "-N", "", "-C", "erlmcp.beam", "-f", Path(folder, "key"))
+                    durable.write_file(path, Path(folder, "key").read_bytes(), "cache-key", 0o600)
+        return super().sign(data)
+
+    def public_keys(self) -> list[str]:
+        return super().public_keys() if os.path.exists(self._key) else []
+
+
+def _keygen(*arguments: object, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        # With no terminal and no askpass, a key that wants a passphrase fails and does not hang.
+        done = subprocess.run(
+            ["ssh-keygen", *map(str, arguments)],
+            input=data,
+            capture_output=True,
+            env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
+            start_new_session=True,
+            timeout=120,
+        )
+    except subprocess.TimeoutExpired:
+        raise BeamError("cache_unavailable", "ssh-keygen did not answer. Check the key's ssh-agent.") from None
+    except OSError:
+        done = None
+    if done is None or b"usage: ssh-keygen" in done.stderr:
+        raise BeamError(
+            "cache_unavailable",
+            "The build cache needs ssh-keygen of OpenSSH 8.2 or later on the controller. Install it.",
+        )
+    return done

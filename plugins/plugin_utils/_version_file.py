@@ -1,0 +1,85 @@
+"""The Erlang version that a project's .tool-versions or mise.toml asks for."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import typing as t
+
+import tomllib
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._otp.versions import Wanted
+
+_LIMIT = 2**20
+_NAMES = ("erlang", "core:erlang", "asdf:erlang")
+_PREFIX = re.compile(r"(?:prefix|latest):(\d+(?:\.\d+)*)\.?")
+
+
+def read_version_file(path: str | os.PathLike[str]) -> str:
+    """An exact version or a range, as Wanted.parse reads it. Of several on one line, the first is the one in use."""
+    text = _read(path)
+    is_toml = os.fspath(path).lower().endswith(".toml") or re.search(r"^\s*\[tools[].]", text, re.M)
+    entries = _mise_entries(path, text) if is_toml else _asdf_entries(text)
+    versions = {_version(f"{path}, {where}", value): where for where, value in entries}
+    if not versions:
+        example = 'erlang = "28.3.1" under [tools]' if is_toml else 'the line "erlang 28.3.1"'
+        raise BeamError("invalid_input", f"{path} names no Erlang version. Add {example}.")
+    if len(versions) > 1:
+        choices = " and ".join(f"{version} ({where})" for version, where in versions.items())
+        raise BeamError("invalid_input", f"{path} names Erlang more than once: {choices}. Keep one.")
+    return next(iter(versions))
+
+
+def _read(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as stream:
+            data = stream.read(_LIMIT + 1)
+    except OSError as error:
+        message = f"Cannot read the version file {path} on the controller: {error.strerror}. Check the path."
+        raise BeamError("invalid_input", message) from None
+    if len(data) > _LIMIT:
+        raise BeamError("invalid_input", f"{path} is too large to be a version file. Check the path.")
+    # Windows PowerShell writes UTF-16. In any other encoding, what we look for is ASCII.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8", errors="replace")
+    return re.sub(r"\r\n?", "\n", re.sub("[\ufeff\u200b\x1a]", "", text).replace("\xa0", " "))
+
+
+def _asdf_entries(text: str) -> t.Iterator[tuple[str, object]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        words = line.partition("#")[0].split()
+        if words and words[0].lower() in _NAMES:
+            yield f"line {number}", words[1] if len(words) > 1 else ""
+
+
+def _mise_entries(path: str | os.PathLike[str], text: str) -> t.Iterator[tuple[str, object]]:
+    try:
+        tools = tomllib.loads(text).get("tools")
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        message = f'{path} is not valid TOML: {error}. Correct it; a version needs quotes, as in erlang = "28.3.1".'
+        raise BeamError("invalid_input", message) from None
+    for name, value in tools.items() if isinstance(tools, dict) else ():
+        if name.lower() in _NAMES:
+            first = value[0] if isinstance(value, list) and value else value
+            yield f"tools.{name}", first.get("version", first) if isinstance(first, dict) else first
+
+
+def _version(where: str, value: object) -> str:
+    if isinstance(value, float):
+        raise BeamError(
+            "invalid_version",
+            f"{where}: {value} is a TOML number, which may have lost a zero (28.10 reads as 28.1). Put it in quotes.",
+        )
+    if isinstance(value, str) and (prefix := _PREFIX.fullmatch(value.strip())):
+        value = f"{prefix[1]}.x"
+    if isinstance(value, str) and re.match(r"(ref|path|sub-[\d.]+):|system$", value):
+        raise BeamError(
+            "invalid_version",
+            f'{where}: {value!r} does not name a release. Write a version such as "28.3.1" there, or set otp_version.',
+        )
+    try:
+        return str(Wanted.parse(value))
+    except BeamError as error:
+        raise BeamError(error.code, f"{where}: {error.message}") from None
