@@ -1,0 +1,134 @@
+"""The courier: a job for each handler, which lives only while that handler has deliveries pending."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import typing as t
+from pathlib import Path
+
+from .._host import clock, durable, processes
+from .._host.errors import BeamError
+from .._host.home import Home
+from .._host.jobs import Job
+from .._host.supervisor import stop_asked
+from . import mailbox, transports
+from .event import Event
+from .mailbox import Mailbox
+from .outbox import handler_names
+
+RESTARTS = 5
+_SET_CHILD_SUBREAPER, _GET_CHILD_SUBREAPER = 36, 37
+
+
+def job(home: Home, name: str) -> Job:
+    return Job(home.run_dir / "events" / name, private=True)
+
+
+def post(home: Home, events: t.Sequence[Event]) -> list[str]:
+    """Queue events and wake their couriers. Returns the handlers that want any. One's fault does not cost another."""
+    reached, faults = [], []
+    with mailbox.lock(home):
+        for name in handler_names(home):
+            box = Mailbox(home, name)
+            try:
+                handler = box.handler()
+                if handler and (wanted := [event for event in events if mailbox.wants(handler, event["name"])]):
+                    box.add(wanted, handler["max_pending"])
+                    reached.append(name)
+            except (BeamError, OSError) as error:
+                faults.append(error)
+    for name in reached:
+        wake(home, name)
+    if faults:
+        raise faults[0]
+    return reached
+
+
+def stalled(home: Home) -> list[str]:
+    """The handlers with deliveries that no courier is working on."""
+    names = handler_names(home)
+    # In this order, a courier that finishes as we look is not taken for a dead one.
+    return [name for name in names if job(home, name).status().state != "running" and Mailbox(home, name).pending()]
+
+
+def wake(home: Home, name: str) -> None:
+    """See that a courier will look at all that is queued now."""
+    courier = job(home, name)
+    deadline = time.monotonic() + 30
+    while (status := courier.status()).state == "running" and time.monotonic() < deadline:
+        if not status.progress.get("leaving"):
+            return
+        time.sleep(0.005)
+    with _not_adopting():
+        courier.start(_Courier(home, name).run)
+
+
+@contextlib.contextmanager
+def _not_adopting() -> t.Iterator[None]:
+    """A process that has supervised adopts orphans, and would end the courier with its next worker."""
+    adopting = 0
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        flag = ctypes.c_int(0)
+        processes.libc("prctl", _GET_CHILD_SUBREAPER, ctypes.addressof(flag), 0, 0, 0)
+        adopting = flag.value
+    processes.libc("prctl", _SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    try:
+        yield
+    finally:
+        processes.libc("prctl", _SET_CHILD_SUBREAPER, adopting, 0, 0, 0)
+
+
+class _Courier:
+    def __init__(self, home: Home, name: str) -> None:
+        self.home = home
+        self.box = Mailbox(home, name)
+        self.not_before: dict[Path, float] = {}  # A delivery that waits for its restart holds up no other.
+
+    def run(self) -> None:
+        while not stop_asked():
+            with mailbox.lock(self.home):
+                handler, pending = self.box.handler(), self.box.pending()
+                if not handler or not pending:
+                    # Said under the lock, so that whoever queues next starts another courier.
+                    job(self.home, self.box.name).report(leaving=True)
+                    return
+                path = self._next(handler, pending)
+                if path:
+                    delivery = self.box.read(path)
+                    self.box.count(started=1)
+            if path:
+                self._deliver(handler, path, delivery)
+            else:
+                time.sleep(0.05)
+
+    def _next(self, handler: dict[str, t.Any], pending: list[Path]) -> Path | None:
+        if handler["rate_limit"] and clock.age(self.box.counts().get("last_start")) < 1 / handler["rate_limit"]:
+            return None
+        now = time.monotonic()
+        return next((path for path in pending if self.not_before.get(path, now) <= now), None)
+
+    def _deliver(self, handler: dict[str, t.Any], path: Path, delivery: dict[str, t.Any]) -> None:
+        began = time.monotonic()
+        if delivery["event"]:
+            failure = transports.deliver(handler, delivery["event"])
+        else:
+            failure = {"reason": "corrupt", "output": "The delivery's file could not be read."}
+        seconds = time.monotonic() - began
+        self.not_before.pop(path, None)
+        with mailbox.lock(self.home):
+            if not path.exists() or (failure and failure["reason"] == "stopped"):
+                return
+            if not failure:
+                self.box.count(seconds, delivered=1)
+                durable.remove(path, "delivery")
+                return
+            self.box.count(seconds, crashed=1)
+            delivery = {**delivery, **failure, "attempts": delivery["attempts"] + 1}
+            if delivery["attempts"] > RESTARTS or not delivery["event"]:
+                self.box.give_up([(path, delivery)], handler["max_pending"])
+            else:
+                self.box.write(path, delivery)
+                self.not_before[path] = time.monotonic() + handler["restart_delay"] * 2 ** (delivery["attempts"] - 1)

@@ -1,0 +1,34 @@
+"""An event, as handlers receive it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+import typing as t
+
+from .._host.errors import BeamError
+from .._host.home import Home
+
+RequestId = t.NewType("RequestId", str)
+Event = dict[str, t.Any]
+
+
+def request_id(value: object) -> RequestId:
+    """The id that a handler deduplicates by. It travels in a file name and in an HTTP header."""
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}", value):
+        raise BeamError("invalid_input", f"{value!r} is not an event id. Use 1 to 128 letters, digits and . _ : -")
+    return RequestId(value)
+
+
+def new(home: Home, name: str, data: t.Mapping[str, t.Any], id: RequestId | None = None, urgent: bool = False) -> Event:
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return {
+        "id": id or os.urandom(16).hex(),
+        "name": name,
+        "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{nanoseconds:09}Z",
+        "origin": {"host": os.uname().nodename, "home": str(home.root), "pid": os.getpid()},
+        "urgent": urgent,
+        "data": json.loads(json.dumps(data, default=str)),
+    }

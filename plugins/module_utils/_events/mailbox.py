@@ -1,0 +1,112 @@
+"""All that is stored for one handler: its settings, its pending and dead deliveries, and its counts.
+
+A delivery is one file, named so that the names sort in the order of delivery. Change them under lock().
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import typing as t
+from pathlib import Path
+
+from .._host import clock, durable
+from .._host.home import Home
+from .._host.locks import locked
+from .._host.records import read_rebuildable, read_record, write_record
+from .event import Event
+
+PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
+NO_COUNTS = {
+    **dict.fromkeys(("started", "delivered", "crashed", "given_up", "dropped"), 0),
+    **dict.fromkeys(("total_seconds", "longest_seconds", "last_seconds"), 0.0),
+}
+
+
+@contextlib.contextmanager
+def lock(home: Home) -> t.Iterator[None]:
+    """Taken last of all locks, and never held during a delivery."""
+    durable.make_dirs(home.root / "events", "events", PRIVATE_FOLDER)
+    with locked(home.root / "events/lock"):
+        yield
+
+
+def wants(handler: t.Mapping[str, t.Any], name: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in handler["events"])
+
+
+def event_id(delivery: Path) -> str:
+    return delivery.name.partition("_")[2]
+
+
+def files_in(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+    except FileNotFoundError:
+        return []
+
+
+class Mailbox:
+    def __init__(self, home: Home, name: str) -> None:
+        self.name = name
+        self.handler_file = home.root / "events/handlers" / f"{name}.json"
+        self.folder = home.root / "events/mailboxes" / name
+
+    def handler(self) -> dict[str, t.Any] | None:
+        return read_record(self.handler_file)
+
+    def pending(self) -> list[Path]:
+        return files_in(self.folder / "pending")
+
+    def dead(self) -> list[Path]:
+        return files_in(self.folder / "dead")
+
+    def read(self, path: Path) -> dict[str, t.Any]:
+        """A delivery. Its `event` is None if the file is corrupt or gone."""
+        return {"event": None, "attempts": 0, **(read_rebuildable(path) or {})}
+
+    def write(self, path: Path, delivery: t.Mapping[str, t.Any]) -> None:
+        write_record(path, delivery, "delivery", PRIVATE_FILE)
+
+    def add(self, events: t.Sequence[Event], limit: int) -> None:
+        """Queue the events that are not queued yet. Those that find no room are kept as dead."""
+        queued = {event_id(path) for path in self.pending()}
+        overflow = []
+        for event in events:
+            if event["id"] in queued:
+                continue
+            stamp = "".join(filter(str.isdigit, event["time"]))
+            path = self.folder / "pending" / f"{int(not event['urgent'])}{stamp}_{event['id']}"
+            # An urgent event has room of its own: a full queue is when it is needed.
+            if len(queued) < limit * (2 if event["urgent"] else 1):
+                self.write(path, {"event": event, "attempts": 0})
+                queued.add(event["id"])
+            else:
+                overflow.append((path, {"event": event, "attempts": 0, "reason": "outbox_full", "output": ""}))
+        if overflow:
+            self.give_up(overflow, limit)
+
+    def give_up(self, deliveries: t.Sequence[tuple[Path, dict[str, t.Any]]], limit: int) -> None:
+        """Keep deliveries as dead. Beyond `limit` the oldest dead ones are dropped, and counted."""
+        for path, delivery in deliveries[-limit:]:
+            self.write(self.folder / "dead" / path.name, {**delivery, "died_at": clock.utc_now(), "reported": False})
+            durable.remove(path, "delivery")
+        surplus = sorted(self.dead(), key=lambda path: path.name[1:])[:-limit]
+        for path in surplus:
+            durable.remove(path, "delivery")
+        self.count(given_up=len(deliveries), dropped=len(surplus) + len(deliveries[:-limit]))
+
+    def counts(self) -> dict[str, t.Any]:
+        return {**NO_COUNTS, **(read_rebuildable(self.folder / "counts.json") or {})}
+
+    def count(self, seconds: float | None = None, **more: int) -> None:
+        counts = self.counts()
+        counts.update({name: counts[name] + number for name, number in more.items()})
+        if "started" in more:
+            counts["last_start"] = clock.stamp()
+        if seconds is not None:
+            counts["last_seconds"] = round(seconds, 3)
+            counts["total_seconds"] = round(counts["total_seconds"] + seconds, 3)
+            counts["longest_seconds"] = max(counts["longest_seconds"], counts["last_seconds"])
+        write_record(self.folder / "counts.json", counts, "counts", PRIVATE_FILE)

@@ -1,0 +1,108 @@
+"""Announcing events. With no handler registered, nothing is stored, started or even imported."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import typing as t
+from pathlib import Path
+
+from .._host.errors import explain
+from .._host.home import Home
+
+_LINKS = "links"  # The topic of the intents that the home's lock guards.
+
+
+class Proof(t.NamedTuple):
+    """What is true of a path once a change is made."""
+
+    path: Path
+    target: str | None = None
+    present: bool = True
+
+    def holds(self) -> bool:
+        if self.target is None:
+            return os.path.lexists(self.path) == self.present
+        return (os.path.islink(self.path) and os.readlink(self.path) == self.target) == self.present
+
+
+def handler_names(home: Home) -> list[str]:
+    try:
+        files = os.listdir(home.root / "events/handlers")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # Only the home's owner has handlers.
+        return []
+    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+
+
+def has_handlers(home: Home) -> bool:
+    return bool(handler_names(home))
+
+
+def emit(home: Home, name: str, data: dict[str, t.Any]) -> None:
+    """Queue an event for the handlers that want it. Never waits for them, and never fails. Not for workers."""
+    with harmless(name):
+        if has_handlers(home):
+            from . import courier, event
+
+            courier.post(home, [event.new(home, name, data)])
+
+
+@contextlib.contextmanager
+def announcing(home: Home, name: str, data: dict[str, t.Any], proof: Proof) -> t.Iterator[None]:
+    """Emit an event if the block makes its change, even if we are killed just after it. Hold the home's lock."""
+    if not has_handlers(home):
+        yield
+        return
+    from . import event
+    from .intents import Intents
+
+    intents = Intents(home, _LINKS, _proven)
+    intents.settle()
+    with intents.carried_out() as declare:
+        declare([(event.new(home, name, data), [str(proof.path), proof.target, proof.present])])
+        yield
+
+
+def resume(home: Home, check_mode: bool = False) -> bool:
+    """Finish what dead runs left, and say whether there was any. Hold the home's lock, except in check mode."""
+    if not has_handlers(home):
+        return False
+    from . import courier
+    from .intents import Intents
+
+    intents = Intents(home, _LINKS, _proven)
+    stalled = courier.stalled(home)
+    found = bool(stalled) or intents.exist()
+    if not check_mode:
+        intents.settle()
+        for name in stalled:
+            courier.wake(home, name)
+    return found
+
+
+def await_handlers(home: Home, seconds: float) -> bool:
+    """Wait for the handlers marked `wait`. True when they have nothing pending; after False, call again.
+
+    Raises `handler_failed` once for each delivery that was given up. One that is given up during the wait ends it
+    with False, and is raised by the next call: a module outlives a killed playbook, and would tell nobody.
+    """
+    if not has_handlers(home):
+        return True
+    from . import waiting
+
+    return waiting.for_marked_handlers(home, seconds)
+
+
+@contextlib.contextmanager
+def harmless(name: str) -> t.Iterator[None]:
+    """A fault in announcing must not undo or fail the work that is announced, so it goes to the system log."""
+    try:
+        yield
+    except Exception as error:
+        import syslog
+
+        syslog.syslog(syslog.LOG_ERR, f"erlmcp.beam could not queue {name}: {explain(error).message!r}")
+
+
+def _proven(proof: list[t.Any]) -> bool:
+    return Proof(Path(proof[0]), proof[1], proof[2]).holds()

@@ -1,0 +1,70 @@
+"""Waiting for deliveries, and failing for those that were given up."""
+
+from __future__ import annotations
+
+import time
+import typing as t
+from pathlib import Path
+
+from .._host.errors import BeamError
+from .._host.home import Home
+from . import courier, mailbox
+from .mailbox import Mailbox
+from .outbox import handler_names
+
+Dead = list[tuple[Mailbox, Path]]
+
+
+def for_marked_handlers(home: Home, seconds: float) -> bool:
+    boxes = [Mailbox(home, name) for name in handler_names(home)]
+    boxes = [box for box in boxes if (box.handler() or {}).get("wait")]
+
+    def unreported() -> Dead:
+        return [(box, path) for box in boxes for path in box.dead() if not box.read(path).get("reported")]
+
+    if unreported():
+        with mailbox.lock(home):
+            if dead := unreported():
+                error = failure(dead)
+                for box, path in dead:
+                    box.write(path, {**box.read(path), "reported": True})
+                raise error
+    return until_settled(home, boxes, seconds) and not unreported()
+
+
+def until_settled(home: Home, boxes: t.Sequence[Mailbox], seconds: float, id: str | None = None) -> bool:
+    """Wait until these handlers have nothing pending, or not the event `id`. False if the time runs out."""
+    deadline = time.monotonic() + seconds
+    woken = set()
+    while busy := [box for box in boxes if any(id in (None, mailbox.event_id(path)) for path in box.pending())]:
+        for box in busy:
+            status = courier.job(home, box.name).status()
+            if status.error and box.name in woken:
+                raise status.error
+            if status.state != "running":
+                woken.add(box.name)
+                courier.wake(home, box.name)
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def describe(box: Mailbox, path: Path) -> dict[str, t.Any]:
+    delivery = box.read(path)
+    delivery.pop("reported", None)
+    return {"handler": box.name, "id": mailbox.event_id(path), **delivery}
+
+
+def failure(dead: Dead) -> BeamError:
+    deliveries = [describe(box, path) for box, path in dead[:20]]
+    first = deliveries[0]
+    name = first["event"]["name"] if first["event"] else first["id"]
+    cause = ": ".join(filter(None, (first.get("reason"), first.get("output", "").strip()[-500:])))
+    more = f", and {len(dead) - 1} more" if len(dead) > 1 else ""
+    return BeamError(
+        "handler_failed",
+        f"The delivery of {name} to the handler {first['handler']} was given up ({cause}){more}. "
+        "The change itself stands. Mend the handler, then run erlmcp.beam.notification with state: replayed.",
+        dead=deliveries,
+    )
