@@ -89,8 +89,8 @@ def marker() -> dict[str, str]:
     return {MARKER: os.environ[MARKER]} if MARKER in os.environ else {}
 
 
-def marked(ref: str) -> list[Process]:
-    wanted = f"{MARKER}={ref}".encode()
+def marked(ref: str, variable: str = MARKER) -> list[Process]:
+    wanted = f"{variable}={ref}".encode()
     found = []
     for process in everyone():
         with contextlib.suppress(OSError):
