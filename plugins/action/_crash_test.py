@@ -1,0 +1,65 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The one task of the playbook erlmcp.beam.crash_test. Private: its options are that playbook's variables."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import typing as t
+
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..module_utils._host.errors import explain
+from ..plugin_utils._crash.plan import Plan, invalid
+from ..plugin_utils._crash.sweep import sweep
+
+_PREFIX = "crash_test_"
+_OPTIONS = {
+    **dict.fromkeys(("run", "verify", "setup", "recover", "reset", "inventory", "artifacts", "junit"), "path"),
+    **dict.fromkeys(("fault", "only", "skip", "recovery_crashes"), "str"),
+    **dict.fromkeys(("sample", "seed", "jobs", "disk_mb"), "int"),
+    "setup_once": "bool",
+    "timeout": "float",
+    "vars": "dict",
+}
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+    _supports_check_mode = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, t.Any] | None = None) -> dict[str, t.Any]:
+        super().run(tmp, task_vars)
+        say = Display().display
+        given = self._options(task_vars or {})
+        try:
+            report = sweep(_plan(given), _command(), say)
+        except Exception as error:
+            return {**explain(error).as_result(), "failed": True}
+        say("\n\n".join(filter(None, [report.table(), report.details(), report.summary()])))
+        if report.failures:
+            return {"failed": True, "error": report.failures[0].error, "msg": report.summary()}
+        return {"changed": False, "msg": report.summary()}
+
+    def _options(self, task_vars: dict[str, t.Any]) -> dict[str, t.Any]:
+        names = [_PREFIX + name for name in _OPTIONS]
+        self._task.args = {name: self._templar.template(task_vars[name]) for name in names if name in task_vars}
+        _result, values = self.validate_argument_spec({_PREFIX + name: {"type": _OPTIONS[name]} for name in _OPTIONS})
+        return {name.removeprefix(_PREFIX): value for name, value in values.items() if value not in (None, "")}
+
+
+def _plan(given: dict[str, t.Any]) -> Plan:
+    for name in ("run", "verify"):
+        if name not in given:
+            raise invalid(f"{_PREFIX}{name} is not set. Give it the path of a playbook.")
+    if given.get("recovery_crashes", "").isdecimal():
+        given["recovery_crashes"] = int(given["recovery_crashes"])
+    return Plan(**given)
+
+
+def _command() -> str:
+    if scenario := os.environ.get("MOLECULE_SCENARIO_NAME"):
+        return shlex.join(["molecule", "test", "-s", scenario])
+    return shlex.join(["ansible-playbook", *sys.argv[1:]])

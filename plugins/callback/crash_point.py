@@ -1,0 +1,102 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: crash_point
+type: aggregate
+short_description: Kill a playbook at a chosen point
+version_added: 1.0.0
+author: The erlmcp.beam maintainers
+description:
+  - Gives every task and handler a crash point before it and one after it, labelled C(before:NAME) and C(after:NAME).
+    The modules of this collection add the points inside them, also on remote hosts.
+  - Each host's points are numbered from 1. The process that reaches the target gets SIGKILL, once in a run.
+    Between tasks that is C(ansible-playbook) itself. With no target, the points are listed at the end.
+  - Does nothing unless E(FIRST_PHASE) is V(EXECUTION).
+  - The playbook C(erlmcp.beam.crash_test) and the pytest fixture C(first) use it to try every point in turn.
+requirements:
+  - Enable it in C(callbacks_enabled).
+notes:
+  - E(FIRST_CRASH_TARGET) is a number, a label, or C(LABEL#2) for the second point with that label.
+  - E(FIRST_CRASH_HOST) names the host whose point is meant. By default it is the first to get there.
+  - E(FIRST_WORK_DIR) is passed on to the modules. E(FIRST_KEEP_ARTIFACTS=1) keeps the file of points passed.
+"""
+
+import contextlib
+import os
+import tempfile
+import typing as t
+
+from ansible.plugins.callback import CallbackBase
+
+from ..module_utils._host import crash
+from ..plugin_utils._crash.arming import arm_modules
+from ..plugin_utils._crash.plan import points_of
+
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "aggregate"
+    CALLBACK_NAME = "erlmcp.beam.crash_point"
+    CALLBACK_NEEDS_ENABLED = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.disabled = os.environ.get("FIRST_PHASE") != "EXECUTION"
+        self._by_hand = crash.JOURNAL not in os.environ
+        self._running: dict[tuple[str, str], str] = {}
+        if self.disabled:
+            return
+        if self._by_hand:
+            os.environ[crash.JOURNAL] = os.path.join(tempfile.gettempdir(), f"first-{os.urandom(12).hex()}")
+        arm_modules()
+
+    def v2_runner_on_start(self, host: t.Any, task: t.Any) -> None:
+        # The name as written: once templated, it may vary from run to run.
+        name = " ".join(str((task.get_ds() or {}).get("name") or task.name or task.action).split())
+        self._running[host.name, task._uuid] = name
+        self._pass(host.name, f"before:{name}")  # The worker forks next, and so inherits the host's name.
+
+    def v2_runner_on_ok(self, result: t.Any) -> None:
+        self._after(result)
+
+    def v2_runner_on_failed(self, result: t.Any, ignore_errors: bool = False) -> None:
+        self._after(result)
+
+    def v2_runner_on_skipped(self, result: t.Any) -> None:
+        self._after(result)
+
+    def v2_runner_on_unreachable(self, result: t.Any) -> None:
+        self._after(result)
+
+    def v2_playbook_on_stats(self, stats: t.Any) -> None:
+        if not self._by_hand:
+            return
+        with crash.journal() as (entries, _append):
+            target = os.environ.get("FIRST_CRASH_TARGET")
+            if not target:
+                for point in points_of(entries):
+                    self._display.display(f"crash point: {point.host} {point.number} {point.label}")
+            elif not any(entry.fired for entry in entries):
+                self._display.warning(f"The run never reached the crash point {target!r}.")
+        self._tidy()
+
+    def _after(self, result: t.Any) -> None:
+        if name := self._running.pop((result.host.name, result.task._uuid), None):
+            self._pass(result.host.name, f"after:{name}")
+
+    def _pass(self, host: str, label: str) -> None:
+        os.environ[crash.HOST] = host
+        if crash.pass_point(label):
+            if self._by_hand:
+                self._display.display(f"Crashing at: {host} {label}", stderr=True)
+                self._tidy()
+            crash.strike()
+
+    def _tidy(self) -> None:
+        if os.environ.get("FIRST_KEEP_ARTIFACTS") == "1":
+            self._display.display(f"The points passed are in {os.environ[crash.JOURNAL]}", stderr=True)
+            return
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.environ[crash.JOURNAL])
