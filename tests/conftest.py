@@ -12,6 +12,7 @@ from .support.https import Server
 
 sys.path.insert(0, str(COLLECTIONS))
 sys.pycache_prefix, sys.dont_write_bytecode = str(WORK / "pycache"), False
+pytest_plugins = ["ansible_collections.erlmcp.beam.plugins.pytest.first"]
 
 
 @pytest.fixture
