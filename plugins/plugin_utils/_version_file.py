@@ -51,7 +51,9 @@ def _asdf_entries(text: str) -> t.Iterator[tuple[str, object]]:
     for number, line in enumerate(text.split("\n"), 1):
         words = line.partition("#")[0].split()
         if words and words[0].lower() in _NAMES:
-            yield f"line {number}", words[1] if len(words) > 1 else ""
+            # What follows a stray space, as in "27 .3", is no fallback version.
+            is_list = all(word[0].isalnum() for word in words[2:])
+            yield f"line {number}", " ".join(words[1:2] if is_list else words[1:])
 
 
 def _mise_entries(path: str | os.PathLike[str], text: str) -> t.Iterator[tuple[str, object]]:

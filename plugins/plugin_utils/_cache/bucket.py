@@ -31,7 +31,7 @@ class Bucket:
         if endpoint_url and not re.fullmatch(r"https?://[^\s/@?]+(/[^\s?]*)?", endpoint_url):
             raise BeamError(
                 "invalid_input",
-                f"The endpoint {redact(endpoint_url)} is not valid. Write https://host:port, with no credentials in it.",
+                f"The endpoint {redact(endpoint_url)} is not valid. Write https://host:port, with no credentials.",
             )
         self._location, self._bucket = location, found[2]
         self._prefix = "".join(f"{part}/" for part in (found[3] or "").split("/") if part)
