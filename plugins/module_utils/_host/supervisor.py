@@ -45,6 +45,15 @@ def stop_asked() -> bool:
     return _stop_asked
 
 
+def _forget_stop() -> None:
+    global _stop_asked
+    _stop_asked = False
+
+
+# A job that is being stopped may start another, such as the delivery of its last event.
+os.register_at_fork(after_in_child=_forget_stop)
+
+
 def command(argv: t.Sequence[str], env: t.Mapping[str, str], cwd: str | None = None) -> t.Callable[[], None]:
     """A worker that becomes the given command."""
 
