@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 import typing as t
 from pathlib import Path
@@ -60,8 +61,14 @@ def wake(home: Home, name: str) -> None:
         if not status.progress.get("leaving"):
             return
         time.sleep(0.005)
+
+    def body() -> None:
+        # It runs beside the operation, whose crash points must come in the same order every time.
+        os.environ.pop("FIRST_PHASE", None)
+        Courier(home, name).run()
+
     with _not_adopting():
-        courier.start(_Courier(home, name).run)
+        courier.start(body)
 
 
 @contextlib.contextmanager
@@ -81,7 +88,7 @@ def _not_adopting() -> t.Iterator[None]:
         processes.libc("prctl", _SET_CHILD_SUBREAPER, adopting, 0, 0, 0)
 
 
-class _Courier:
+class Courier:
     def __init__(self, home: Home, name: str) -> None:
         self.home = home
         self.box = Mailbox(home, name)

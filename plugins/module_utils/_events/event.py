@@ -13,6 +13,7 @@ from .._host.home import Home
 
 RequestId = t.NewType("RequestId", str)
 Event = dict[str, t.Any]
+MAX_DATA = 64 * 1024
 
 
 def request_id(value: object) -> RequestId:
@@ -20,6 +21,17 @@ def request_id(value: object) -> RequestId:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}", value):
         raise BeamError("invalid_input", f"{value!r} is not an event id. Use 1 to 128 letters, digits and . _ : -")
     return RequestId(value)
+
+
+def user_data(option: str, value: object) -> dict[str, t.Any]:
+    """A user's mapping, as it will read back from JSON."""
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
+    except (TypeError, ValueError) as error:
+        raise BeamError("invalid_input", f"{option} is not JSON: {error}. Remove that value.") from None
+    if len(text) > MAX_DATA:
+        raise BeamError("invalid_input", f"{option} takes {len(text)} bytes, and {MAX_DATA} is the most. Give less.")
+    return json.loads(text)
 
 
 def new(home: Home, name: str, data: t.Mapping[str, t.Any], id: RequestId | None = None, urgent: bool = False) -> Event:

@@ -1,13 +1,38 @@
-"""Holds: a session's claim that a version must stay installed. Change them under the home's lock."""
+"""Holds: a session's claim that a version must stay installed. Change them under the home's lock.
+
+`holds/<version>/<holder>` lists the sessions of one store. That the file exists is all that a prune needs to know.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import typing as t
+
+from . import durable
 from .home import Home
+from .records import read_record, write_record
 
 
 def held_versions(home: Home) -> set[str]:
     """The versions that something holds. Raises OSError when that cannot be told."""
-    folder = home.root / "holds"
-    if not folder.exists():
+    try:
+        folders = list((home.root / "holds").iterdir())
+    except FileNotFoundError:
         return set()
-    return {version.name for version in folder.iterdir() if any(version.iterdir())}
+    return {folder.name for folder in folders if any(not path.name.startswith(".") for path in folder.iterdir())}
+
+
+def of(home: Home, holder: str) -> dict[str, set[str]]:
+    """The ids that hold each version."""
+    records = {path.parent.name: read_record(path) for path in sorted((home.root / "holds").glob(f"*/{holder}"))}
+    return {version: set(record["ids"]) for version, record in records.items() if record}
+
+
+def replace(home: Home, holder: str, version: str, ids: t.Collection[str]) -> None:
+    path = home.root / "holds" / version / holder
+    if ids:
+        write_record(path, {"ids": sorted(ids)}, "hold", 0o600)
+    else:
+        durable.remove(path, "hold")
+        with contextlib.suppress(OSError):  # Another store holds it too.
+            path.parent.rmdir()

@@ -1,0 +1,101 @@
+"""Storing, renewing, cancelling and sweeping sessions."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import typing as t
+
+from .host import Host
+from .session import Session, SessionId
+from .store import Changes, Store, Stored, batches, not_found
+from .tool import tools_of
+
+Result = dict[str, t.Any]
+
+
+def store_sessions(host: Host, wanted: t.Mapping[SessionId, dict[str, t.Any]]) -> Result:
+    """Begin sessions, or change the given fields of those that live."""
+    missing = host.missing({fields["otp_version"] for fields in wanted.values() if fields.get("otp_version")})
+    if missing and not host.check_mode:
+        raise missing
+    outcome = _Outcome()
+
+    def decide(ids: list[SessionId], stored: Stored, now: int) -> Changes:
+        sessions = {}
+        for id in ids:
+            old = stored.get(id)
+            live = old if old and not old.expired(now) else Session(id, now, now)
+            sessions[id] = dataclasses.replace(live, **wanted[id])
+        # Another host of the fleet may have named the version, and this one may not have it.
+        outcome.tidied |= host.hold(session for id, session in sessions.items() if "otp_version" in wanted[id])
+        return {id: new for id, new in sessions.items() if id not in stored or new.encode() != stored[id].encode()}
+
+    with host.open(create=True) as store:
+        for ids in batches(wanted):
+            outcome.add(*host.change(store, ids, functools.partial(decide, ids)))
+        outcome.tidied |= host.release(store, wanted.keys())
+    # In check mode, the task that installs the version has not done so.
+    warnings = [missing.message] if missing else []
+    return {**outcome.result(host), "sessions": outcome.sessions(wanted), "warnings": warnings}
+
+
+def access(host: Host, ids: t.Collection[SessionId]) -> Result:
+    outcome = _Outcome()
+    with host.open() as store:
+        stored, now = store.read(ids), store.now()
+        if gone := [id for id in ids if id not in stored or stored[id].expired(now)]:
+            raise not_found(gone[0])
+        for batch in batches(ids):
+            outcome.add(*store.access(batch, host.check_mode))
+    return {**outcome.result(host), "sessions": outcome.sessions(ids)}
+
+
+def cancel(host: Host, ids: t.Collection[SessionId]) -> Result:
+    if not host.check_mode:
+        for tool in tools_of(host.home, host.backend, ids):  # First, since no lock and no store can delay this.
+            tool.signal("session_ended")
+    with host.open() as store:
+        outcome = _remove(host, store, ids, lambda _session, _now: True)
+        outcome.tidied |= host.release(store, set(ids))
+    return {**outcome.result(host), "removed": sorted(outcome.changes)}
+
+
+def sweep(host: Host) -> Result:
+    with host.open() as store:
+        outcome = _remove(host, store, store.expired(store.now()), Session.expired)
+        outcome.tidied |= host.release(store)
+        if not host.check_mode:
+            store.compact()
+    return {**outcome.result(host), "removed": sorted(outcome.changes)}
+
+
+def _remove(host: Host, store: Store, ids: t.Iterable[SessionId], due: t.Callable[[Session, int], bool]) -> _Outcome:
+    def decide(stored: Stored, now: int) -> Changes:
+        return {id: None for id, session in stored.items() if due(session, now)}
+
+    outcome = _Outcome()
+    for batch in batches(ids):
+        outcome.add(*host.change(store, batch, decide))
+    return outcome
+
+
+class _Outcome:
+    def __init__(self) -> None:
+        self.before: Stored = {}
+        self.changes: Changes = {}
+        self.tidied = False  # A hold or a tool changed.
+
+    def add(self, before: Stored, changes: Changes) -> None:
+        self.before.update(before)
+        self.changes.update(changes)
+
+    def sessions(self, ids: t.Iterable[SessionId]) -> list[Result]:
+        return [(self.changes.get(id) or self.before[id]).as_dict() for id in ids]
+
+    def result(self, host: Host) -> Result:
+        diff = {
+            "before": {id: self.before[id].as_dict() for id in self.changes if id in self.before},
+            "after": {id: new.as_dict() for id, new in self.changes.items() if new},
+        }
+        return {"changed": bool(self.changes) or self.tidied or host.recovered, "diff": diff}

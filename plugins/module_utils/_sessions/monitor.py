@@ -1,0 +1,141 @@
+"""The body of a tool's job: run the command, guard its memory and its session, restart it, record its exit."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import time
+import typing as t
+
+from .._events.outbox import emit
+from .._host import processes
+from .._host.errors import BeamError
+from .._host.supervisor import command, stop_asked, supervise
+from .backend import Backend
+from .limits import Log, MemoryLimit
+from .session import Session
+from .tool import GRACE, Tool
+
+_RESTARTS, _RESTART_PERIOD, _RESTART_PAUSE = 5, 60, 0.2
+_ABNORMAL = ("exited", "killed", "memory_limit")
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    timeout: float | None
+    memory: MemoryLimit
+    log_limit: int
+    transient: bool
+
+
+class Monitor:
+    def __init__(self, tool: Tool, backend: Backend, session: Session, wanted: Command) -> None:
+        self._tool = tool
+        self._wanted = wanted
+        self._lease = _Lease(tool, backend, session)
+        self._log = Log(tool.log_path, wanted.log_limit)
+        self._facts: dict[str, t.Any] = {}
+        self._warned = False
+
+    def run(self) -> dict[str, t.Any]:
+        deadline = time.monotonic() + (self._wanted.timeout or math.inf)
+        restarts: list[float] = []
+        while True:
+            self._facts = {"ref": os.environ[processes.MARKER], "restarts": len(restarts)}
+            facts = self._run_once(deadline - time.monotonic())
+            recent = sum(time.monotonic() - then < _RESTART_PERIOD for then in restarts[-_RESTARTS:])
+            again = self._wanted.transient and facts["reason"] in _ABNORMAL and facts["rc"] != 0 and recent < _RESTARTS
+            if again:
+                time.sleep(_RESTART_PAUSE)
+                again = not stop_asked() and time.monotonic() < deadline and self._lease.holds()
+            self._tool.announce_exit(facts, restarting=again)
+            if not again:
+                return facts
+            restarts.append(time.monotonic())
+
+    def _run_once(self, timeout: float) -> dict[str, t.Any]:
+        wanted = self._wanted
+        self._warned = False
+        self._measured(0)
+        executed, executing = os.pipe()
+
+        def started(pid: int) -> None:
+            # The pipe closes when the command takes over. Until then the child's memory is this interpreter's.
+            os.close(executing)
+            with open(executed, "rb") as pipe:
+                pipe.read()
+            self._facts["pid"] = pid
+            self._tool.job.report(**self._facts)
+            identity = self._tool.identity(self._facts["ref"])
+            emit(self._tool.home, "tool.started", {**identity, "pid": pid, "restarts": self._facts["restarts"]})
+
+        work = command(wanted.argv, wanted.env, wanted.cwd)
+        ended = supervise(
+            work, timeout=timeout, grace=GRACE, output=self._log.write, started=started, watch=self._watch
+        )
+        # We adopt no orphans in the moment that we start a delivery. They still carry our mark.
+        processes.end_all(lambda: processes.marked(self._facts["ref"]), 0)
+        reason = self._tool.reason_to_end() if ended.reason == "stopped" else ended.reason
+        if ended.error:
+            reason = "cannot_run"
+            self._log.write(ended.error.message.encode(errors="replace") + b"\n")
+        self._measured(0)
+        return {**self._facts, "reason": reason, "rc": ended.code, "duration": round(ended.duration, 3)}
+
+    def _watch(self) -> str | None:
+        tree = processes.descendants(os.getpid())
+        memory, limit = self._measured(sum(process.rss for process in tree)), self._wanted.memory
+        if limit.bytes and memory["bytes"] > limit.bytes:
+            for process in tree:  # No grace: it would go on growing.
+                processes.send(process.identity(), signal.SIGKILL)
+            return "memory_limit"
+        self._tool.job.report(**self._facts)
+        if limit.bytes and memory["percent"] >= limit.warn_percent and not self._warned:
+            self._warned = True
+            data = {**self._tool.identity(self._facts["ref"]), "pid": self._facts["pid"], "memory": memory}
+            emit(self._tool.home, "tool.memory_warning", data)
+        return None if self._lease.holds() else "session_ended"
+
+    def _measured(self, used: int) -> dict[str, t.Any]:
+        limit = self._wanted.memory
+        self._facts["memory"] = {
+            "bytes": used,
+            "peak_bytes": max(used, self._facts.get("memory", {}).get("peak_bytes", 0)),
+            "limit_bytes": limit.bytes,
+            "percent": round(100 * used / limit.bytes, 1) if limit.bytes else None,
+            "warning_percent": limit.warn_percent if limit.bytes else None,
+        }
+        return self._facts["memory"]
+
+
+class _Lease:
+    """Whether the session still lives. While the store does not answer, its last known expiry decides."""
+
+    def __init__(self, tool: Tool, backend: Backend, session: Session) -> None:
+        self._tool = tool
+        self._backend = backend
+        self._next_look = 0.0
+        self._ends = _expiry(session, session.last_accessed)
+
+    def holds(self) -> bool:
+        now = time.monotonic()
+        if now < min(self._next_look, self._ends):
+            return True
+        pause = 10  # Asking a silent store holds up the memory guard.
+        with contextlib.suppress(BeamError, OSError), self._backend.open(self._tool.home, timeout=2) as store:
+            session = store.fetch(self._tool.session_id)
+            if session is None or not self._tool.belongs_to(session):
+                return False
+            self._ends, pause = _expiry(session, store.now()), 1
+        self._next_look = time.monotonic() + pause
+        return pause == 1 or now < self._ends
+
+
+def _expiry(session: Session, now: int) -> float:
+    return math.inf if session.expires_at is None else time.monotonic() + (session.expires_at - now) / 1000

@@ -1,0 +1,129 @@
+"""A tool as other processes see it: a job's folder, with a note of whose it is and its log."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import shutil
+import typing as t
+from pathlib import Path
+
+from .._events import courier, event, outbox
+from .._host.home import Home
+from .._host.jobs import Job
+from .._host.notes import read_note, write_note
+from .backend import Backend
+from .limits import Log
+from .session import Session, SessionId, ToolName
+
+GRACE = 5
+_UNKNOWN = dict.fromkeys(("pid", "rc", "reason", "duration", "memory"))
+
+
+def folder_of(home: Home, backend: Backend) -> Path:
+    return home.run_dir / "sessions" / backend.key
+
+
+def tools_of(home: Home, backend: Backend, ids: t.Iterable[SessionId] | None = None) -> list[Tool]:
+    """The tools of these sessions, or of all, on this host. Those of an earlier session with the same id too."""
+    folder = folder_of(home, backend) / "tools"
+    parents = _listing(folder) if ids is None else [folder / _digest(id) for id in ids]
+    return [Tool(home, path) for parent in parents for path in _listing(parent)]
+
+
+class Tool:
+    def __init__(self, home: Home, folder: Path) -> None:
+        self.home = home
+        self.folder = folder
+        self.job = Job(folder, private=True)
+        self.log_path = folder / "log"
+        self.label = read_note(folder / "label")
+
+    @classmethod
+    def named(cls, home: Home, backend: Backend, session: Session, name: ToolName) -> Tool:
+        return cls(home, folder_of(home, backend) / "tools" / _digest(session.id) / f"{session.created_at}-{name}")
+
+    @property
+    def session_id(self) -> SessionId:
+        return self.label.get("session", "")
+
+    def belongs_to(self, session: Session | None) -> bool:
+        return session is not None and self.label.get("session_created_at") == session.created_at
+
+    def running(self) -> bool:
+        return self.job.status().state == "running"
+
+    def prepare(self, session: Session, name: ToolName, tag: str, command_digest: str) -> None:
+        """Clear away the last run. The arguments may hold secrets, so only their digest is kept."""
+        self.job.forget()
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        for note in ("ending", "announced"):
+            (self.folder / note).unlink(missing_ok=True)
+        Log(self.log_path).clear()
+        self.label = {"session": session.id, "session_created_at": session.created_at, "name": name, "tag": tag}
+        self.label["command"] = command_digest
+        write_note(self.folder / "label", self.label, 0o600)
+
+    def describe(self) -> dict[str, t.Any]:
+        status = self.job.status()
+        facts = {**_UNKNOWN, "restarts": 0, **status.progress, **(status.result or {})}
+        if status.state not in ("running", "finished"):
+            facts.update(rc=None, reason="supervisor_lost")
+        state = "running" if status.state == "running" else "ended"
+        return {**self.identity(status.ref), **facts, "state": state, "log": str(self.log_path)}
+
+    def identity(self, ref: str) -> dict[str, t.Any]:
+        return {"session": self.session_id, "name": self.label.get("name"), "tag": self.label.get("tag"), "ref": ref}
+
+    def signal(self, reason: str) -> bool:
+        """Ask the tool to end, without waiting. False if it was not running."""
+        if not self.running():
+            return False
+        with contextlib.suppress(OSError):
+            write_note(self.folder / "ending", {"reason": reason}, 0o600)
+        return self.job.signal_stop()
+
+    def reason_to_end(self) -> str:
+        return read_note(self.folder / "ending").get("reason", "stopped")
+
+    def stop(self) -> None:
+        self.job.stop(GRACE)
+
+    def lost(self) -> bool:
+        """Whether its supervisor died before it could record the exit, and nobody has done so since."""
+        return self.job.status().state in ("crashed", "failed") and not (self.folder / "announced").exists()
+
+    def recover(self) -> bool:
+        """End what a killed supervisor left, and announce the exit in its place. Hold the store's lock."""
+        if not self.lost():
+            return False
+        self.job.wait(0)
+        self.announce_exit(self.describe(), restarting=False)
+        (self.folder / "announced").touch(0o600)
+        return True
+
+    def announce_exit(self, facts: t.Mapping[str, t.Any], restarting: bool) -> None:
+        data = {**self.identity(facts["ref"]), "restarting": restarting}
+        data.update({name: facts[name] for name in ("pid", "reason", "rc", "duration", "restarts", "memory")})
+        # The id is the same whoever announces this exit, so a handler can tell a repeat.
+        id = event.request_id(f"{facts['ref']}-{facts['restarts']}")
+        with outbox.harmless("tool.exited"):
+            if outbox.has_handlers(self.home):
+                courier.post(self.home, [event.new(self.home, "tool.exited", data, id)])
+
+    def erase(self) -> None:
+        self.job.forget()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with contextlib.suppress(OSError):  # The session has other tools.
+            self.folder.parent.rmdir()
+
+
+def _digest(id: SessionId) -> str:
+    return hashlib.sha256(id.encode()).hexdigest()[:24]
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []

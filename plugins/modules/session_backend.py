@@ -1,0 +1,192 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: session_backend
+short_description: Begin, renew, cancel and sweep sessions
+description:
+  - A session is a lease on a host for one job. It keeps the OTP version that it names from being pruned, and owns
+    the tools started in it.
+  - It expires when it has not been accessed for O(timeout_ms), and is then not found, swept or not.
+author: The erlmcp.beam maintainers
+extends_documentation_fragment:
+  - erlmcp.beam._common
+  - erlmcp.beam._store
+options:
+  state:
+    description:
+      - V(present) begins a session, or changes the given fields of a live one. It does not renew it.
+      - V(accessed) renews a session and returns it, or fails with C(session_not_found).
+      - V(absent) cancels a session. It signals its tools first, and returns when they have ended.
+      - V(cleaned) removes all expired sessions, ends this host's tools and holds that have no session, and
+        compacts the store.
+    type: str
+    choices: [present, accessed, absent, cleaned]
+    default: present
+  id:
+    description: Any string of 1 to 256 characters, without control characters.
+    type: raw
+  timeout_ms:
+    description: How long the session lives after each access, or V(infinity). A new session gets one hour.
+    type: raw
+  metadata:
+    description: Your own data, 64 KiB of JSON at most. It replaces the old data whole.
+    type: dict
+  otp_version:
+    description: An exact, installed version, in quotes. The session holds it and its tools run on it. V("") is none.
+    type: raw
+  sessions:
+    description:
+      - Many sessions at once, in place of O(id). The other options are their defaults.
+      - All are checked first, then written 500 to a transaction.
+    type: list
+    elements: dict
+    suboptions:
+      id:
+        description: As O(id).
+        type: raw
+        required: true
+      timeout_ms:
+        description: As O(timeout_ms).
+        type: raw
+      metadata:
+        description: As O(metadata).
+        type: dict
+      otp_version:
+        description: As O(otp_version).
+        type: raw
+  schedule:
+    description:
+      - With O(state=cleaned), also sweep regularly, by a systemd timer or an entry in the user's crontab.
+      - V(none) removes the schedule. If this is left out, the schedule stays as it is.
+      - The host keeps a copy of the sweep and of the store's settings, password included, that only the owner can read.
+    type: str
+    choices: [systemd, cron, none]
+  schedule_minutes:
+    description: The minutes between scheduled sweeps, 1 to 59.
+    type: int
+    default: 5
+seealso:
+  - module: erlmcp.beam.session_info
+  - module: erlmcp.beam.session_tool
+"""
+
+EXAMPLES = r"""
+- name: Begin a session for a CI job
+  erlmcp.beam.session_backend:
+    id: build-1042
+    otp_version: "28.3.1"
+    timeout_ms: 600000
+    metadata:
+      branch: main
+
+- name: Cancel it, and end its tools
+  erlmcp.beam.session_backend:
+    id: build-1042
+    state: absent
+
+- name: Sweep now, and every five minutes
+  erlmcp.beam.session_backend:
+    state: cleaned
+    schedule: systemd
+"""
+
+RETURN = r"""
+session:
+  description: The record.
+  returned: with O(id), and O(state=present) or O(state=accessed)
+  type: dict
+  contains:
+    id:
+      description: Its id.
+      type: str
+    created_at:
+      description: When it began, in milliseconds since 1970.
+      type: int
+    last_accessed:
+      description: When it was last renewed, in milliseconds since 1970.
+      type: int
+    timeout_ms:
+      description: Milliseconds, or V(infinity).
+      type: raw
+    metadata:
+      description: Your own data.
+      type: dict
+    otp_version:
+      description: The version that it holds, if any.
+      type: str
+sessions:
+  description: The records, each like RV(session).
+  returned: with O(sessions), and O(state=present) or O(state=accessed)
+  type: list
+  elements: dict
+removed:
+  description: The ids of the records that were removed.
+  returned: with O(state=absent) or O(state=cleaned)
+  type: list
+  elements: str
+"""
+
+import typing as t
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._host.home import Home
+from ..module_utils._host.urls import secrets_in
+from ..module_utils._module import HOME, run
+from ..module_utils._sessions import backend, lifecycle, schedule, session
+from ..module_utils._sessions.host import Host
+
+_FIELDS = {"timeout_ms": {"type": "raw"}, "metadata": {"type": "dict"}, "otp_version": {"type": "raw"}}
+
+
+def _apply(home: Home, params: dict[str, t.Any], check_mode: bool) -> dict[str, t.Any]:
+    host, state = Host(home, backend.Backend.of(params), check_mode), params["state"]
+    single = params["sessions"] is None
+    if state == "cleaned":
+        if params["id"] is not None or not single:
+            raise BeamError("invalid_input", "state: cleaned sweeps all expired sessions. To end one, use absent.")
+        result = lifecycle.sweep(host)
+        if params["schedule"]:
+            result["changed"] |= schedule.arrange(host, params["schedule"], params["schedule_minutes"])
+        return result
+    if params["schedule"]:
+        raise BeamError("invalid_input", "schedule belongs to state: cleaned. Give it a task of its own.")
+    wanted = session.requested([params] if single else params["sessions"], params)
+    if state == "absent":
+        return lifecycle.cancel(host, wanted)
+    result = lifecycle.store_sessions(host, wanted) if state == "present" else lifecycle.access(host, wanted)
+    if single:
+        result["session"] = result.pop("sessions")[0]
+    return result
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **HOME,
+            **backend.OPTIONS,
+            **_FIELDS,
+            "state": {"type": "str", "default": "present", "choices": ["present", "accessed", "absent", "cleaned"]},
+            "id": {"type": "raw"},
+            "sessions": {
+                "type": "list",
+                "elements": "dict",
+                "options": {"id": {"type": "raw", "required": True}, **_FIELDS},
+            },
+            "schedule": {"type": "str", "choices": ["systemd", "cron", "none"]},
+            "schedule_minutes": {"type": "int", "default": 5},
+        },
+        mutually_exclusive=[("id", "sessions")],
+        required_if=[("state", state, ("id", "sessions"), True) for state in ("present", "accessed", "absent")],
+        supports_check_mode=True,
+    )
+    module.no_log_values.update(secrets_in(module.params["redis_url"] or ""))
+    run(module, lambda home: _apply(home, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()
