@@ -6,4 +6,4 @@
   gather_facts: false
   tasks:
     - name: Crash the run at each point, and verify what is left
-      erlmcp.beam._crash_test:
+      erlmcp.beam._crash_sweep:

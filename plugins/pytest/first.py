@@ -67,7 +67,7 @@ def first(request: pytest.FixtureRequest) -> t.Iterator[First]:
         swept.append(plan)
         say("")
         try:
-            report = sweep(plan, shlex.join(["pytest", config.cwd_relative_nodeid(request.node.nodeid)]), say)
+            report = sweep(plan, shlex.join(["pytest", str(config.cwd_relative_nodeid(request.node.nodeid))]), say)
         except BeamError as error:
             raise pytest.fail.Exception(f"{error.code}: {error.message}", pytrace=False) from None
         say(f"{report.table()}\n{report.summary()}")

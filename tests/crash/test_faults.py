@@ -13,11 +13,6 @@ from ..support import need, until
 OLD, NEW = b"old" * 3000, b"new" * 3000
 
 
-@pytest.fixture
-def first(first, folder):
-    return first(artifacts=folder)
-
-
 def caught(sweep, verify):
     """The labels at which a sweep fails."""
     with pytest.raises(pytest.fail.Exception) as failure:
@@ -63,7 +58,7 @@ def test_our_durable_write_survives(first, fault):
 
 
 @pytest.mark.parametrize("fault", ["kill", "kill_worker", "error"])
-def test_a_write_in_place_is_caught(first, fault):
+def test_a_write_in_place_is_caught(planted, fault):
     def run(work):
         crash_point("start")
         with open(work / "file", "wb", buffering=0) as stream:
@@ -72,25 +67,25 @@ def test_a_write_in_place_is_caught(first, fault):
             stream.write(NEW[100:])
         crash_point("end")
 
-    assert caught(first(fault=fault).setup(seed).run(run), whole) == ["midway"]
+    assert caught(planted(fault=fault).setup(seed).run(run), whole) == ["midway"]
 
 
-def test_a_missing_fsync_passes_every_kill_and_is_caught_by_a_power_cut(first):
+def test_a_missing_fsync_passes_every_kill_and_is_caught_by_a_power_cut(planted):
     need(root=True)
-    planted = first.setup(seed).run(lambda work: replace(work, sync_file=False))
-    planted(fault="kill").verify(whole)
-    assert caught(planted(fault="power"), whole) == ["uncrashed", "done"]
-    assert caught(planted(fault="power_data"), whole) == ["uncrashed", "renamed", "done"]
-    first(fault="power").setup(seed).run(replace).verify(whole)
+    unsynced = planted.setup(seed).run(lambda work: replace(work, sync_file=False))
+    unsynced(fault="kill").verify(whole)
+    assert caught(unsynced(fault="power"), whole) == ["uncrashed", "done"]
+    assert caught(unsynced(fault="power_data"), whole) == ["uncrashed", "renamed", "done"]
+    planted(fault="power").setup(seed).run(replace).verify(whole)
 
 
-def test_a_missing_fsync_of_the_folder_is_caught(first):
+def test_a_missing_fsync_of_the_folder_is_caught(planted):
     need(root=True)
-    planted = first(fault="power").setup(seed).run(lambda work: replace(work, sync_folder=False))
-    assert caught(planted, whole) == ["uncrashed"]
+    unsynced = planted(fault="power").setup(seed).run(lambda work: replace(work, sync_folder=False))
+    assert caught(unsynced, whole) == ["uncrashed"]
 
 
-def test_a_publish_before_verify_is_caught(first):
+def test_a_publish_before_verify_is_caught(planted):
     def install(work, publish_first):
         durable.write_file(work / "tree/erl", b"broken", "tree")
         if publish_first:
@@ -101,12 +96,12 @@ def test_a_publish_before_verify_is_caught(first):
     def nothing_broken_is_published(work, _point):
         assert not (work / "current").exists()
 
-    assert caught(first.run(lambda work: install(work, True)), nothing_broken_is_published) == [
+    assert caught(planted.run(lambda work: install(work, True)), nothing_broken_is_published) == [
         "publish:renamed",
         "publish:done",
         "rollback:remove",
     ]
-    first.run(lambda work: install(work, False)).verify(nothing_broken_is_published)
+    planted.run(lambda work: install(work, False)).verify(nothing_broken_is_published)
 
 
 @pytest.mark.parametrize(("fault", "number"), [("error", errno.ENOSPC), ("error_io", errno.EIO)])

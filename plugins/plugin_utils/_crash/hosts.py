@@ -46,7 +46,7 @@ class Hosts:
             # A play can name a machine that no inventory has, with delegate_to or add_host.
             variables = {**variables, "ansible_ssh_executable": shutil.which("false") or "false"}
         with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
-            json.dump(variables, stream, default=str)
+            json.dump(_as_data(variables), stream)
         name = os.path.abspath(playbook) if os.path.isfile(playbook) else playbook
         return [*_program("playbook"), "-i", self.inventory, "-e", f"@{file}", name]
 
@@ -76,6 +76,15 @@ def remote_mark(journal: str) -> str:
 
 def remote_journal(mark: str, name: str) -> str:
     return f"/tmp/first-{mark}-{name}"
+
+
+def _as_data(value: t.Any) -> t.Any:
+    """Ansible would read text in a variables file as a template."""
+    if isinstance(value, t.Mapping):
+        return {str(key): _as_data(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_as_data(item) for item in value]
+    return value if value is None or isinstance(value, (int, float)) else {"__ansible_unsafe": str(value)}
 
 
 def _program(name: str) -> list[str]:

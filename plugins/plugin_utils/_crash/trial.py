@@ -132,7 +132,11 @@ class Trial:
                     found.append(process)
             return found
 
-        crash.kill_together(victims, lambda: self.disk and self.disk.cut_power(self.plan.fault == "power_data"))
+        def cut_power() -> None:
+            if self.disk:
+                self.disk.cut_power(keep_names=self.plan.fault == "power_data")
+
+        crash.kill_together(victims, cut_power)
         child.ended(wait=True)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:  # To `kill -0`, a zombie is alive.
