@@ -107,7 +107,8 @@ class BuildOptions(t.NamedTuple):
     def from_identity(cls, identity: t.Mapping[str, t.Any]) -> BuildOptions:
         if unknown := sorted(set(identity) - set(cls._fields)):
             raise BeamError("invalid_input", f"Unknown build options {unknown}. Upgrade the collection erlmcp.beam.")
-        return cls.from_params({f"build_{name}": value for name, value in {**cls._field_defaults, **identity}.items()})
+        params = {f"build_{name}": value for name, value in {**cls._field_defaults, **identity}.items()}
+        return cls.from_params({**params, "build_flags": shlex.join(params["build_flags"])})
 
     def required_applications(self) -> list[str]:
         """configure leaves out in silence what it cannot build, so what was asked for is demanded too."""

@@ -8,7 +8,7 @@ import typing as t
 from pathlib import Path
 
 FAMILIES = ("debian", "rhel", "suse", "alpine")
-# In the order of FAMILIES. RPM's library names are capabilities, which stay when a package is renamed.
+# In the order of FAMILIES.
 _PACKAGES = {
     "C compiler": ("gcc libc6-dev", "gcc", "gcc", "gcc libc-dev linux-headers"),
     "C++ compiler": ("g++", "gcc-c++", "gcc-c++", "g++"),
