@@ -1,0 +1,80 @@
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.compiler.run import compile_otp
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.options import BuildOptions
+
+from ..support import need
+from ..support.otp import stub_source
+
+
+def options(**params):
+    return BuildOptions.from_params({f"build_{name}": value for name, value in params.items()})
+
+
+def refused(code, function, *args, **kwargs):
+    with pytest.raises(BeamError) as caught:
+        function(*args, **kwargs)
+    assert caught.value.code == code, caught.value.message
+    return caught.value
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def path_without(folder, *names):
+    """A PATH with all of the system's programs but these."""
+    (folder / "path").mkdir()
+    for entry in os.scandir("/usr/bin"):
+        if entry.name not in names:
+            (folder / "path" / entry.name).symlink_to(entry.path)
+    return folder / "path"
+
+
+class Build:
+    """One call of compile_otp on a source archive, in a folder of its own."""
+
+    def __init__(self, folder, source):
+        self.version, self.reports = source.version, []
+        self.folder = Path(tempfile.mkdtemp(dir=folder))
+        self.prefix, self.log = self.folder / "prefix", self.folder / "log"
+        self.prefix.mkdir()
+        with tarfile.open(source.path) as archive:
+            archive.extractall(self.folder / "scratch", filter="tar")
+        (self.top,) = (self.folder / "scratch").iterdir()
+
+    def __call__(self, jobs=2, ccache_dir=None, **params):
+        def report(**progress):
+            self.reports.append(progress)
+
+        with self.log.open("ab") as log:
+            return compile_otp(self.top, self.prefix, self.version, options(**params), jobs, log, report, ccache_dir)
+
+
+@pytest.fixture
+def stub(folder):
+    """stub(make="...") is a Build of a stub source. It installs nothing, unless `real_install` is set."""
+    need("gcc", "make")
+
+    def make(*args, real_install=False, files=None, **hooks):
+        files = {**({} if real_install else {"install.sh": hooks.pop("install", "")}), **(files or {})}
+        return Build(folder, stub_source(folder, *args, files=files, **hooks))
+
+    return make
+
+
+@pytest.fixture
+def c23(folder):
+    """A compiler whose default language has `bool` as a keyword, as gcc 15's has."""
+    text = f'case "$*" in *-std=gnu17*) ;; *) set -- -Dbool=_Bool "$@" ;; esac\nexec {shutil.which("gcc")} "$@"'
+    return str(script(folder / "new-gcc", text))

@@ -1,0 +1,71 @@
+"""The package managers are stand-ins, which keep a list and link the real program into PATH."""
+
+import shutil
+
+import pytest
+
+from ..support import need
+from .conftest import path_without, script
+
+MANAGERS = {
+    "apt-get": ("dpkg-query", "g++", "libtinfo6"),
+    "dnf": ("rpm", "gcc-c++", "ncurses-libs"),
+    "yum": ("rpm", "gcc-c++", "ncurses-libs"),
+    "zypper": ("rpm", "gcc-c++", "libncurses6"),
+    "apk": ("apk", "g++", "ncurses-libs"),
+}
+
+
+@pytest.fixture
+def host(folder):
+    need("gcc", "g++", "make", "perl")
+    path = path_without(folder, "g++", "c++", "clang++", "dpkg-query", "rpm", *MANAGERS)
+
+    def with_manager(name, install=None):
+        query = f'for last; do :; done; grep -qxF -- "$last" {folder}/installed && echo installed'
+        install = install or f'printf "%s\\n" "$@" >> {folder}/installed; ln -sf {shutil.which("g++")} {path}/g++'
+        script(path / MANAGERS[name][0], query)
+        script(path / name, f'case $1 in info) {query};; update) ;; *) echo "$@" >> {folder}/calls; {install};; esac')
+        return {"PATH": path}
+
+    return with_manager
+
+
+@pytest.mark.parametrize("manager", MANAGERS)
+def test_what_is_missing_is_installed_once(modules, host, folder, manager):
+    env, (_query, compiler, library) = host(manager), MANAGERS[manager]
+    predicted = modules("otp_dependencies", _env=env, _check=True)
+    assert predicted["changed"] and compiler in predicted["diff"]["after"] and not (folder / "calls").exists()
+    result = modules("otp_dependencies", _env=env)
+    assert result["changed"] and result["packages"] == predicted["packages"]
+    assert {compiler, library} <= set(result["packages"]) and "perl" not in result["packages"]
+    assert not modules("otp_dependencies", _env=env)["changed"]
+    assert len((folder / "calls").read_text().splitlines()) == 1
+
+
+def test_build_and_runtime_can_be_had_apart(modules, host):
+    env = host("apt-get")
+    assert modules("otp_dependencies", _env=env, _check=True, runtime=False)["packages"] == ["g++"]
+    libraries = modules("otp_dependencies", _env=env, _check=True, build=False, build_flags=["--with-odbc"])["packages"]
+    assert "g++" not in libraries and "unixodbc" in libraries
+
+
+def test_a_failing_manager_is_quoted(modules, host):
+    need(root=True)
+    result = modules.fails("otp_dependencies", _env=host("dnf", "echo 'No match for argument: gcc-c++'; exit 1"))
+    assert result["error"] == "package_failed" and "No match for argument" in result["msg"]
+
+
+def test_packages_that_do_not_help_are_no_success(modules, host):
+    result = modules.fails("otp_dependencies", _env=host("apk", "true"))
+    assert result["error"] == "missing_tools" and result["missing"] == ["C++ compiler"]
+
+
+def test_a_host_with_no_known_manager_is_told_what_it_lacks(modules, host, folder):
+    result = modules.fails("otp_dependencies", _env={"PATH": folder / "path"})
+    assert result["error"] == "unsupported_platform" and "C++ compiler" in result["msg"]
+
+
+def test_this_machines_real_package_database_has_everything(modules):
+    need("dpkg-query", "g++", "openssl")
+    assert modules("otp_dependencies", _check=True)["packages"] == []
