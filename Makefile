@@ -7,6 +7,8 @@ COLLECTION := .work/collections/ansible_collections/erlmcp/beam
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/.work/collections
 export ANSIBLE_HOME := $(CURDIR)/.work/ansible
 export PATH := $(BIN):$(PATH)
+# Some releases of cryptography warn about an import inside Ansible.
+export PYTHONWARNINGS := ignore:DSA is deprecated
 
 .PHONY: install test slow extended lint dev
 

@@ -7,11 +7,19 @@ import typing as t
 
 from ._host.errors import explain
 from ._host.home import Home
+from ._host.urls import secrets_in
 
 if t.TYPE_CHECKING:
     from ansible.module_utils.basic import AnsibleModule
 
 HOME = {"home": {"type": "path"}}
+
+
+def hide_only_secrets(module: AnsibleModule, urls: list[str]) -> None:
+    """A URL is no_log for the sake of the system log. Messages may show all of it but its secrets."""
+    module.no_log_values.difference_update(urls)
+    for url in urls:
+        module.no_log_values.update(secrets_in(url))
 
 
 def run(module: AnsibleModule, work: t.Callable[[Home], dict[str, t.Any]]) -> None:

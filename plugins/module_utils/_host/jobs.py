@@ -99,8 +99,14 @@ class Job:
             if time.monotonic() > deadline:
                 processes.send(note["supervisor"], signal.SIGKILL)
             time.sleep(0.01)
-        self._end_strays(self.status())
+        self.reap()
         return running
+
+    def reap(self) -> Status:
+        """The status, after ending whatever a killed supervisor left. Does not count as polling."""
+        status = self.status()
+        self._end_strays(status)
+        return status
 
     def signal_stop(self) -> bool:
         """Ask the job to stop, without waiting. False if it was not running."""

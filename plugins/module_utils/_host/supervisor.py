@@ -20,6 +20,7 @@ from .errors import BeamError, explain
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _WATCH_INTERVAL = 0.1
 _stop_asked = False
+_worker = 0  # Our pid, if we are a worker.
 
 
 @dataclass
@@ -52,6 +53,10 @@ def _forget_stop() -> None:
 
 # A job that is being stopped may start another, such as the delivery of its last event.
 os.register_at_fork(after_in_child=_forget_stop)
+
+
+def die_with_parent() -> None:
+    processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
 
 
 def command(argv: t.Sequence[str], env: t.Mapping[str, str], cwd: str | None = None) -> t.Callable[[], None]:
@@ -114,6 +119,8 @@ def supervise(
     finally:
         # What a finished worker left behind has nothing to save, and gets little time.
         child.end_tree(grace if child.code is None else min(grace, 1))
+        if _worker != supervisor:  # Or a job that we start later would be ours to adopt, and to end.
+            processes.libc("prctl", _SET_CHILD_SUBREAPER, 0, 0, 0, 0)
     code = -signal.SIGKILL if child.code is None else child.code
     answer = json.loads(reply) if reply.endswith(b"\n") else {}
     if reason is None and code != 0 and _stop_asked:
@@ -189,7 +196,8 @@ class _Child:
 
 
 def _be_worker(work: t.Callable[[], t.Any], supervisor: int, output: int, reply: int) -> t.NoReturn:
-    code = 1
+    global _worker
+    _worker, code = os.getpid(), 1
     try:
 
         def on_sigterm(number: int, _frame: object) -> None:
@@ -200,7 +208,7 @@ def _be_worker(work: t.Callable[[], t.Any], supervisor: int, output: int, reply:
 
         signal.signal(signal.SIGTERM, on_sigterm)
         processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
+        die_with_parent()
         if os.getppid() == supervisor:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output, 1)

@@ -1,0 +1,18 @@
+---
+- name: Show Erlang/OTP across the fleet
+  hosts: "{{ target | default('all') }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Read each host
+      erlmcp.beam.otp_info:
+        home: "{{ otp_home | default(omit, true) }}"
+        hashes: "{{ otp_verify_hashes | default(false) }}"
+      register: __otp_info
+      ignore_errors: true
+      ignore_unreachable: true
+
+    - name: Print the table # noqa: run-once[task]
+      erlmcp.beam._otp_status:
+        json: "{{ otp_status_json | default('') }}"
+      run_once: true

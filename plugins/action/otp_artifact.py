@@ -1,0 +1,68 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The controller's side of otp_artifact: only it talks to the cache, and holds its keys."""
+
+from __future__ import annotations
+
+import tempfile
+import typing as t
+from pathlib import Path
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._module import HOME
+from ..module_utils._otp.request import CACHE_OPTIONS, FOLDER_OPTIONS, REQUEST_OPTIONS, Request
+from ..plugin_utils import _artifacts
+from ..plugin_utils._cache.cache import Cache
+from ..plugin_utils._remote import Action, Remote
+from ..plugin_utils._run import run_dir
+
+_STATE = {"type": "str", "choices": ["published", "installed"], "default": "published"}
+
+
+class ActionModule(Action):
+    def act(self, remote: Remote, args: dict[str, t.Any]) -> dict[str, t.Any]:
+        for_host = {name: value for name, value in args.items() if name not in (*CACHE_OPTIONS, "state")}
+        if args.get("state") == "packed":
+            return remote.call("otp_artifact", **for_host, state="packed")
+        spec = {**HOME, **FOLDER_OPTIONS, **REQUEST_OPTIONS, **CACHE_OPTIONS, "state": _STATE}
+        params = self.validate_argument_spec(spec)[1]
+        request = Request.from_params({**params, **for_host})
+        cache = Cache.open(
+            params["cache"],
+            **{name: params[name] for name in ("trusted_keys", "signing_key", "endpoint_url")},
+            ca_path=params["cache_ca_path"],
+        )
+        host = remote.call("otp_info", **{name: args.get(name) for name in (*HOME, *FOLDER_OPTIONS)})
+        identity = _artifacts.identity_of(request, host["platform"])
+        if params["state"] == "published":
+            return {
+                "version": request.version,
+                "platform": host["platform"],
+                **_publish(remote, for_host, cache, identity),
+            }
+        for install in host["installs"]:
+            if request.is_met_by(install) and not install["drift"]:
+                return {name: install[name] for name in ("version", "path", "tree", "method")}
+        entry = cache.find(identity)
+        if not entry:
+            message = f"{cache.location} has no such OTP {request.version} for this platform. Publish one first."
+            raise BeamError("unavailable", message)
+        artifact = _artifacts.Artifact(
+            entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry)
+        )
+        installed = _change(identity) if remote.check_mode else _artifacts.install(remote, for_host, artifact)
+        return {**installed, "checksum": f"sha256:{entry.sha256}"}
+
+
+def _publish(remote: Remote, args: dict[str, t.Any], cache: Cache, identity: dict[str, t.Any]) -> dict[str, t.Any]:
+    if entry := cache.find(identity):
+        return {"checksum": f"sha256:{entry.sha256}"}
+    if remote.check_mode:
+        return _change(identity)
+    with tempfile.TemporaryDirectory(dir=run_dir()) as scratch:
+        packed = _artifacts.collect(remote, args, Path(scratch, "artifact"))
+        cache.publish(identity, Path(scratch, "artifact"), {"source": packed["source"]})
+    return {**_change(identity), "checksum": packed["checksum"]}
+
+
+def _change(identity: dict[str, t.Any]) -> dict[str, t.Any]:
+    return {"changed": True, "diff": {"before": {}, "after": identity}}

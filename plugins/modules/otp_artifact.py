@@ -1,0 +1,107 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: otp_artifact
+short_description: Share a build of Erlang/OTP through the build cache
+version_added: 1.0.0
+author: The erlmcp.beam maintainers
+description:
+  - Publishes a host's build, or installs one that a like host published. The role does both for you.
+  - The controller signs and checks every artifact. Hosts never see the cache's credentials.
+extends_documentation_fragment:
+  - erlmcp.beam._common
+  - erlmcp.beam._otp
+  - erlmcp.beam._otp.request
+  - erlmcp.beam._otp.cache
+  - erlmcp.beam._build
+options:
+  state:
+    description: What to do.
+    type: str
+    default: published
+    choices:
+      published: Put the host's build into the cache, unless the cache has one for its platform.
+      installed: Install from the cache as C(<home>/otp-<version>). A miss fails with the error C(unavailable).
+      packed: Only write the artifact to O(dest) on the host. This always reports a change.
+  dest:
+    description: The file to write with O(state=packed).
+    type: path
+"""
+
+EXAMPLES = r"""
+- name: Publish this host's build
+  erlmcp.beam.otp_artifact:
+    version: "28.3.1"
+    cache: s3://builds/otp
+    signing_key: ~/.ssh/otp-builds
+    trusted_keys: [~/.ssh/otp-builds.pub]
+"""
+
+RETURN = r"""
+version:
+  description: The exact version.
+  returned: success
+  type: str
+path:
+  description: The published path of the version, C(<home>/otp-<version>). C(bin/erl) is below it.
+  returned: success
+  type: str
+tree:
+  description: The folder in the store that holds the files.
+  returned: when there is one
+  type: str
+method:
+  description: How the tree was made. One of C(cache), C(prebuilt), C(package), C(source) and C(conda).
+  returned: when there is a tree
+  type: str
+checksum:
+  description: The artifact's C(sha256:<hex>).
+  returned: when an artifact was made or found
+  type: str
+platform:
+  description: The platform that the artifact is for.
+  returned: for published and packed
+  type: dict
+"""
+
+import typing as t
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._host.home import Home
+from ..module_utils._module import HOME, run
+from ..module_utils._otp.binaries.artifact import pack
+from ..module_utils._otp.request import CACHE_OPTIONS, FOLDER_OPTIONS, REQUEST_OPTIONS, Request
+
+
+def act(home: Home, params: dict[str, t.Any], check_mode: bool) -> dict[str, t.Any]:
+    if params["state"] != "packed":
+        raise BeamError(
+            "invalid_input", "This state is the controller's work. Run the module as a task, without async."
+        )
+    return pack(home, Request.from_params(params), Path(params["dest"]), check_mode)
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **HOME,
+            **FOLDER_OPTIONS,
+            **REQUEST_OPTIONS,
+            **CACHE_OPTIONS,
+            "state": {"type": "str", "choices": ["published", "installed", "packed"], "default": "published"},
+            "dest": {"type": "path"},
+        },
+        required_if=[("state", "packed", ["dest"])],
+        supports_check_mode=True,
+    )
+    run(module, lambda home: act(home, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

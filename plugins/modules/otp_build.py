@@ -1,0 +1,131 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: otp_build
+short_description: Compile Erlang/OTP from source
+version_added: 1.0.0
+author: The erlmcp.beam maintainers
+description:
+  - Checks tools, headers and disk space, then runs configure, make, install and test, showing progress in the play.
+  - The build runs detached, so it survives a dropped connection, and a second run attaches to it.
+  - Without O(attempt) the result is published as C(<home>/otp-<version>). M(erlmcp.beam.otp_switch) activates it.
+extends_documentation_fragment:
+  - erlmcp.beam._common
+  - erlmcp.beam._otp
+  - erlmcp.beam._otp.request
+  - erlmcp.beam._otp.step
+  - erlmcp.beam._build
+options:
+  src:
+    description: The source on the host. A release or tag archive; gzip, xz or plain tar.
+    type: path
+  state:
+    description: V(checked) makes only the checks that come before a build. V(aborted) stops a running build.
+    type: str
+    choices: [present, checked, aborted]
+    default: present
+  build_jobs:
+    description: The number of make jobs. V(auto) is bounded by CPUs, the cgroup's quota and available memory.
+    type: str
+    default: auto
+  build_user:
+    description: Who runs configure and make when the task runs as root. The default is the user who became root.
+    type: str
+  timeout:
+    description: Seconds for the whole build.
+    type: float
+    default: 7200
+  min_free_mb:
+    description: The free space that the build folder must have at the start.
+    type: int
+    default: 2048
+  max_build_mb:
+    description: The size at which the build folder ends the build.
+    type: int
+    default: 1536
+"""
+
+EXAMPLES = r"""
+- name: Fetch the source
+  erlmcp.beam.otp_fetch:
+    version: "28.3.1"
+  register: source
+
+- name: Compile it for a server
+  erlmcp.beam.otp_build:
+    version: "28.3.1"
+    src: "{{ source.path }}"
+    build_profile: server
+"""
+
+RETURN = r"""
+version:
+  description: The exact version.
+  returned: success
+  type: str
+path:
+  description: The published path of the version, C(<home>/otp-<version>). C(bin/erl) is below it.
+  returned: success
+  type: str
+tree:
+  description: The folder in the store that holds the files.
+  returned: when there is one
+  type: str
+method:
+  description: How the tree was made. One of C(cache), C(prebuilt), C(package), C(source) and C(conda).
+  returned: when there is a tree
+  type: str
+running:
+  description: Whether the work goes on, after O(wait) ran out.
+  returned: when there was work
+  type: bool
+job:
+  description: What to pass as O(job) to ask again.
+  returned: while running
+  type: str
+progress:
+  description: The C(phase), and a short text in C(progress).
+  returned: while running
+  type: dict
+phase:
+  description: Where the build failed, such as C(configure), C(make), C(install) or C(test).
+  returned: failure
+  type: str
+log:
+  description: The path of the full log on the host.
+  returned: when the compile fails
+  type: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._module import HOME, run
+from ..module_utils._otp.request import FOLDER_OPTIONS, REQUEST_OPTIONS
+from ..module_utils._otp.source import build
+from ..module_utils._otp.steps import step_options
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **HOME,
+            **FOLDER_OPTIONS,
+            **REQUEST_OPTIONS,
+            **step_options(timeout=7200),
+            "src": {"type": "path"},
+            "state": {"type": "str", "choices": ["present", "checked", "aborted"], "default": "present"},
+            "build_jobs": {"type": "str", "default": "auto"},
+            "build_user": {"type": "str"},
+            "min_free_mb": {"type": "int", "default": 2048},
+            "max_build_mb": {"type": "int", "default": 1536},
+        },
+        supports_check_mode=True,
+    )
+    run(module, lambda home: build(home, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

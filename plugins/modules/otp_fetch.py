@@ -1,0 +1,118 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: otp_fetch
+short_description: Download the source of Erlang/OTP, and check it
+version_added: 1.0.0
+author: The erlmcp.beam maintainers
+description:
+  - Puts a source tarball into the download cache, whole and of the right SHA-256, or not at all.
+  - A cached file is hashed again on every run, and replaced if it is wrong. A broken transfer is resumed.
+extends_documentation_fragment:
+  - erlmcp.beam._common
+  - erlmcp.beam._otp
+  - erlmcp.beam._otp.step
+  - erlmcp.beam._otp.client
+options:
+  version:
+    description: The exact OTP version, in quotes.
+    type: raw
+    required: true
+  url:
+    description:
+      - The tarball's address, or mirrors to try in order. C({version}) is replaced. The default is the GitHub release asset.
+      - C(https://), or C(file://) for a file on the host. Plain HTTP is refused, also in a redirect.
+      - Credentials and the query are left out of all results, logs and events.
+    type: list
+    elements: str
+  checksum:
+    description: C(sha256:<hex>). The default is the built-in pin, or else the C(SHA256.txt) beside the tarball.
+    type: str
+  timeout:
+    description: Seconds for the whole download.
+    type: float
+    default: 3600
+  state:
+    description: V(aborted) stops a running download of this O(version) and O(checksum).
+    type: str
+    choices: [present, aborted]
+    default: present
+"""
+
+EXAMPLES = r"""
+- name: Fetch through a company mirror, or else from GitHub
+  erlmcp.beam.otp_fetch:
+    version: "28.3.1"
+    url:
+      - https://mirror.example.com/otp/otp_src_{version}.tar.gz
+      - https://github.com/erlang/otp/releases/download/OTP-{version}/otp_src_{version}.tar.gz
+  register: source
+"""
+
+RETURN = r"""
+version:
+  description: The exact version.
+  returned: success
+  type: str
+path:
+  description: The tarball on the host.
+  returned: success
+  type: str
+checksum:
+  description: Its C(sha256:<hex>).
+  returned: success
+  type: str
+size:
+  description: Its size in bytes.
+  returned: success
+  type: int
+url:
+  description: Where it came from; null if it was in the cache.
+  returned: success
+  type: str
+running:
+  description: Whether the work goes on, after O(wait) ran out.
+  returned: when there was work
+  type: bool
+job:
+  description: What to pass as O(job) to ask again.
+  returned: while running
+  type: str
+progress:
+  description: The C(phase), and a short text in C(progress).
+  returned: while running
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._module import HOME, hide_only_secrets, run
+from ..module_utils._otp.download import CLIENT_OPTIONS
+from ..module_utils._otp.fetch import fetch
+from ..module_utils._otp.request import FOLDER_OPTIONS
+from ..module_utils._otp.steps import step_options
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **HOME,
+            **FOLDER_OPTIONS,
+            **CLIENT_OPTIONS,
+            **step_options(timeout=3600),
+            "version": {"type": "raw", "required": True},
+            "url": {"type": "list", "elements": "str", "no_log": True},
+            "checksum": {"type": "str"},
+            "state": {"type": "str", "choices": ["present", "aborted"], "default": "present"},
+        },
+        supports_check_mode=True,
+    )
+    hide_only_secrets(module, module.params["url"] or [])
+    run(module, lambda home: fetch(home, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: otp_prune
+short_description: Remove installs of Erlang/OTP that nothing needs
+version_added: 1.0.0
+author: The erlmcp.beam maintainers
+description:
+  - Never removes a tree that is active, previous, held by a session or used by a process, nor one of which that
+    cannot be told.
+extends_documentation_fragment:
+  - erlmcp.beam._common
+  - erlmcp.beam._otp
+options:
+  keep:
+    description: How many of the newest other versions to keep as well.
+    type: int
+    default: 0
+"""
+
+EXAMPLES = r"""
+- name: Keep what is needed, and one more
+  erlmcp.beam.otp_prune:
+    keep: 1
+"""
+
+RETURN = r"""
+removed:
+  description: The installs that were removed, each with C(version), C(path), C(tree) and C(method).
+  returned: success
+  type: list
+  elements: dict
+kept:
+  description: The others, each also with the C(reason).
+  returned: success
+  type: list
+  elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._module import HOME, run
+from ..module_utils._otp.removal import prune
+from ..module_utils._otp.request import FOLDER_OPTIONS
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={**HOME, **FOLDER_OPTIONS, "keep": {"type": "int", "default": 0}}, supports_check_mode=True
+    )
+    run(module, lambda home: prune(home, module.params["keep"], module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

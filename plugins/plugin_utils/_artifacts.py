@@ -1,0 +1,48 @@
+"""Moving builds between hosts and the cache."""
+
+from __future__ import annotations
+
+import typing as t
+import urllib.parse
+from pathlib import Path
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._otp.manifest import sha256_file
+from ..module_utils._otp.request import Request
+from ._remote import Remote
+
+
+class Artifact(t.NamedTuple):
+    sha256: str
+    file: t.Callable[[], Path]  # Gives a checked copy on the controller.
+    url: str | None = None  # Where a host may get it directly.
+
+
+def identity_of(request: Request, platform: t.Mapping[str, str]) -> dict[str, t.Any]:
+    """All that two hosts must agree on to share a build."""
+    source = request.expected_source.removeprefix("sha256:")
+    return {"version": request.version, "platform": dict(platform), "options": request.options, "source": source}
+
+
+def collect(remote: Remote, args: t.Mapping[str, t.Any], path: Path) -> dict[str, t.Any]:
+    """Have a host pack its build, and bring it to `path`. Returns what the host says of it."""
+    packed = remote.pull(lambda dest: remote.call("otp_artifact", **args, state="packed", dest=dest), path)
+    if packed["checksum"] != f"sha256:{sha256_file(path)}":
+        raise BeamError("download_failed", f"The artifact of {remote.name} changed on its way. Run again.")
+    return packed
+
+
+def install(remote: Remote, args: t.Mapping[str, t.Any], artifact: Artifact) -> dict[str, t.Any]:
+    """The host pulls the artifact itself if it can; else the controller brings it."""
+    args = {**args, "method": "cache", "checksum": f"sha256:{artifact.sha256}"}
+    if artifact.url:
+        try:
+            return remote.finish("otp_unpack", **{**args, "url": artifact.url, "retries": 0, "stall_timeout": 10})
+        except BeamError as error:
+            if error.code not in ("download_failed", "checksum_mismatch", "insecure_url"):
+                raise
+    return remote.finish("otp_unpack", **args, url=file_url(remote.push(artifact.file())))
+
+
+def file_url(path: str) -> str:
+    return f"file://{urllib.parse.quote(path)}"

@@ -1,0 +1,63 @@
+"""Source from git. The controller does the talking, so hosts need neither git nor its credentials."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import typing as t
+from pathlib import Path
+
+from ..module_utils._host.errors import BeamError
+from ..module_utils._host.urls import redact
+from ._run import once, run_dir
+
+
+def commit_of(url: str, ref: str) -> str:
+    """The commit that a branch or tag names: the same one for the whole run, even if the branch moves."""
+    if re.fullmatch(r"[0-9a-f]{40}", ref):
+        return ref
+
+    def ask(stream: t.BinaryIO) -> None:
+        rows = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+        refs = {name: commit for commit, _tab, name in (row.partition("\t") for row in rows)}
+        names = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", f"{ref}^{{}}", ref)
+        commit = next((refs[name] for name in names if name in refs), None)
+        if not commit:
+            message = f"{redact(url)} has no branch or tag {ref!r}. Check it, or give a commit with all its 40 digits."
+            raise BeamError("invalid_input", message)
+        stream.write(commit.encode())
+
+    return once(run_dir() / f"ref-{hashlib.sha256(repr((url, ref)).encode()).hexdigest()[:16]}", ask).read_text()
+
+
+def export(url: str, commit: str) -> Path:
+    """A tarball of the commit, as a tag archive would be."""
+
+    def archive(stream: t.BinaryIO) -> None:
+        with tempfile.TemporaryDirectory(dir=run_dir()) as clone:
+            _git("init", "--quiet", "--bare", clone)
+            _git("-C", clone, "fetch", "--quiet", "--depth=1", "--", url, commit)
+            _git("-C", clone, "archive", "--format=tar.gz", "-1", "--prefix=otp/", f"--output={stream.name}", commit)
+
+    return once(run_dir() / f"git-{commit}.tar.gz", archive)
+
+
+def _git(*args: str) -> str:
+    if not shutil.which("git"):
+        raise BeamError("missing_tools", "otp_git_ref needs git on the controller. Install it there.")
+    # Not git:// or http://, which nothing authenticates.
+    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:ssh:file"}
+    try:
+        done = subprocess.run(
+            ["git", *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1800, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise BeamError("download_failed", "git did not finish in 30 minutes. Check otp_git_url.") from None
+    if done.returncode:
+        said = redact(" ".join(done.stderr.split()))[:400]
+        raise BeamError("download_failed", f"git failed on the controller: {said} Check otp_git_url and otp_git_ref.")
+    return done.stdout

@@ -1,0 +1,140 @@
+"""A host as an action plugin sees it: modules to call, files to move, and a connection that may drop."""
+
+from __future__ import annotations
+
+import os
+import time
+import typing as t
+from pathlib import Path
+
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..module_utils._host.errors import BeamError, explain
+
+_T = t.TypeVar("_T")
+_NOT_OURS = ("failed", "invocation", "exception", "warnings", "deprecations", "ansible_facts")
+
+
+class Action(ActionBase):
+    """Our action plugins implement act(), and raise BeamError."""
+
+    def act(self, remote: Remote, args: dict[str, t.Any]) -> dict[str, t.Any]:
+        raise NotImplementedError
+
+    def run(self, tmp: object = None, task_vars: dict[str, t.Any] | None = None) -> dict[str, t.Any]:
+        super().run(tmp, task_vars)
+        remote = Remote(self, task_vars or {})
+        try:
+            result = self.act(remote, dict(self._task.args))
+        except (BeamError, OSError) as error:
+            result = {**explain(error).as_result(), "failed": True}
+        if remote.warnings:
+            result["warnings"] = remote.warnings
+        if remote.facts and not self._task.delegate_to:
+            result["ansible_facts"] = {**remote.facts, **result.get("ansible_facts", {})}
+        return {"changed": False, **result}
+
+
+class Remote:
+    def __init__(self, action: ActionBase, task_vars: dict[str, t.Any]) -> None:
+        self.action, self.task_vars = action, task_vars
+        self.name = str(action._task.delegate_to or task_vars.get("inventory_hostname"))
+        self.check_mode = bool(action._task.check_mode)
+        self.reconnect_timeout = 120.0
+        self.reached = False  # A host that never answered is unreachable at once, as with any other task.
+        self.warnings: list[t.Any] = []
+        self.facts: dict[str, t.Any] = {}
+
+    def call(self, module: str, **args: t.Any) -> dict[str, t.Any]:
+        """Run a module, again after a lost connection: all of ours can be repeated."""
+        name = module if "." in module else f"erlmcp.beam.{module}"
+        given = {option: value for option, value in args.items() if value is not None}
+        raw = self._patiently(
+            lambda: self.action._execute_module(module_name=name, module_args=dict(given), task_vars=self.task_vars)
+        )
+        self.warnings += [warning for warning in raw.get("warnings") or () if warning not in self.warnings]
+        self.facts.update(raw.get("ansible_facts") or {})
+        result = {key: value for key, value in raw.items() if key not in _NOT_OURS and not key.startswith("_")}
+        if raw.get("failed"):
+            raise _failure(module, result)
+        return result
+
+    def finish(self, module: str, **args: t.Any) -> dict[str, t.Any]:
+        """Poll a module's job to its end, and show its progress in the play."""
+        began, job, shown = time.monotonic(), args.pop("job", None), None
+        while True:
+            # Each poll costs a module run, and none delays the end: the module returns when the job does.
+            elapsed = time.monotonic() - began
+            result = self.call(module, **args, job=job, wait=min(5 + elapsed / 5, 20))
+            if not result.get("running"):
+                return result
+            job, progress = result["job"], result["progress"]
+            line = " ".join(str(progress[part]) for part in ("version", "phase", "progress") if progress.get(part))
+            if line != shown and not self.action._task.no_log:
+                minutes, seconds = divmod(int(time.monotonic() - began), 60)
+                Display().display(f"  {self.name} | {minutes}:{seconds:02} | OTP {line}")
+            shown = line
+
+    def push(self, path: Path) -> str:
+        """Copy a file into the task's temporary folder on the host."""
+
+        def copy() -> str:
+            folder = self._scratch()
+            target = f"{folder.rstrip('/')}/{os.urandom(4).hex()}.tar"
+            self.action._transfer_file(str(path), target)
+            self.action._fixup_perms2((folder, target), execute=self.action._is_become_unprivileged())
+            return target
+
+        return self._patiently(copy)
+
+    def pull(self, make: t.Callable[[str], _T], path: Path) -> _T:
+        """Have `make` write a file on the host, at the path that it is given, and bring that file here."""
+        name = f"erlmcp-{os.urandom(8).hex()}.tar.gz"
+        # Files move as the login user, whose temporary folder an ordinary become_user cannot write.
+        shared = self.action._is_become_unprivileged()
+        source = f"{'/var/tmp' if shared else self._patiently(self._scratch).rstrip('/')}/{name}"
+        try:
+            made = make(source)
+            self._patiently(lambda: self.action._connection.fetch_file(source, str(path)))
+        finally:
+            if shared:
+                self.call("ansible.legacy.file", path=source, state="absent")
+        return made
+
+    def _scratch(self) -> str:
+        return str(self.action._connection._shell.tmpdir or self.action._make_tmp_path())
+
+    def _patiently(self, work: t.Callable[[], _T]) -> _T:
+        lost_at = None
+        while True:
+            try:
+                result = work()
+            except AnsibleError as error:
+                if not isinstance(error, AnsibleConnectionFailure) and "failed to transfer" not in str(error):
+                    raise
+                # Where sh is bash, a killed module looks like a lost connection, so a first contact gets one more try.
+                if lost_at and (not self.reached or time.monotonic() - lost_at > self.reconnect_timeout):
+                    raise
+                if self.reached and not lost_at:
+                    Display().display(f"  {self.name} | connection lost, reconnecting")
+                time.sleep(2 if lost_at else 0)
+                lost_at = lost_at or time.monotonic()
+                self.action._connection.reset()
+            else:
+                self.reached = True
+                return result
+
+
+def _failure(module: str, result: dict[str, t.Any]) -> BeamError:
+    if isinstance(result.get("error"), str):
+        return BeamError.from_result(result)
+    status = result.get("rc")
+    if isinstance(status, int) and (status < 0 or status > 128):
+        return BeamError("worker_crashed", f"The module {module} was killed (status {status}). Run again.")
+    if status is None:
+        return BeamError("invalid_input", str(result.get("msg")))
+    said = (result.get("module_stderr") or result.get("module_stdout") or "").strip().splitlines()[-1:]
+    code = "no_space" if "No space left" in "".join(said) else "module_failed"
+    return BeamError(code, f"The module {module} could not run: {''.join(said)} Hosts need Python 3.9 or later.")

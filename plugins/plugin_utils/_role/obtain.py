@@ -1,0 +1,184 @@
+"""Get a verified tree onto a host by the first method that is to be had."""
+
+from __future__ import annotations
+
+import typing as t
+
+from ansible.errors import AnsibleError
+
+from ...module_utils._host.errors import BeamError
+from ...module_utils._otp.manifest import sha256_file
+from ...module_utils._otp.verify import DEFECTS
+from .. import _artifacts, _git
+from .._remote import Remote
+from .host import Host
+from .sharing import Sharing
+
+_NO_TOOLCHAIN = ("missing_tools", "unsupported_toolchain")
+_NOT_TO_BE_HAD = ("unavailable", "download_failed", "checksum_missing", *_NO_TOOLCHAIN)
+_BAD_BINARY = (*DEFECTS, "missing_features")
+
+
+def obtain(host: Host) -> dict[str, t.Any]:
+    """The result is `done`, or asks for another round, after the `helpers` have been asked."""
+    passed = host.note.get("passed", {})
+    for method in host.settings.items("methods"):
+        if method in passed:
+            continue
+        try:
+            if method in ("cache", "source"):
+                result = (_from_cache if method == "cache" else _from_source)(Sharing(host))
+            else:
+                url = host.settings["prebuilt_url"] if method == "prebuilt" else None
+                result = _done(host.remote.finish("otp_unpack", **_unpack_args(host), method=method, url=url))
+        except BeamError as error:
+            if method != "source" and error.code in _BAD_BINARY:
+                host.remote.warnings.append(f"The {method} build was discarded. {error.message}")
+            elif error.code not in _NOT_TO_BE_HAD:
+                raise
+            passed[method] = {"error": error.code, "msg": error.message}
+            host.remember(passed=passed)
+        else:
+            return {**result, "passed_over": {name: why["msg"] for name, why in passed.items()}}
+    codes = {why["error"] for why in passed.values()} - {"unavailable"}
+    reasons = "".join(f"\n- {method}: {why['msg']}" for method, why in passed.items()) or " otp_methods is empty."
+    message = f"No method can give OTP {host.note['version']} on this host.{reasons}"
+    raise BeamError(codes.pop() if len(codes) == 1 else "unavailable", message, phase="fetch")
+
+
+def supply(host: Host, build: bool) -> dict[str, t.Any]:
+    """On behalf of `host`, have the task's delegate donate its build, or make one."""
+    sharing, remote = Sharing(host), host.remote
+    with sharing.turn() as held:
+        if not held or sharing.made_here() or sharing.answer(remote.name, build) or sharing.find():
+            return {}
+        answer = {"error": "unavailable", "msg": f"The build of {remote.name} does not work on this host."}
+        folders, changed = host.settings.folders(remote.name), False
+        try:
+            if build:
+                sharing.refuse_other_platform(remote.name, remote.call("otp_info", **folders)["platform"])
+                changed = _compile(host, remote, folders)["changed"]
+            sharing.take_from(remote, folders)
+        except BeamError as error:
+            answer = {"error": error.code, "msg": f"{remote.name}: {error.message}"}
+        except AnsibleError as error:
+            answer = {"error": "unavailable", "msg": f"{remote.name} is out of reach: {error.message}"}
+        else:
+            return {"changed": changed, "msg": f"{remote.name} has supplied the build."}
+        finally:
+            sharing.record_answer(remote.name, build, answer)
+        return {"msg": answer["msg"]}
+
+
+def _from_cache(sharing: Sharing) -> dict[str, t.Any]:
+    if result := _install_shared(sharing):
+        return result
+    if donors := sharing.donors():
+        return _later(donors)
+    raise BeamError("unavailable", sharing.miss)
+
+
+def _from_source(sharing: Sharing) -> dict[str, t.Any]:
+    host = sharing.host
+    builders = host.settings.items("builders")
+    if not sharing.cached and not builders:
+        return _build_here(host)
+    if result := _install_shared(sharing):
+        return result
+    if not sharing.made_here() and (donors := sharing.donors() or (sharing.unseen() if sharing.cached else [])):
+        return _later(donors)
+    sharing.end_search()
+    if builders and host.name not in builders:
+        return _from_builders(sharing, builders)
+    if sharing.made_here():  # And it does not work here, so there is nothing to wait for, or to share.
+        return _install_shared(sharing) or _build_here(host)
+    with sharing.turn() as held:
+        if not held:
+            return _later([])
+        if not sharing.made_here():
+            return _build_for_all(sharing)
+    return _install_shared(sharing) or _build_here(host)
+
+
+def _from_builders(sharing: Sharing, builders: list[str]) -> dict[str, t.Any]:
+    if not sharing.made_here() and (unasked := sharing.unasked(builders, build=True)):
+        return _later(unasked, build=True)
+    if result := _install_shared(sharing):
+        return result
+    answers = [answer for answer in (sharing.answer(name, build=True) for name in builders) if answer]
+    code = next((answer["error"] for answer in answers if answer["error"] not in _NOT_TO_BE_HAD), "unavailable")
+    reasons = " ".join(answer["msg"] for answer in answers)
+    raise BeamError(code, f"None of otp_builders gave a build that works here. {reasons}".strip())
+
+
+def _build_for_all(sharing: Sharing) -> dict[str, t.Any]:
+    host = sharing.host
+    sharing.refuse_known_failure()
+    try:
+        result = _build_here(host)
+    except BeamError as error:
+        sharing.record_failure(error)
+        if error.code in _NOT_TO_BE_HAD and host.peers() and not host.note.get("yielded"):
+            host.remember(waited=True, yielded=True)  # A like host may have the compiler, or the network.
+            return _later([])
+        raise
+    try:
+        sharing.take_from(host.remote, host.settings.folders())
+    except BeamError as error:
+        if error.code == "worker_crashed":
+            raise
+        host.remote.warnings.append(f"The build of {host.name} could not be shared. {error.message}")
+    return result
+
+
+def _build_here(host: Host) -> dict[str, t.Any]:
+    return _done(_compile(host, host.remote, host.settings.folders(), host.note["attempt"]))
+
+
+def _compile(host: Host, remote: Remote, folders: dict[str, t.Any], attempt: str | None = None) -> dict[str, t.Any]:
+    settings = host.settings
+    build = {**folders, **host.request_args(), **settings.builder(), "attempt": attempt}
+    remote.call("otp_build", **build, state="checked")
+    url, checksum = settings["source_url"], settings["source_checksum"]
+    if settings["git_ref"]:
+        tarball = _git.export(settings["git_url"], host.note["git_commit"])
+        url, checksum = _artifacts.file_url(remote.push(tarball)), sha256_file(tarball)
+    elif settings["source_file"]:
+        if not host.request().expected_source:
+            message = f"OTP {build['version']} has no built-in checksum. Give otp_source_file's in otp_source_checksum."
+            raise BeamError("checksum_missing", message)
+        url = _artifacts.file_url(remote.push(settings.file("source_file", settings["source_file"])))
+    fetch = {**folders, **settings.client(), "version": build["version"], "attempt": attempt}
+    source = remote.finish("otp_fetch", **fetch, url=[url] if isinstance(url, str) else url, checksum=checksum)
+    return remote.finish("otp_build", **build, src=source["path"])
+
+
+def _install_shared(sharing: Sharing) -> dict[str, t.Any] | None:
+    host = sharing.host
+    if not (artifact := sharing.find()):
+        return None
+    try:
+        return _done(_artifacts.install(host.remote, _unpack_args(host), artifact))
+    except BeamError as error:
+        if error.code == "cache_unavailable":
+            sharing.miss = error.message
+        elif error.code in _BAD_BINARY:
+            sharing.miss = f"The shared build was discarded. {error.message}"
+        else:
+            raise
+    host.remote.warnings.append(sharing.miss)
+    host.remember(rejected=[*host.note.get("rejected", ()), artifact.sha256])
+    return None
+
+
+def _unpack_args(host: Host) -> dict[str, t.Any]:
+    settings = host.settings
+    return {**settings.folders(), **host.request_args(), **settings.client(), "attempt": host.note["attempt"]}
+
+
+def _done(result: dict[str, t.Any]) -> dict[str, t.Any]:
+    return {"done": True, "changed": result["changed"], "method": result["method"]}
+
+
+def _later(helpers: list[str], build: bool = False) -> dict[str, t.Any]:
+    return {"done": False, "helpers": helpers, "build": build}

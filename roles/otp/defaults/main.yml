@@ -1,0 +1,52 @@
+---
+# Each is described in meta/argument_specs.yml.
+otp_version: "28.3.1"
+otp_version_file: null
+otp_state: present
+otp_home: null
+otp_cache_dir: null
+otp_build_dir: null
+otp_methods: [cache, prebuilt, package, source, conda]
+otp_activate: true
+otp_link_dir: null
+otp_profile_dir: null
+otp_install_dependencies: false
+otp_require: []
+otp_verify_hashes: false
+otp_verify_timeout: 30
+otp_reconnect_timeout: 120
+otp_source_url: null
+otp_source_file: null
+otp_source_checksum: null
+otp_git_url: https://github.com/erlang/otp.git
+otp_git_ref: null
+otp_index_url: null
+otp_prebuilt_url: null
+otp_ca_path: null
+otp_controller_ca_path: null
+otp_download_retries: 3
+otp_download_retry_delay: 1
+otp_download_stall_timeout: 30
+otp_download_timeout: 3600
+otp_build_flags: [--without-javac, --without-odbc, --without-wx]
+otp_build_skip: []
+otp_build_profile: full
+otp_build_openssl: null
+otp_build_env: {}
+otp_build_debug_symbols: false
+otp_build_emulators: []
+otp_build_docs: false
+otp_build_plt: false
+otp_build_patches: []
+otp_build_jobs: auto
+otp_build_user: null
+otp_build_timeout: 7200
+otp_build_min_free_mb: 2048
+otp_build_max_mb: 1536
+otp_build_image: null
+otp_docker_host: null
+otp_builders: []
+otp_artifact_cache: null
+otp_artifact_trusted_keys: []
+otp_artifact_signing_key: null
+otp_artifact_endpoint_url: null

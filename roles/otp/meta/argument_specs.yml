@@ -1,0 +1,212 @@
+---
+argument_specs:
+  main:
+    short_description: Install an exact, verified Erlang/OTP
+    description: Needs no root and no gathered facts. Leaves the fact C(otp_result), with C(version), C(path), C(tree),
+      C(method), C(status) and C(changed).
+    author: The erlmcp.beam maintainers
+    options:
+      otp_version:
+        description: In quotes. Exact (V("28.3") is the release 28.3), or V(28.x), V(28.3.x) or V(latest), which
+          is resolved once for the whole run. A bare major means V(28.x).
+        type: raw
+        default: 28.3.1
+      otp_version_file:
+        description: A C(.tool-versions) or C(mise.toml) on the controller. It wins over O(otp_version).
+        type: str
+      otp_state:
+        description: V(present) accepts an installed match of a range or git ref, offline. V(latest) looks for a
+          newer one. V(absent) removes every match.
+        type: str
+        choices: [present, latest, absent]
+        default: present
+      otp_home:
+        description: Where all is kept on the host. The default is C(~/.erlmcp), or C(/opt/erlmcp) for root.
+        type: str
+      otp_cache_dir:
+        description: Where downloads are kept. The default is E(ERLMCP_OTP_CACHE_DIR), or else C(cache) in the home.
+        type: str
+      otp_build_dir:
+        description: Where builds run. The default is E(ERLMCP_OTP_BUILD_DIR), or else C(build) in the home.
+        type: str
+      otp_methods:
+        description: Tried in order. One that is not to be had is passed over; a bad checksum, signature or build
+          fails the host. Without V(cache), builds are neither shared nor published.
+        type: list
+        elements: str
+        choices: [cache, prebuilt, package, source, conda]
+        default: [cache, prebuilt, package, source, conda]
+      otp_activate:
+        description: Point C(current) at the install, and write C(env.sh).
+        type: bool
+        default: true
+      otp_link_dir:
+        description: A folder, such as V(/usr/local/bin), that gets links to the active C(erl), C(erlc) and the
+          rest.
+        type: str
+      otp_profile_dir:
+        description: A folder, such as V(/etc/profile.d), that gets the link C(erlmcp.sh) to C(env.sh).
+        type: str
+      otp_install_dependencies:
+        description: Before an install, add the system packages that it needs. This one task becomes root.
+        type: bool
+        default: false
+      otp_require:
+        description: Features that the runtime must show when they are tried.
+        type: list
+        elements: str
+        choices: [jit, tls, priority_messages, tagged_monitors, heap_limits, hibernate, nominal_types]
+        default: []
+      otp_verify_hashes:
+        description: Check the contents of an install's files on every run, and not only their sizes and times.
+        type: bool
+        default: false
+      otp_verify_timeout:
+        description: Seconds for an installed VM to answer. Running out is a warning, and never causes a repair.
+        type: float
+        default: 30
+      otp_reconnect_timeout:
+        description: Seconds to keep reconnecting to a host that was lost in mid-install.
+        type: float
+        default: 120
+      otp_source_url:
+        description: The source tarball, with C({version}) in it, or a list of mirrors. C(https://), or C(file://)
+          on the host. The default is the GitHub release asset.
+        type: raw
+      otp_source_file:
+        description: A source tarball on the controller, for hosts with no network.
+        type: str
+      otp_source_checksum:
+        description: C(sha256:<hex>). The default is the built-in pin, or else the C(SHA256.txt) beside the tarball.
+        type: str
+      otp_git_url:
+        description: The repository for O(otp_git_ref). The controller reads it, over HTTPS or SSH or from a path.
+        type: str
+        default: https://github.com/erlang/otp.git
+      otp_git_ref:
+        description: Build this branch, tag or full commit. O(otp_version) must be what its C(OTP_VERSION) file
+          says.
+        type: raw
+      otp_index_url:
+        description: Where the controller reads C(otp_versions.table) to resolve a range. The default is upstream's.
+        type: str
+      otp_prebuilt_url:
+        description: A mirror of the folder that holds Hex's C(builds.txt). C({arch}) and C({os}) are replaced.
+        type: str
+      otp_ca_path:
+        description: A PEM file on the host with a company's CAs, to trust in place of the system's.
+        type: str
+      otp_controller_ca_path:
+        description: The same for the controller. The default is O(otp_ca_path), if the controller has that file
+          too.
+        type: str
+      otp_download_retries:
+        description: How often to try a download again.
+        type: int
+        default: 3
+      otp_download_retry_delay:
+        description: Seconds before the first retry. It doubles each time.
+        type: float
+        default: 1
+      otp_download_stall_timeout:
+        description: Seconds without a byte after which a transfer counts as failed.
+        type: float
+        default: 30
+      otp_download_timeout:
+        description: Seconds for a whole download.
+        type: float
+        default: 3600
+      otp_build_flags:
+        description: Flags for configure. Leaving an application out also leaves out those that need it.
+        type: list
+        elements: str
+        default: [--without-javac, --without-odbc, --without-wx]
+      otp_build_skip:
+        description: More applications to leave out, with those that need them.
+        type: list
+        elements: str
+        default: []
+      otp_build_profile:
+        description: V(server) leaves out the applications that servers seldom use.
+        type: str
+        choices: [full, server]
+        default: full
+      otp_build_openssl:
+        description: The prefix of an OpenSSL on the host to build against.
+        type: str
+      otp_build_env:
+        description: Variables for the build, such as C(CC) and C(CFLAGS). Nothing else is inherited.
+        type: dict
+        default: {}
+      otp_build_debug_symbols:
+        description: Compile the emulator with debug symbols.
+        type: bool
+        default: false
+      otp_build_emulators:
+        description: Extra emulators, for C(erl -emu_type).
+        type: list
+        elements: str
+        choices: [debug, lcnt]
+        default: []
+      otp_build_docs:
+        description: Build the doc chunks that C(h/1) shows.
+        type: bool
+        default: false
+      otp_build_plt:
+        description: Build a Dialyzer PLT.
+        type: bool
+        default: false
+      otp_build_patches:
+        description: Patch files on the controller, applied in order with C(patch -p1).
+        type: list
+        elements: str
+        default: []
+      otp_build_jobs:
+        description: The number of make jobs. V(auto) is bounded by CPUs, the cgroup's quota and available memory.
+        type: raw
+        default: auto
+      otp_build_user:
+        description: Who runs configure and make when the role runs as root. The default is the user who became
+          root.
+        type: str
+      otp_build_timeout:
+        description: Seconds for a whole build.
+        type: float
+        default: 7200
+      otp_build_min_free_mb:
+        description: The free space that the build folder must have at the start.
+        type: int
+        default: 2048
+      otp_build_max_mb:
+        description: The size at which the build folder ends the build.
+        type: int
+        default: 1536
+      otp_build_image:
+        description: Compile in a container of this image, so that the host needs no compiler.
+        type: str
+      otp_docker_host:
+        description: The Docker API's address on the host, for O(otp_build_image).
+        type: str
+      otp_builders:
+        description: Compile only on these hosts, which may be outside the play. Each needs the platform of those
+          it builds for.
+        type: list
+        elements: str
+        default: []
+      otp_artifact_cache:
+        description: The build cache. A folder on the controller, C(https://...) (read only), C(s3://bucket/prefix)
+          or C(gs://bucket/prefix). The default is C(~/.cache/erlmcp-beam/builds).
+        type: str
+      otp_artifact_trusted_keys:
+        description: SSH public keys, or files of them on the controller, whose artifacts to accept. A remote cache
+          needs one.
+        type: list
+        elements: str
+        default: []
+      otp_artifact_signing_key:
+        description: The SSH private key file on the controller that signs artifacts. A folder makes its own; without
+          one a bucket is read only.
+        type: str
+      otp_artifact_endpoint_url:
+        description: The address of an S3 server other than Amazon's.
+        type: str
