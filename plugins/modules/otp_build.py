@@ -34,6 +34,14 @@ options:
   build_user:
     description: Who runs configure and make when the task runs as root. The default is the user who became root.
     type: str
+  build_image:
+    description:
+      - Compile in an unprivileged container of this image, with no network, so that the host needs no compiler.
+      - The engine must have the image, and the host the Python package C(docker). O(build_user) is then not used.
+    type: str
+  docker_host:
+    description: The Docker API's address. The default is E(DOCKER_HOST), else Docker's socket.
+    type: str
   timeout:
     description: Seconds for the whole build.
     type: float
@@ -119,6 +127,8 @@ def main() -> None:
             "state": {"type": "str", "choices": ["present", "checked", "aborted"], "default": "present"},
             "build_jobs": {"type": "str", "default": "auto"},
             "build_user": {"type": "str"},
+            "build_image": {"type": "str"},
+            "docker_host": {"type": "str"},
             "min_free_mb": {"type": "int", "default": 2048},
             "max_build_mb": {"type": "int", "default": 1536},
         },

@@ -14,7 +14,7 @@ from .._host import durable, supervisor
 from .._host.errors import BeamError, explain
 from .._host.home import Home
 from .._host.locks import locked
-from . import archive, attempts, builder_user, manifest, staging
+from . import archive, attempts, builder_user, container, manifest, staging
 from .compiler import toolchain
 from .compiler.capacity import auto_jobs
 from .compiler.run import compile_otp
@@ -46,7 +46,10 @@ class _Build:
         self.step, self.request = step, request
         self.home, self.params = step.home, step.params
         self.options = build_options(request.options)
-        self.user, self.warnings = builder_user.choose(self.params["build_user"])
+        self.image, self.engine = self.params["build_image"], self.params["docker_host"]
+        # In a container, configure and make have a user of their own.
+        self.user, self.warnings = (None, []) if self.image else builder_user.choose(self.params["build_user"])
+        self.code = container.bundle() if self.image else b""
         self.source = ""
         self.measure_at = 0.0
         jobs = str(self.params["build_jobs"])
@@ -59,7 +62,10 @@ class _Build:
         attempts.refuse_unfit(self.home)
         if self.params["patch_texts"] and not shutil.which("patch"):
             raise BeamError("missing_tools", "Patches need the program patch. Install the package patch.")
-        self.warnings += toolchain.check(self.request.version, self.options)
+        if self.image:
+            container.check_image(self.image, self.engine)
+        else:
+            self.warnings += toolchain.check(self.request.version, self.options)
         wanted = self.params["min_free_mb"]
         for folder, needed in ((self.home.build_dir, wanted), (self.home.root, min(wanted, 300))):
             free = shutil.disk_usage(attempts.nearest_existing(folder)).free // 2**20
@@ -95,6 +101,9 @@ class _Build:
                 error = explain(cause)
                 details = {"phase": self.step.job.status().progress.get("phase"), **error.details, "log": log.name}
                 raise BeamError(error.code, f"{error.message} The full log is {log.name}.", **details) from None
+            finally:
+                if self.image:
+                    container.remove_containers(self.engine, tree.path.name)
         official = self.source == Request(self.request.wanted, {}).expected_source
         chosen = not official and (bool(self.request.source) or not self.params["attempt"])
         return {"source": self.source, "source_chosen": chosen, "warnings": [*self.warnings, *warnings]}
@@ -117,7 +126,10 @@ class _Build:
         self._check_top(top)
         for number, text in enumerate(self.params["patch_texts"], 1):
             _patch(top, number, text, log)
-        return compile_otp(top, tree.path, self.request.version, self.options, self.jobs, log, report, ccache)
+        build = (top, tree.path, self.request.version, self.options, self.jobs, log, report)
+        if self.image:
+            return container.compile_in_image(self.image, self.engine, *build, code=self.code)
+        return compile_otp(*build, ccache)
 
     def _check_top(self, top: Path) -> None:
         if not (top / "configure").is_file():
@@ -132,7 +144,7 @@ class _Build:
             raise BeamError("version_mismatch", message, expected=self.request.version, found=found)
 
     def _ccache_dir(self) -> Path | None:
-        if not shutil.which("ccache"):
+        if self.image or not shutil.which("ccache"):
             return None
         folder = self.home.cache_dir / f"ccache-{self.user.pw_uid if self.user else os.geteuid()}"
         durable.make_dirs(folder, "ccache")
