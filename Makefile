@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Some releases of cryptography warn about an import inside Ansible.
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
-.PHONY: install test slow extended lint dev
+.PHONY: install test slow extended bench lint dev
 
 install: $(VENV)/ansible.ok $(COLLECTION)
 	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
@@ -24,6 +24,9 @@ slow: dev
 
 extended: dev
 	$(BIN)/pytest -m extended $(ARGS)
+
+bench: dev
+	$(BIN)/python -m benchmarks.speed --kerl '$(KERL)' $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -1,0 +1,74 @@
+"""Measure the time to a verified OTP. Each case records its figures as it ends, so they can be run one by one."""
+
+import argparse
+import json
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.support import COLLECTIONS, ROOT, sh
+from tests.support.otp import Source, real_source, stub_source
+
+sys.path.insert(0, str(COLLECTIONS))
+
+from . import builds, plays, report
+from .bench import Bench, machine
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(builds.cold, plays.noop, plays.cached, plays.noop_ssh, builds.kerl, builds.same, builds.kerl_tuned),
+        *(builds.server, builds.fleet, builds.ccache, builds.rebuild, plays.scale),
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all), or report to only redraw")
+    parser.add_argument("--kerl", default="", help="a kerl script; without one, the baseline is configure and make")
+    parser.add_argument("--rounds", type=int, default=5, help="how often to repeat the cases that take seconds")
+    parser.add_argument("--stub", action="store_true", help="try the cases on a stub source, and publish nothing")
+    # Not in the checkout: the build's user must be able to enter it.
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "erlmcp-bench"))
+    args = parser.parse_args()
+    if unknown := set(args.cases) - {*CASES, "report"}:
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    folder = args.folder.resolve() / ("stub" if args.stub else "real")
+    folder.mkdir(parents=True, exist_ok=True)
+    record = folder / "results.json" if args.stub else ROOT / "benchmarks/speed/results.json"
+    results = json.loads(record.read_text()) if record.exists() else {}
+    if args.cases != ["report"]:
+        source = _stub(folder) if args.stub else real_source()
+        bench = Bench(folder, source, args.kerl and str(Path(args.kerl).resolve()), args.rounds)
+        if results.get("setup") != (setup := _setup(bench)):  # Figures of unlike set-ups make no ratio.
+            results = {"setup": setup, "figures": {}}
+        for name in args.cases or CASES:
+            figures = {key: round(x, 3) if isinstance(x, float) else x for key, x in CASES[name](bench).items()}
+            print(name, figures, flush=True)
+            results["figures"].update(figures)
+            record.write_text(json.dumps(results, indent=2) + "\n")
+    print(report.targets(results))
+    if not args.stub:
+        report.write(results)
+
+
+def _stub(folder):
+    """Made once, since the cache knows a source by its checksum."""
+    if not any(folder.glob("source-*")):
+        stub_source(folder, "25.2.3", files=dict(zip(builds.PATCHED, ("#include <a.h>\n", "-export([]).\n"))))
+    return Source("25.2.3", next(folder.glob("source-*/*")))
+
+
+def _setup(bench):
+    kerl = bench.kerl and sh(bench.kerl, "version", env={"PATH": "/usr/bin:/bin", "HOME": str(bench.folder)}).strip()
+    return {
+        "source": bench.source.version,
+        "machine": machine(),
+        "ansible": f"ansible-core {version('ansible-core')}",
+        "baseline": f"kerl {kerl}" if kerl else "configure and make",
+    }
+
+
+main()
