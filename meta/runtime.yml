@@ -8,6 +8,7 @@ action_groups:
     - otp_artifact
     - otp_attempt
     - otp_build
+    - otp_companion
     - otp_dependencies
     - otp_fetch
     - otp_info

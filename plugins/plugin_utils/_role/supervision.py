@@ -8,6 +8,7 @@ import typing as t
 from ...module_utils._host.errors import BeamError
 from ...module_utils._otp.versions import Wanted
 from .._run import run_dir
+from .companions import with_companions
 from .host import Host
 from .sharing import Sharing
 
@@ -97,6 +98,8 @@ def _finished(host: Host, result: dict[str, t.Any]) -> dict[str, t.Any]:
     waiting = result["running"] and not host.remote.check_mode
     while waiting:
         waiting = host.remote.call("otp_attempt", **host.settings.folders(), state="notified", wait=20)["running"]
+    if host.settings["state"] != "absent":
+        result = with_companions(host, result)
     shown = {name: result[name] for name in _RESULT}
     diff = {"diff": result["diff"]} if "diff" in result else {}
     return {**shown, **diff, "ansible_facts": {"otp_result": shown}}

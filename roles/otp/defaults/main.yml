@@ -50,3 +50,9 @@ otp_artifact_cache: null
 otp_artifact_trusted_keys: []
 otp_artifact_signing_key: null
 otp_artifact_endpoint_url: null
+otp_rebar3_version: null
+otp_rebar3_checksum: null
+otp_rebar3_url: null
+otp_elixir_version: null
+otp_elixir_checksum: null
+otp_elixir_url: null

@@ -210,3 +210,22 @@ argument_specs:
       otp_artifact_endpoint_url:
         description: The address of an S3 server other than Amazon's.
         type: str
+      otp_rebar3_version:
+        description: Also install this rebar3, such as V(3.24.0). It needs O(otp_rebar3_checksum).
+        type: raw
+      otp_rebar3_checksum:
+        description: The SHA-256 of the file C(rebar3), as C(sha256:<hex>). Upstream publishes none.
+        type: str
+      otp_rebar3_url:
+        description: Where hosts get rebar3, with C({version}) filled in. The default is its release at GitHub.
+        type: str
+      otp_elixir_version:
+        description: Also install this Elixir, such as V(1.18.4), in its build for the OTP major.
+        type: raw
+      otp_elixir_checksum:
+        description: The SHA-256 of Elixir's zip file. The default is in the C(.sha256sum) file beside it.
+        type: str
+      otp_elixir_url:
+        description: Where hosts get Elixir, with C({version}) and C({otp_major}) filled in. The default is its
+          release at GitHub.
+        type: str

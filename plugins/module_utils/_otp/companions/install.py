@@ -1,0 +1,170 @@
+"""Installing rebar3 and Elixir. As with OTP, a tree is made at its final path, tested, and published by one link."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import typing as t
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._host import durable
+from ..._host.errors import BeamError
+from ..._host.home import Home
+from ..._host.http import Client
+from ..._host.locks import locked
+from ..._host.records import read_rebuildable, write_record
+from ..._host.urls import redact
+from .. import archive, manifest, store, usage, versions
+from ..download import Checksum, download
+from ..store import Tree
+from . import launchers
+from .releases import Release
+
+_NOT_INSTALLED = {"version": None}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """The place of one companion for one OTP major."""
+
+    home: Home
+    name: str
+    otp_major: int
+
+    @property
+    def link(self) -> Path:
+        return self.home.root / "companions" / f"{self.name}-otp-{self.otp_major}"
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.link.resolve())
+
+    def record(self) -> dict[str, t.Any]:
+        return read_rebuildable(self.tree.seal) or {}
+
+    def holds(self, release: Release) -> bool:
+        record = self.record()
+        same = record.get("version") == release.version and release.sha256 in (None, record.get("sha256"))
+        return same and not manifest.compare(self.tree).problems
+
+
+def ensure(home: Home, params: t.Mapping[str, t.Any], check_mode: bool) -> dict[str, t.Any]:
+    wanted = None if params["otp_version"] is None else versions.Wanted.parse(params["otp_version"])
+    if wanted:
+        otp = next((tree for tree in store.preferred(home) if wanted.accepts(tree.version)), None)
+    else:
+        otp = store.links(home).get("current")
+    major = versions.major(otp.version) if otp else _major_of(wanted)
+    present = params["state"] == "present"
+    if present and not otp and not check_mode:  # In check mode, the task that installs OTP has made nothing.
+        lack = f"has no OTP {wanted}" if wanted else "has no active OTP"
+        raise BeamError("not_installed", f"{home.root} {lack}. Install it first, or name another in otp_version.")
+    if major is None:
+        return {"changed": present}
+    slot = _Slot(home, params["name"], major)
+    if os.path.lexists(slot.link) and not slot.link.is_symlink():
+        raise BeamError("invalid_input", f"{slot.link} is in the way, and is not ours. Move it.")
+    before = {"version": slot.record().get("version")}
+    if not present:
+        changed = _remove(slot, check_mode)
+        return {"changed": changed, "otp_major": major, "diff": {"before": before, "after": _NOT_INSTALLED}}
+    release = Release.from_params(params, major)
+    changed, warnings = not slot.holds(release) or bool(launchers.outdated(home, slot.name)), []
+    if otp and not check_mode and (changed or _leftovers(home)):
+        with _changing(home):
+            missing, outdated = not slot.holds(release), launchers.outdated(home, slot.name)
+            if missing:
+                warnings = _install(slot, release, otp, Client(params["ca_path"]))
+            for path, text in outdated.items():
+                durable.write_file(path, text, "companion-launcher", 0o755)
+            changed = missing or bool(outdated)
+    after = {"version": release.version}
+    facts = {"otp_major": major, "path": str(slot.link), "diff": {"before": before, "after": after}}
+    return {**after, **facts, "changed": changed, "warnings": warnings}
+
+
+def _major_of(wanted: versions.Wanted | None) -> int | None:
+    if wanted and wanted.exact:
+        return versions.major(wanted.exact)
+    return wanted.prefix[0] if wanted and wanted.prefix else None
+
+
+def _install(slot: _Slot, release: Release, otp: Tree, client: Client) -> list[str]:
+    if release.sha256:
+        checksum = Checksum(release.sha256, "the checksum that you gave")
+    else:
+        checksum = Checksum(release.published_sha256(client), "the .sha256sum file beside it")
+    tree = Tree(slot.link.parent / "store" / f"{release.name}-{release.version}-{os.urandom(4).hex()}")
+    file = tree.path / store.OWN_FOLDER / "download"
+    durable.make_dirs(tree.path, "companion")
+    download(client, [release.url], file, checksum, lambda **_progress: None)
+    if release.name == "rebar3":
+        (tree.path / "bin").mkdir()
+        file.rename(tree.path / "bin/rebar3").chmod(0o755)
+    else:
+        _unzip(file, tree.path, redact(release.url))
+        file.unlink()
+    warnings = release.verify(tree.path, otp.path)
+    write_record(tree.manifest, manifest.describe(tree), "companion-manifest")
+    write_record(tree.seal, {"version": release.version, "sha256": checksum.sha256}, "companion-seal")
+    durable.sync_tree(tree.path, "companion")
+    durable.replace_link(slot.link, f"store/{tree.path.name}", "companion")
+    return warnings
+
+
+def _remove(slot: _Slot, check_mode: bool) -> bool:
+    others = [link for link in slot.link.parent.glob(f"{slot.name}-otp-*") if link != slot.link]
+    paths = [slot.link, *([] if others else launchers.launchers(slot.home, slot.name))]
+    changed = any(map(os.path.lexists, paths))
+    if not check_mode and (changed or _leftovers(slot.home)):
+        with _changing(slot.home):
+            durable.remove(slot.link, "companion-link")
+            for path in [] if any(slot.link.parent.glob(f"{slot.name}-otp-*")) else paths[1:]:
+                durable.remove(path, "companion-launcher")
+    return changed
+
+
+@contextlib.contextmanager
+def _changing(home: Home) -> t.Iterator[None]:
+    """A lock of our own, since a download would hold the home's too long. Under it, what has no link is dead."""
+    home.create()
+    with locked(home.run_dir / "companions.lock", timeout=1800):
+        try:
+            yield
+        finally:
+            for path in _leftovers(home):
+                durable.remove(path, "companion-leftover")
+
+
+def _leftovers(home: Home) -> list[Path]:
+    folder = home.root / "companions"
+    linked = {link.resolve() for link in folder.glob("[!.]*-otp-*")}
+    spare = sorted(path for path in folder.glob("store/*") if path.resolve() not in linked)
+    used = usage.users(spare) if spare else {}
+    return [path for path in spare if path not in used] + sorted(
+        [*folder.glob(".*.draft"), *folder.glob("bin/.*.draft")]
+    )
+
+
+def _unzip(file: Path, folder: Path, origin: str) -> None:
+    """Only files and folders are made, so nothing can be written through a link."""
+    try:
+        with zipfile.ZipFile(file) as zipped:
+            members = zipped.infolist()
+            if len(members) > archive.MAX_MEMBERS or sum(member.file_size for member in members) > archive.MAX_BYTES:
+                raise ValueError(f"it holds over {archive.MAX_MEMBERS} members or {archive.MAX_BYTES // 2**20} MB")
+            for member in members:
+                if member.filename.startswith("/") or ".." in member.filename.split("/"):
+                    raise ValueError(f"{member.filename!r} would land outside its folder")
+                if not member.is_dir():
+                    path = folder / member.filename
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with zipped.open(member) as source, path.open("xb") as target:
+                        shutil.copyfileobj(source, target)
+                    path.chmod(0o755 if path.parent == folder / "bin" else 0o644)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, FileExistsError) as error:
+        raise BeamError("bad_archive", f"{origin} is refused: {error}. Use Elixir's precompiled zip file.") from None
