@@ -47,6 +47,7 @@ def download(
         return None
     durable.make_dirs(path.parent, "download")
     partial = path.with_name(f".{path.name}.part")
+    crash_point("download:create")
     with locked(partial, timeout=3600, mode=0o644):
         try:
             if is_cached(path, checksum):
