@@ -45,7 +45,7 @@ def perform(home: Home, params: t.Mapping[str, t.Any], check_mode: bool) -> Resu
 
 
 def _send(home: Home, sent: event.Event, check_mode: bool) -> Result:
-    boxes = [box for box in selected(home, None) if (handler := box.handler()) and mailbox.wants(handler, sent["name"])]
+    boxes = [box for box in selected(home, None) if box.wanted([sent])]
     new = [box.name for box in boxes if sent["id"] not in map(mailbox.event_id, box.pending())]
     if boxes and not check_mode:
         courier.post(home, [sent])

@@ -33,9 +33,8 @@ def post(home: Home, events: t.Sequence[Event]) -> list[str]:
         for name in handler_names(home):
             box = Mailbox(home, name)
             try:
-                handler = box.handler()
-                if handler and (wanted := [event for event in events if mailbox.wants(handler, event["name"])]):
-                    box.add(wanted, handler["max_pending"])
+                if wanted := box.wanted(events):
+                    box.add(wanted)
                     reached.append(name)
             except (BeamError, OSError) as error:
                 faults.append(error)
@@ -48,7 +47,7 @@ def post(home: Home, events: t.Sequence[Event]) -> list[str]:
 
 def stalled(home: Home) -> list[str]:
     """The handlers with deliveries that no courier is working on."""
-    names = handler_names(home)
+    names = [name for name in handler_names(home) if Mailbox(home, name).readable()]
     # In this order, a courier that finishes as we look is not taken for a dead one.
     return [name for name in names if job(home, name).status().state != "running" and Mailbox(home, name).pending()]
 
@@ -105,6 +104,9 @@ class Courier:
                 path = self._next(handler, pending)
                 if path:
                     delivery = self.box.read(path)
+                    if delivery.get("unmatched") and not self.box.wanted([delivery["event"]]):
+                        durable.remove(path, "delivery")
+                        continue
                     self.box.count(started=1)
             if path:
                 self._deliver(handler, path, delivery)

@@ -6,7 +6,6 @@ import contextlib
 import typing as t
 
 from .._host import durable
-from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.records import read_record, write_record
 from . import courier, mailbox
@@ -45,15 +44,9 @@ class Intents:
                 self.settle(made)
 
     def _declare(self, claims: Claims) -> None:
-        wanted = {name for name in {event["name"] for event, _proof in claims} if self._wanted(name)}
-        if claims := [claim for claim in claims if claim[0]["name"] in wanted]:
+        boxes = [mailbox.Mailbox(self._home, name) for name in handler_names(self._home)]
+        wanted = {event["id"] for box in boxes for event in box.wanted([event for event, _proof in claims])}
+        if claims := [claim for claim in claims if claim[0]["id"] in wanted]:
             write_record(self._path, {"claims": claims}, "intent", mailbox.PRIVATE_FILE)
         else:
             durable.remove(self._path, "intent")
-
-    def _wanted(self, name: str) -> bool:
-        try:
-            handlers = [mailbox.Mailbox(self._home, handler).handler() for handler in handler_names(self._home)]
-        except BeamError:
-            return True  # Keep the event until the handler can be read again.
-        return any(handler and mailbox.wants(handler, name) for handler in handlers)

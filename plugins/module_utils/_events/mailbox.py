@@ -12,12 +12,14 @@ import typing as t
 from pathlib import Path
 
 from .._host import clock, durable
+from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.locks import locked
 from .._host.records import read_rebuildable, read_record, write_record
 from .event import Event
 
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
+MAX_PENDING = 1000
 NO_COUNTS = {
     **dict.fromkeys(("started", "delivered", "crashed", "given_up", "dropped"), 0),
     **dict.fromkeys(("total_seconds", "longest_seconds", "last_seconds"), 0.0),
@@ -56,6 +58,20 @@ class Mailbox:
     def handler(self) -> dict[str, t.Any] | None:
         return read_record(self.handler_file)
 
+    def readable(self) -> bool:
+        try:
+            self.handler()
+        except BeamError:
+            return False
+        return True
+
+    def wanted(self, events: t.Sequence[Event]) -> list[Event]:
+        """While the handler's settings cannot be read, all are kept, to be matched once they can."""
+        if not self.readable():
+            return list(events)
+        handler = self.handler()
+        return [event for event in events if handler and wants(handler, event["name"])]
+
     def pending(self) -> list[Path]:
         return files_in(self.folder / "pending")
 
@@ -69,8 +85,10 @@ class Mailbox:
     def write(self, path: Path, delivery: t.Mapping[str, t.Any]) -> None:
         write_record(path, delivery, "delivery", PRIVATE_FILE)
 
-    def add(self, events: t.Sequence[Event], limit: int) -> None:
+    def add(self, events: t.Sequence[Event]) -> None:
         """Queue the events that are not queued yet. Those that find no room are kept as dead."""
+        handler = self.handler() if self.readable() else None
+        limit = handler["max_pending"] if handler else MAX_PENDING
         queued = {event_id(path) for path in self.pending()}
         overflow = []
         for event in events:
@@ -80,7 +98,7 @@ class Mailbox:
             path = self.folder / "pending" / f"{int(not event['urgent'])}{stamp}_{event['id']}"
             # An urgent event has room of its own: a full queue is when it is needed.
             if len(queued) < limit * (2 if event["urgent"] else 1):
-                self.write(path, {"event": event, "attempts": 0})
+                self.write(path, {"event": event, "attempts": 0, **({} if handler else {"unmatched": True})})
                 queued.add(event["id"])
             else:
                 overflow.append((path, {"event": event, "attempts": 0, "reason": "outbox_full", "output": ""}))

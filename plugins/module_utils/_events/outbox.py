@@ -58,9 +58,17 @@ def announcing(home: Home, name: str, data: dict[str, t.Any], proof: Proof) -> t
 
     intents = Intents(home, _LINKS, _proven)
     intents.settle()
+    declared = True
     with intents.carried_out() as declare:
-        declare([(event.new(home, name, data), [str(proof.path), proof.target, proof.present])])
+        try:
+            declare([(event.new(home, name, data), [str(proof.path), proof.target, proof.present])])
+        except OSError:
+            if proof.present:
+                raise
+            declared = False  # A removal is how a full disk gets room.
         yield
+    if not declared:
+        emit(home, name, data)
 
 
 def resume(home: Home, check_mode: bool = False) -> bool:
@@ -81,7 +89,7 @@ def resume(home: Home, check_mode: bool = False) -> bool:
 
 
 def await_handlers(home: Home, seconds: float) -> bool:
-    """Wait for the handlers marked `wait`. True when they have nothing pending; after False, call again.
+    """Wait, without the home's lock, for the handlers marked `wait`. True when they are done; else call again.
 
     Raises `handler_failed` once for each delivery that was given up. One that is given up during the wait ends it
     with False, and is raised by the next call: a module outlives a killed playbook, and would tell nobody.
@@ -89,7 +97,12 @@ def await_handlers(home: Home, seconds: float) -> bool:
     if not has_handlers(home):
         return True
     from . import waiting
+    from .intents import Intents
 
+    intents = Intents(home, _LINKS, _proven)
+    if intents.exist():  # Its event could not be queued, as on a full disk. That must not pass for delivered.
+        with home.lock():
+            intents.settle()
     return waiting.for_marked_handlers(home, seconds)
 
 

@@ -52,7 +52,8 @@ def until_settled(home: Home, boxes: t.Sequence[Mailbox], seconds: float, id: st
 
 def describe(box: Mailbox, path: Path) -> dict[str, t.Any]:
     delivery = box.read(path)
-    delivery.pop("reported", None)
+    for private in ("reported", "unmatched"):
+        delivery.pop(private, None)
     return {"handler": box.name, "id": mailbox.event_id(path), **delivery}
 
 
@@ -60,7 +61,8 @@ def failure(dead: Dead) -> BeamError:
     deliveries = [describe(box, path) for box, path in dead[:20]]
     first = deliveries[0]
     name = first["event"]["name"] if first["event"] else first["id"]
-    cause = ": ".join(filter(None, (first.get("reason"), first.get("output", "").strip()[-500:])))
+    last_line = first.get("output", "").strip().rpartition("\n")[2][-500:]
+    cause = ": ".join(filter(None, (first.get("reason"), last_line)))
     more = f", and {len(dead) - 1} more" if len(dead) > 1 else ""
     return BeamError(
         "handler_failed",
