@@ -33,7 +33,7 @@ def newest(https):
 def test_ranges(newest, https):
     wanted = {"latest": "28.10", 28: "28.10", "28.3.x": "28.3.1", "25.x": "25.3.2.10", "17": "17.0"}
     assert {text: newest(text) for text in wanted} == wanted
-    with pytest.raises(BeamError, match="No release in .* matches 29.x"):
+    with pytest.raises(BeamError, match=r"No release in .* matches 29.x"):
         newest("29.x")
     https.requests.clear()
     assert (newest("25.3.2.1"), newest("28.3"), https.requests) == ("25.3.2.1", "28.3", [])

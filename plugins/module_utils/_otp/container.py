@@ -124,7 +124,6 @@ def _container(api: t.Any, image: str, label: str) -> t.Iterator[tuple[str, t.An
         environment={"HOME": _SCRATCH, "TMPDIR": _SCRATCH},
         labels={LABEL: label},
         stdin_open=True,  # With this and no `detach`, the package sets StdinOnce.
-        healthcheck={"test": ["NONE"]},
         use_config_proxy=False,
         host_config=api.create_host_config(
             auto_remove=True,
@@ -134,17 +133,17 @@ def _container(api: t.Any, image: str, label: str) -> t.Iterator[tuple[str, t.An
             log_config={"type": "none"},
         ),
     )["Id"]
-    try:
-        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        with contextlib.closing(api.attach_socket(container, streams)) as channel:
-            try:
-                api.start(container)
-            except _docker().errors.APIError as error:
-                message = f"The image {image} does not start: {error.explanation}. It needs python3, 3.9 or later."
-                raise BeamError("missing_tools", message) from None
-            yield container, channel
-    finally:
-        _remove(api, container)
+    with contextlib.ExitStack() as stack:
+        stack.callback(_remove, api, container)
+        try:
+            # Podman finds a missing python3 when we attach, and Docker when we start.
+            channel = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            stack.callback(channel.close)
+            api.start(container)
+        except _docker().errors.APIError as error:
+            message = f"The image {image} does not start: {error.explanation}. It needs python3, 3.9 or later."
+            raise BeamError("missing_tools", message) from None
+        yield container, channel
 
 
 def _pack(stream: t.IO[bytes], top: Path, prefix: Path, code: bytes) -> None:
