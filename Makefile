@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Some releases of cryptography warn about an import inside Ansible.
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
-.PHONY: install test slow extended bench lint dev
+.PHONY: install test slow extended crash bench bench-sessions lint dev
 
 install: $(VENV)/ansible.ok $(COLLECTION)
 	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
@@ -25,8 +25,14 @@ slow: dev
 extended: dev
 	$(BIN)/pytest -m extended $(ARGS)
 
+crash: dev
+	CRASH_POINTS=all $(BIN)/pytest -v tests/crash/test_sweeps.py tests/crash/test_role.py $(ARGS)
+
 bench: dev
 	$(BIN)/python -m benchmarks.speed --kerl '$(KERL)' $(ARGS)
+
+bench-sessions: dev
+	PYTHONPATH=.work/collections $(BIN)/python -m benchmarks.sessions $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
