@@ -46,6 +46,7 @@ def begin(
         if result["changed"] and not check_mode:
             with home.lock():
                 result = switch.use(home, tree, shells)
+            warnings += result.get("warnings", [])
         found = replace(request, wanted=Wanted(tree.version))
         shareable = found.resolved and found.can_share(tree.record() or {})
         more = {"status": "installed", "warnings": warnings, "shareable": shareable}
@@ -106,12 +107,15 @@ def commit(home: Home, attempt: str, shells: Shells | None, check_mode: bool) ->
         if not tree:
             raise BeamError("attempt_lost", f"The attempt has no finished tree of OTP {lease.version}. Begin again.")
         result = switch.use(home, tree, shells)
-        state.record(home, lease.version, "installed")
         # Any of these that still lives will find the tree, and needs nothing else kept.
         for other in leases.all_leases(home):
             if other.request == lease.request:
                 other.end()
-        recovery.sweep(home)
+        try:
+            state.record(home, lease.version, "installed")
+            recovery.sweep(home)
+        except OSError as error:
+            result["warnings"] = [switch.unfinished(tree, error)]
     return {**result, "status": "installed"}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing as t
 
-from .._host.errors import BeamError
+from .._host.errors import BeamError, explain
 from .._host.home import Home
 from . import links, recovery, store
 from .shells import Shells
@@ -30,10 +30,21 @@ def use(home: Home, tree: Tree, shells: Shells | None, rollback: bool = False) -
     if not tree.record():
         raise BeamError("attempt_lost", f"Another run has just removed {tree.path}. Run again.")
     result = predict(home, tree, shells)
-    links.apply(home, tree, shells is not None, rollback)
-    if shells:
-        shells.write(tree.path)
+    before = store.links(home).get("current")
+    try:
+        links.apply(home, tree, shells is not None, rollback)
+        if shells:
+            shells.write(tree.path)
+    except OSError as error:
+        # A failure promises that the earlier runtime is still active. Once `current` has moved, that is untrue.
+        if before in (None, tree) or store.links(home).get("current") != tree:
+            raise
+        result["warnings"] = [unfinished(tree, error)]
     return {**result, "changed": result["changed"] or caught_up}
+
+
+def unfinished(tree: Tree, error: OSError) -> str:
+    return f"OTP {tree.version} is in place, but the next run must finish its records. {explain(error).message}"
 
 
 def switch(home: Home, version: object, shells: Shells, check_mode: bool) -> dict[str, t.Any]:
