@@ -8,6 +8,7 @@ import shlex
 import sys
 import typing as t
 
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
@@ -33,9 +34,10 @@ class ActionModule(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, t.Any] | None = None) -> dict[str, t.Any]:
         super().run(tmp, task_vars)
         say = Display().display
-        given = self._options(task_vars or {})
         try:
-            report = sweep(_plan(given), _command(), say)
+            report = sweep(_plan(self._options(task_vars or {})), _command(), say)
+        except AnsibleError:
+            raise
         except Exception as error:
             return {**explain(error).as_result(), "failed": True}
         say("\n\n".join(filter(None, [report.table(), report.details(), report.summary()])))
@@ -45,6 +47,9 @@ class ActionModule(ActionBase):
 
     def _options(self, task_vars: dict[str, t.Any]) -> dict[str, t.Any]:
         names = [_PREFIX + name for name in _OPTIONS]
+        for name in task_vars:
+            if name.startswith(_PREFIX) and name not in names:  # A misspelt fault or filter would pass unnoticed.
+                raise invalid(f"There is no option {name}. The options are {', '.join(names)}.")
         self._task.args = {name: self._templar.template(task_vars[name]) for name in names if name in task_vars}
         _result, values = self.validate_argument_spec({_PREFIX + name: {"type": _OPTIONS[name]} for name in _OPTIONS})
         return {name.removeprefix(_PREFIX): value for name, value in values.items() if value not in (None, "")}

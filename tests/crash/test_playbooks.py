@@ -9,8 +9,9 @@ import sys
 import pytest
 import yaml
 
-from ..support import ROOT, processes_of, sh
+from ..support import HOST_PYTHON, ROOT, need, processes_of, sh
 from ..support.ansible import environment
+from . import quick
 from .test_orchestrator import FIRST, failure
 
 SCENARIO = ROOT / "molecule/crash"
@@ -117,8 +118,28 @@ def test_the_callers_inventory_is_not_inherited_and_text_stays_text(play, folder
     assert "[2/2] ok: localhost" in output and "kill at 1 of 2 points: 2 trials passed" in output
 
 
-def test_a_missing_playbook_is_named(play):
-    assert "crash_test_verify is not set" in play.fails("erlmcp.beam.crash_test", vars={"crash_test_run": "x"}).output
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [({}, "crash_test_verify is not set"), ({"crash_test_falt": "power"}, "There is no option crash_test_falt")],
+)
+def test_a_missing_or_misspelt_variable_is_named(play, more, said):
+    assert said in play.fails("erlmcp.beam.crash_test", vars={"crash_test_run": "x", **more}).output
+
+
+def test_a_module_that_becomes_another_user_has_its_points(first, folder):
+    need("su", root=True)
+    source = quick.source(folder, "27.3")
+    args = {"version": "27.3", "url": [source.path.as_uri()], "checksum": source.checksum}
+    fetch = {"erlmcp.beam.otp_fetch": {**args, "home": "{{ crash_test_work_dir }}/home"}}
+    become = {"become": True, "become_user": "nobody", "become_method": "su", "become_flags": "-s /bin/sh"}
+    settings = {"ansible_python_interpreter": HOST_PYTHON, "ansible_pipelining": True}
+
+    def verify(work, point):
+        (download,) = work.glob("home/cache/downloads/*")
+        assert download.owner() == "nobody" and download.name.endswith(".part") == point.crashed
+
+    sweep = first(only="download:sync", vars=settings).setup(lambda work: work.chmod(0o777))
+    sweep.run(write(folder / "run.yml", fetch, **become)).verify(verify)
 
 
 def test_without_an_inventory_ssh_is_never_started(planted, folder, monkeypatch):

@@ -1,0 +1,116 @@
+"""Installs below Ansible that take a fraction of a second, so that every inner point can be swept.
+
+The modules are the real ones, each in a process of its own. Only the runtime is a stand-in: a script that answers
+the probe. The sweeps through the role use a real VM.
+"""
+
+import importlib
+import json
+import os
+import pkgutil
+import sys
+import traceback
+
+from ansible.module_utils.testing import patch_module_args
+
+from ..support.otp import stub_source
+
+PLUGINS = "ansible_collections.erlmcp.beam.plugins"
+PAYLOAD = "0123456789abcdef" * 1024
+ERL = r"""#!/bin/sh
+root=@ROOT@
+for program; do :; done
+mark=${program#*~n}; mark=${mark%% *}
+read -r version < "$root/OTP_VERSION"
+echo "$mark root $root"; echo "$mark erts 1.0"; echo "$mark version $version"
+for app in "$root"/lib/*; do echo "$mark application ${app##*/}"; done
+while [ "$program" != "${program#*Try(}" ]; do program=${program#*Try(}; echo "$mark ${program%%,*} passed"; done
+echo "$mark finished yes"
+"""
+INSTALL = """set -e
+read -r prefix < prefix; root=$prefix/lib/erlang
+mkdir -p "$prefix/bin" "$root/lib"
+for app in {applications}; do echo $app > "$root/lib/$app"; done
+cp payload OTP_VERSION "$root"
+sed "s;@ROOT@;$root;" erl > "$prefix/bin/erl"; chmod +x "$prefix/bin/erl"
+ln -s erl "$prefix/bin/erlc"; ln -s erl "$prefix/bin/escript"
+"""
+APPLICATIONS = ("erts", "kernel", "stdlib", "sasl", "compiler", "crypto", "asn1", "public_key", "ssl", "inets")
+
+
+def source(folder, version, without=None):
+    install = INSTALL.format(applications=" ".join(name for name in APPLICATIONS if name != without))
+    return stub_source(folder, version, files={"install.sh": install, "erl": ERL, "payload": PAYLOAD})
+
+
+def preload():
+    """Import once what every forked module would otherwise import again."""
+    for package in ("_host", "_events", "_otp"):
+        top = importlib.import_module(f"{PLUGINS}.module_utils.{package}")
+        for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
+            if "container" not in found.name:
+                importlib.import_module(found.name)
+    for name in ("attempt", "fetch", "build", "verify", "unpack", "artifact", "info", "switch", "prune"):
+        importlib.import_module(f"{PLUGINS}.modules.otp_{name}")
+
+
+class Failed(Exception):
+    def __init__(self, result):
+        super().__init__(result)
+        self.result = result
+        assert result["error"] != "internal_error", result
+
+
+def module(name, home, **args):
+    """Run a module in a fork, and return its result."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.close(reader)
+            sys.stdout = os.fdopen(writer, "w", buffering=1)
+            with patch_module_args({"home": str(home), "_ansible_no_log": True, **args}):
+                importlib.import_module(f"{PLUGINS}.modules.{name}").main()
+        except SystemExit:
+            sys.stdout.flush()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader) as stream:
+        output = stream.read()
+    killed = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -9
+    result = {"failed": True, "error": "worker_crashed", "msg": "killed"} if killed else json.loads(output)
+    if result.get("failed"):
+        raise Failed(result)
+    return result
+
+
+def request_for(source):
+    # Nothing is compiled, and trying the real compilers would take most of a point's time.
+    return {"version": source.version, "source_checksum": source.checksum, "build_env": {"CC": "true", "CXX": "true"}}
+
+
+def install(home, source, artifact=None):
+    """The role's order of steps, with its rescue and its restart after a crash. True if anything changed."""
+    request = request_for(source)
+    for restarts_left in (1, 0):
+        attempt = None
+        try:
+            begun = module("otp_attempt", home, **request)
+            if begun["status"] == "installed":
+                return begun["changed"]
+            attempt = begun["attempt"]
+            if artifact:
+                module("otp_unpack", home, method="cache", attempt=attempt, **artifact, **request)
+            else:
+                where = {"url": [source.path.as_uri()], "checksum": source.checksum}
+                path = module("otp_fetch", home, version=source.version, attempt=attempt, **where)["path"]
+                module("otp_build", home, src=path, attempt=attempt, min_free_mb=1, **request)
+            return module("otp_attempt", home, state="committed", attempt=attempt)["changed"]
+        except Failed as failure:
+            if attempt:
+                cause = {name: failure.result[name] for name in ("error", "msg")}
+                module("otp_attempt", home, state="failed", attempt=attempt, cause=cause)
+            if failure.result["error"] != "worker_crashed" or not restarts_left:
+                raise

@@ -1,0 +1,70 @@
+"""A module is crashed on a real SSH host."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._crash.hosts import remote_mark
+
+from ..support import HOST_PYTHON
+from ..support.ssh import ssh_hosts
+from . import quick
+from .invariants import whole_or_absent
+from .test_playbooks import CALLBACK, listed, write
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def host(folder, monkeypatch):
+    monkeypatch.setenv("ANSIBLE_PIPELINING", "1")
+    monkeypatch.setenv("ANSIBLE_HOME", str(folder / "ansible"))
+    with ssh_hosts(folder, 1) as (host,):
+        yield host
+
+
+@pytest.fixture
+def fetch(folder, home):
+    """A task whose points lie in the module, and in the worker of its detached job."""
+    source = quick.source(folder, "27.3")
+    args = {"home": str(home), "version": "27.3", "url": [source.path.as_uri()], "checksum": source.checksum}
+    return {"name": "Fetch", "erlmcp.beam.otp_fetch": args}
+
+
+def remote_journals(journal):
+    return list(Path("/tmp").glob(f"first-{remote_mark(str(journal))}-*"))
+
+
+@pytest.mark.parametrize(("fault", "code"), [("kill", -9), ("error", 2)])
+def test_a_sweep_crashes_a_module_on_an_ssh_host(planted, monkeypatch, folder, home, host, fetch, fault, code):
+    monkeypatch.setenv("FIRST_KEEP_ARTIFACTS", "1")
+    hosts = {host.name: {**host.vars, "ansible_python_interpreter": HOST_PYTHON}}
+    (folder / "hosts.yml").write_text(yaml.safe_dump({"all": {"hosts": hosts}}))
+    reset = write(folder / "reset.yml", {"raw": f"rm -rf {home}"})
+
+    def verify(_work, point):
+        assert point.exit_code == (code if point.crashed else 0)
+        whole_or_absent(home, works=None)
+        assert len(list(home.glob("cache/downloads/OTP-*.tar"))) == (not point.crashed)
+        assert len(list(home.glob("cache/downloads/.*.part"))) == point.crashed
+
+    sweep = planted(inventory=folder / "hosts.yml", reset=reset, fault=fault, only="download:rename$")
+    report = sweep.run(write(folder / "run.yml", fetch)).verify(verify)
+    labels = [point.label for point in report.points]
+    assert (labels[0], labels[-1]) == ("before:Fetch", "after:Fetch") and "home:mkdir" in labels
+    assert [outcome.point.host for outcome in report.outcomes] == ["", host.name]
+    journals = list(folder.glob("artifacts/*/*/run-points-*"))
+    assert [remote_journals(journal) for journal in journals] == [[], []]
+
+
+def test_by_hand_a_remote_host_has_the_same_numbers_as_a_local_one(play, folder, home, host, fetch):
+    plays = [{"tasks": [{"raw": f"rm -rf {home}"}, fetch, {"name": "Last", "debug": {}}]}]
+    env = {**CALLBACK, "FIRST_PHASE": "EXECUTION", "FIRST_KEEP_ARTIFACTS": 1, "TMPDIR": folder}
+    points = listed(play(plays, env=env).output, "localhost")
+    assert listed(play(plays, hosts={host.name: host.vars}, env=env).output, host.name) == points
+    number = next(number for number, label in points if label == "download:renamed")
+    played = play.fails(plays, hosts={host.name: host.vars}, env={**env, "FIRST_CRASH_TARGET": number})
+    for journal in folder.glob("first-*"):
+        for path in remote_journals(journal):
+            path.unlink()
+    assert "worker_crashed" in played.output and len(list(home.glob("cache/downloads/OTP-*.tar"))) == 1

@@ -1,0 +1,95 @@
+"""Invariants 1, 2, 3 and 7 through the real role, with a real VM."""
+
+import os
+import re
+
+import pytest
+
+from ..support.ansible import Playbooks
+from ..support.otp import running_version, stub_source
+from . import invariants, operations
+from .operations import NEW, OLD
+
+
+class ThroughTheRole:
+    """Put before an operation, this makes it use ansible-playbook, the default build cache and a real runtime."""
+
+    cheap = False
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.sources = {version: stub_source(folder, version) for version in (OLD, NEW)}
+
+    def install(self, home, version):
+        play = Playbooks(self.folder)
+        variables = self.sources[version].vars(otp_home=home, otp_methods=["cache", "source"])
+        played = play.result(
+            play.start("erlmcp.beam.install", vars=variables, env={"XDG_CACHE_HOME": home.parent / ".cache"})
+        )
+        print(played.output)
+        assert "Traceback" not in played.output and "internal_error" not in played.output
+        if played.code:
+            raise operations.Failed({"error": re.findall(r'"error": "(\w+)"', played.output)[-1]})
+        self.rescued = played.count("rescued")
+        return played.count("changed") > 0
+
+    def works(self, tree, version):
+        assert running_version(tree) == version
+
+    def check_whole(self, home, before, recovered=False):
+        super().check_whole(home, before, recovered)
+        invariants.whole_artifacts(home.parent / ".cache/erlmcp-beam/builds")
+
+    def shape(self, work):
+        return invariants.shape(work / "home")  # A build that a dead run did not share is shared when it is wanted.
+
+
+class Install(ThroughTheRole, operations.Install):
+    pass
+
+
+class Upgrade(ThroughTheRole, operations.Upgrade):
+    pass
+
+
+class Repair(ThroughTheRole, operations.Repair):
+    victim = "lib/erlang/bin/start.boot"
+
+
+def crash(sweep, operation, run=None):
+    sweep.setup(operation.setup, once=True).run(run or operation.run).verify(operation.verify)
+
+
+OPERATIONS = {"install": Install, "upgrade": Upgrade, "repair": Repair}
+
+
+def case(*values, usual=False):
+    """`make slow` has time for a few of these sweeps. `make crash` runs all."""
+    return pytest.param(*values, marks=pytest.mark.slow if usual else pytest.mark.extended)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        case(name, fault, usual=(name, fault) in [("install", "kill"), ("upgrade", "power")])
+        for name in OPERATIONS
+        for fault in ("kill", "power")
+    ],
+)
+def test_task_points(sweep, folder, name, fault):
+    crash(sweep(2, fault)(only="^(before|after):"), OPERATIONS[name](folder))
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [case("repair", "kill_worker", usual=True), case("upgrade", "kill_worker"), case("upgrade", "error")],
+)
+def test_the_rescue_restarts_after_a_killed_worker_and_reports_an_error(sweep, folder, name, fault):
+    """One point in each kind of process: a module, a job's worker, and a job's supervisor."""
+    operation = OPERATIONS[name](folder)
+
+    def run(work):
+        operation.run(work)
+        assert fault == "error" or operation.rescued == ("FIRST_CRASH_TARGET" in os.environ)
+
+    crash(sweep(1, fault)(only="^(download:rename|tree:sync|current:rename|current:renamed)$"), operation, run)

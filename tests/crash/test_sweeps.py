@@ -1,0 +1,28 @@
+"""Invariants 1, 2, 3 and 7 at the points inside our modules."""
+
+import pytest
+
+from . import quick
+from .operations import OPERATIONS
+
+FAULTS = ["kill", "kill_worker", "error", "power"]
+
+
+def case(name, fault):
+    return pytest.param(name, fault, marks=() if name == "upgrade" else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("name", "fault"), [case(name, fault) for name in OPERATIONS for fault in FAULTS])
+def test_inner_points(sweep, folder, name, fault):
+    quick.preload()
+    operation = OPERATIONS[name](folder)
+    sweep(6, fault).setup(operation.setup, once=True).run(operation.run).verify(operation.verify)
+
+
+@pytest.mark.slow
+def test_a_second_crash_during_recovery(sweep, folder):
+    quick.preload()
+    operation = OPERATIONS["upgrade"](folder)
+    twice = sweep(6, "kill")(recovery_crashes=1).setup(operation.setup, once=True)
+    report = twice.run(operation.run).verify(operation.verify)
+    assert any(outcome.again and outcome.again.number for outcome in report.outcomes)
