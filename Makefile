@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Some releases of cryptography warn about an import inside Ansible.
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
-.PHONY: install test slow extended crash bench bench-sessions lint dev
+.PHONY: install test slow extended crash bench bench-sessions compat docs lint dev
 
 install: $(VENV)/ansible.ok $(COLLECTION)
 	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
@@ -20,7 +20,17 @@ test: dev
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not extended' $(ARGS)
 
 slow: dev
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+# The newest ansible-core, whose controller needs Python 3.12, against hosts with the oldest Python that we support.
+compat: $(COLLECTION)
+	test -x .work/py3.9/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.9 -c conda-forge python=3.9
+	test -x .work/py3.12/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.12 -c conda-forge python=3.12
+	TEST_HOST_PYTHON=$(CURDIR)/.work/py3.9/bin/python $(MAKE) test VENV=.work/newest PYTHON=.work/py3.12/bin/python \
+		ARGS='-m "compat" $(ARGS)'
+
+docs: dev
+	$(BIN)/python tools/make_reference.py
 
 extended: dev
 	$(BIN)/pytest -m extended $(ARGS)
@@ -39,13 +49,14 @@ lint: dev
 	$(BIN)/ruff format --check .
 	MYPYPATH=.work/collections $(BIN)/mypy -p ansible_collections.erlmcp.beam.plugins
 	$(BIN)/ansible-lint --offline
+	$(BIN)/python tools/make_reference.py --check
 
 dev: $(VENV)/dev.ok $(COLLECTION)
 
 $(VENV)/ansible.ok:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Ansible needs Python 3.11 or later: run make PYTHON=<a newer python>")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'ansible-core>=2.19' -r meta/ee-requirements.txt
+	$(BIN)/pip install --quiet 'ansible-core>=2.19' requests
 	@touch $@
 
 $(VENV)/dev.ok: $(VENV)/ansible.ok requirements-dev.txt
