@@ -106,7 +106,7 @@ options:
       - The default is C(erlmcp-beam/builds) in the controller's E(XDG_CACHE_HOME), or in C(~/.cache).
     type: str
   trusted_keys:
-    description: SSH public keys, or files of them on the controller, whose artifacts to accept. A remote cache needs one.
+    description: SSH public keys, or files of them, whose artifacts to accept. A remote cache needs one.
     type: list
     elements: str
   signing_key:

@@ -23,7 +23,7 @@ options:
     type: str
     default: begun
     choices:
-      begun: Use a sound install that matches O(version), which may be a range such as V(28.x). With none, open an attempt.
+      begun: Use a sound install that matches O(version), which may be a range. With none, open an attempt.
       committed: Publish the verified tree of O(attempt).
       failed: Stop the processes of O(attempt), discard all of it but the download and the log, and record O(cause).
       absent: Remove the installs that match O(version), active or not. Fails, removing none, if one is held or in use.

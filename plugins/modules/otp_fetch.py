@@ -23,7 +23,8 @@ options:
     required: true
   url:
     description:
-      - The tarball's address, or mirrors to try in order. C({version}) is replaced. The default is the GitHub release asset.
+      - The tarball's address, or mirrors to try in order. C({version}) is replaced.
+      - The default is the GitHub release asset.
       - C(https://), or C(file://) for a file on the host. Plain HTTP is refused, also in a redirect.
       - Credentials and the query are left out of all results, logs and events.
     type: list

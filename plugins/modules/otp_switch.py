@@ -19,7 +19,7 @@ options:
   version:
     description:
       - An installed version, or a range such as V(28.x) for the newest installed match.
-      - V(previous) rolls back. It swaps the two each time it runs, so name the version where a rerun must change nothing.
+      - V(previous) rolls back. It swaps the two each time, so name the version where a rerun must change nothing.
     type: raw
     required: true
 """

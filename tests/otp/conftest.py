@@ -1,4 +1,4 @@
-import os
+from pathlib import Path
 
 import pytest
 
@@ -46,5 +46,33 @@ def assert_tidy(home, trees):
     assert [*home.glob("build/*"), *home.glob("run/otp/[aj]*"), *home.glob(".*"), *home.glob("cache/*/.*")] == []
 
 
-def other_user():
-    return None if os.geteuid() else "nobody"
+class Gate:
+    """A hook for a stub source that counts the builds that reach it, and holds them there until opened."""
+
+    def __init__(self, folder, is_open=False):
+        self.arrivals, self.opening = folder / "arrivals", folder / "opening"
+        self.arrivals.touch()
+        self.arrivals.chmod(0o666)
+        self.hook = f'echo "$PPID $(cat prefix)" >> {self.arrivals}; until [ -e {self.opening} ]; do sleep 0.05; done'
+        if is_open:
+            self.open()
+
+    def open(self):
+        self.opening.touch()
+
+    def count(self):
+        return len(self.arrivals.read_text().splitlines())
+
+    def reached(self, times=1):
+        """Wait, and return the pid of that build's make, and its prefix."""
+        until(lambda: self.count() >= times, 180)
+        pid, prefix = self.arrivals.read_text().splitlines()[times - 1].split()
+        return int(pid), prefix
+
+
+def ancestors(pid):
+    """From make upwards: the worker, then its supervisor."""
+    found = []
+    while (pid := int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])) > 1:
+        found.append(pid)
+    return found

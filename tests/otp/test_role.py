@@ -1,13 +1,17 @@
 import json
 import os
 import shutil
+import sys
 
 import pytest
+import yaml
 
-from ..support import ROOT, need, sh, snapshot
-from ..support.ansible import environment
+from ..support import ROOT, need, sh, snapshot, until
 from ..support.otp import running_version, stub_source
-from .conftest import assert_tidy
+from .conftest import Gate, assert_tidy
+from .test_binaries import publish_prebuilt
+
+BIN = os.path.dirname(sys.executable)
 
 
 def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
@@ -28,3 +32,125 @@ def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
     assert snapshot(home) == before  # A VM's boot would have been noted.
     assert "var=source" in again.output and f"{home}/otp-25.2.3" in again.output.partition("fact=")[2]
     assert role(source.vars(), "--check").count("changed") == 0
+
+
+def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, install, home, folder):
+    install("25.1")
+    role(stub_source(folder, "25.2").vars())
+    assert (running_version(home / "current"), running_version(home / "previous")) == ("25.2", "25.1")
+    assert role({"otp_version": 25}).count("changed") == 0
+
+    (folder / ".tool-versions").write_text("elixir 1.14\nerlang 25.1\n")
+    assert role({"otp_version_file": folder / ".tool-versions"}).count("changed") == 1
+    assert (running_version(home / "current"), running_version(home / "previous")) == ("25.1", "25.2")
+
+    assert role({"otp_version": "25.2", "otp_state": "absent"}).count("changed") == 1
+    assert role({"otp_version": "25.2", "otp_state": "absent"}).count("changed") == 0
+    assert sorted(path.name for path in home.iterdir() if path.is_symlink()) == ["current", "otp-25.1"]
+    assert_tidy(home, trees=1)
+
+
+def test_latest_looks_for_a_newer_release_and_takes_the_source_from_the_controller(role, install, home, folder):
+    install("25.1")
+    (folder / "index").write_text("".join(f"OTP-{name} : erts-13 # :\n" for name in ("25.1", "25.10", "25.9", "26.0")))
+    source = stub_source(folder, "25.10")
+    latest = {"otp_version": "25.x", "otp_state": "latest", "otp_index_url": (folder / "index").as_uri()}
+    role(source.vars(**latest, otp_source_url=None, otp_source_file=source.path))
+    assert running_version(home / "current") == "25.10"
+
+
+def test_damage_is_repaired_beside_the_damaged_tree(role, install, source, home):
+    install("25.1")
+    role(source.vars())
+    damaged = (home / "current").resolve()
+    next(damaged.glob("lib/erlang/lib/stdlib-*/ebin/zip.beam")).unlink()
+    assert "zip.beam is missing" in role(source.vars()).output
+    assert (home / "current").resolve() != damaged and damaged.exists()
+    assert next(home.glob("current/lib/erlang/lib/stdlib-*/ebin/zip.beam")).exists()
+    assert running_version(home / "previous") == "25.1"
+
+
+def test_a_timeout_is_no_reason_to_repair(role, install, home):
+    install()
+    shutil.rmtree(home / "run")  # And with it the remembered pass.
+    played = role({"otp_version": "25.2.3", "otp_verify_timeout": 0.001})
+    assert played.count("changed") == 0 and "proves nothing" in played.output
+
+
+def test_two_runs_at_once_build_once(role, play, home, folder):
+    gate = Gate(folder)
+    variables = stub_source(folder, make=gate.hook).vars()
+    runs = [role.start(variables), role.start(variables)]
+    gate.reached()
+    until(
+        lambda: [json.loads(path.read_text()).get("phase") for path in home.glob("run/otp/attempt-*")] == ["build"] * 2
+    )
+    shown = next(line for line in runs[0].stdout if " | OTP 25.2.3 " in line)
+    gate.open()
+    results = [play.result(run) for run in runs]
+    assert [result.code for result in results] == [0, 0], results
+    assert gate.count() == 1 and "localhost |" in shown
+    assert_tidy(home, trees=1)
+
+
+def test_a_version_that_no_method_can_give_lists_each_reason(role, home):
+    played = role.fails({"otp_version": "28.99", "otp_download_retry_delay": 0}, env={"PATH": "/usr/bin:/bin:" + BIN})
+    cause = played.output.rpartition("fatal:")[2]
+    for method in ("cache", "prebuilt", "package", "source", "conda"):
+        assert f"- {method}: " in cause
+    assert "SHA256.txt" in cause and "not 28.99" in cause
+    assert_tidy(home, trees=0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"otp_version": 28.10}, "Put it in quotes"),
+        ({"otp_home": "/tmp/with space"}, "cannot bear"),
+        ({"otp_build_patches": ["absent.patch"]}, "no file absent.patch on the controller"),
+        ({"otp_version": "28.99", "otp_source_file": __file__, "otp_methods": ["source"]}, "otp_source_checksum"),
+    ],
+)
+def test_bad_input_is_refused_with_the_remedy(role, variables, said):
+    assert said in role.fails(variables).output.rpartition("fatal:")[2]
+
+
+def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role, modules, source, home, folder):
+    need("git", "patch")
+    sh("tar", "-xf", source.path, "-C", folder)
+    repository = folder / "otp_src_25.2.3"
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    (repository / "mark").write_text("plain\n")
+    with (repository / "install.sh").open("a") as script:
+        script.write('cp mark "$prefix"\n')
+    for command in (["init", "-b", "maint"], ["add", "."], ["commit", "-m", "first"]):
+        sh(*git, *command)
+    first = sh(*git, "rev-parse", "HEAD").strip()
+    (folder / "mark.patch").write_text("--- a/mark\n+++ b/mark\n@@ -1 +1 @@\n-plain\n+{{ patched }}\n")
+    variables = {"otp_version": "25.2.3", "otp_git_url": repository, "otp_git_ref": "maint"}
+    variables["otp_build_patches"] = [folder / "mark.patch"]
+
+    assert "cannot honour" in role(variables, "-v").output
+    assert (home / "current/mark").read_text() == "{{ patched }}\n"
+    assert modules("otp_info")["installs"][0]["source"] == f"git:{first}"
+    sh(*git, "commit", "--allow-empty", "-m", "second")
+    assert role(variables, "--check").count("changed") == 0
+    assert role({**variables, "otp_state": "latest"}, "--check").count("changed") == 1
+    assert role({**variables, "otp_build_patches": []}, "--check").count("changed") == 1
+    assert "no branch or tag 'nope'" in role.fails({**variables, "otp_git_ref": "nope"}).output
+
+
+def test_a_bad_binary_is_discarded_for_the_next_method(role, https, source, home, folder):
+    publish_prebuilt(https, folder, "25.2.3", install="rm lib/crypto-*/priv/lib/crypto.so")
+    played = role(source.vars(otp_methods=["prebuilt", "source"], otp_prebuilt_url=https.url, otp_ca_path=https.ca))
+    assert "The prebuilt build was discarded" in played.output and played.count("rescued") == 0
+    assert running_version(home / "current") == "25.2.3"
+    assert_tidy(home, trees=1)
+
+
+def test_the_defaults_are_those_of_the_argument_specs():
+    options = yaml.safe_load((ROOT / "roles/otp/meta/argument_specs.yml").read_text())["argument_specs"]["main"][
+        "options"
+    ]
+    defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
+    assert defaults == {name: option.get("default") for name, option in options.items()}

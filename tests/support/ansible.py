@@ -33,6 +33,11 @@ def environment(folder, **extra):
     }
 
 
+def online():
+    """What to add to environment() for a package client, which must work as the machine has it set up."""
+    return {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")}
+
+
 class Modules:
     """modules("otp_info", version="27.3") runs the module in a process of its own, and returns its result."""
 

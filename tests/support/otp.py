@@ -77,9 +77,8 @@ class Source:
     version: str
     path: Path
 
-    @property
-    def checksum(self):
-        return "sha256:" + hashlib.sha256(self.path.read_bytes()).hexdigest()
+    def __post_init__(self):
+        self.checksum = "sha256:" + hashlib.sha256(self.path.read_bytes()).hexdigest()
 
     def vars(self, **more):
         """The role's variables that build this source."""
@@ -135,12 +134,15 @@ def stub_source(
     folder, version="25.2.3", *, label=None, configure="", make="", install="", compression="gz", files=None
 ):
     """A tiny source tarball that installs the real runtime, labelled as `version`. The hooks are shell text."""
+    real = runtime()
+    if not all(parent.stat().st_mode & 0o001 for parent in real.parents):  # The build may run as another user.
+        real = shutil.copytree(real, Path(folder) / "runtime", dirs_exist_ok=True)
     members = {
         "OTP_VERSION": version + "\n",
         "configure": CONFIGURE.format(configure=configure),
         "Makefile": MAKEFILE,
         "make.sh": f"set -e\n{make}\n",
-        "install.sh": INSTALL.format(runtime=runtime(), label=label or version, install=install),
+        "install.sh": INSTALL.format(runtime=real, label=label or version, install=install),
         **(files or {}),
     }
     folder = Path(folder) / f"source-{time.monotonic_ns()}"

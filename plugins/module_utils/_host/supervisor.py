@@ -141,7 +141,7 @@ def capture(
         tail.extend(data)
         del tail[: -256 * 1024]
 
-    ended = supervise(command(argv, env, cwd), timeout=timeout, grace=1, output=keep)
+    ended = supervise(command(argv, env, cwd), timeout=timeout, output=keep)
     return ended, ended.error.message if ended.error else tail.decode(errors="replace")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import os
 import shutil
 import subprocess
@@ -150,8 +151,6 @@ def _through_xz(source: t.BinaryIO) -> t.Iterator[t.IO[bytes]]:
 
 @contextlib.contextmanager
 def _through_gzip(source: t.BinaryIO) -> t.Iterator[t.IO[bytes]]:
-    import gzip
-
     reader, writer = os.pipe()
     failures: list[Exception] = []
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..._host.records import encode_record, read_record
+from ..._host.supervisor import capture
 from .. import archive, manifest, platform, store
 from ..download import Checksum, client_for, download, local_path
 from ..request import Request, sha256_of
@@ -22,6 +23,11 @@ from .common import rewrite
 
 _RECORD = f"{OWN_FOLDER}/artifact.json"
 _LARGEST_SCRIPT = 2**20
+_MOVE_PLT = (
+    "[File, Old, New] = init:get_plain_arguments(), {ok, Bytes} = file:read_file(File), Plt = binary_to_term(Bytes), "
+    "Moved = [{lists:flatten(string:replace(Path, Old, New)), Hash} || {Path, Hash} <- element(3, Plt)], "
+    "ok = file:write_file(File, term_to_binary(setelement(3, Plt, Moved), [compressed])), halt()."
+)
 
 
 def pack(home: Home, request: Request, dest: Path, check_mode: bool) -> dict[str, t.Any]:
@@ -76,9 +82,21 @@ def prepare(step: Step, request: Request) -> Fill:
         rewrite(
             [path for path in scripts if path.resolve().is_relative_to(tree.path)], record["prefix"], str(tree.path)
         )
+        _move_plt(tree, record["prefix"])
         return {"source": record["source"], "source_chosen": record["source_chosen"]}
 
     return fill
+
+
+def _move_plt(tree: Tree, old_prefix: str) -> None:
+    """A PLT names each module by its full path, in a compressed term that only a VM can rewrite."""
+    plt = tree.path / "lib/erlang/dialyzer/otp.plt"
+    if plt.is_file():
+        argv = [str(tree.path / "bin/erl"), "+fnu", "-noinput", "-boot", "no_dot_erlang", "-eval", _MOVE_PLT]
+        env = {"PATH": os.defpath, "ERL_CRASH_DUMP_SECONDS": "0"}
+        ended, output = capture([*argv, "-extra", str(plt), old_prefix, str(tree.path)], env, 300, str(plt.parent))
+        if ended.code:
+            raise BeamError("smoke_failed", f"The artifact's PLT cannot be moved to {tree.path}: {output[:300]}")
 
 
 def _shareable(home: Home, request: Request, check_mode: bool) -> tuple[Tree, dict[str, t.Any]]:

@@ -1,0 +1,7 @@
+---
+- name: Remove the install
+  hosts: all
+  gather_facts: false
+  roles:
+    - role: erlmcp.beam.otp
+      otp_state: absent

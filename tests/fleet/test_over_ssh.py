@@ -1,0 +1,69 @@
+"""Real SSH hosts. None of them has a route to anywhere but the controller."""
+
+import os
+import pwd
+import time
+
+import pytest
+
+from ..support import need
+from ..support.ssh import ssh_hosts
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def hosts(request, fleet, folder):
+    with ssh_hosts(folder, getattr(request, "param", 3)) as made:
+        for host in made:
+            fleet.add(host.name, **host.vars)
+        yield {host.name: host for host in made}
+
+
+@pytest.mark.parametrize("hosts", [11], indirect=True)
+def test_ten_hosts_cost_one_build_and_an_eleventh_none(fleet, hosts):
+    fleet.run("--limit=!host11")
+    assert len(fleet.builders()) == 1
+    played = fleet.run(cache="an-empty-controller")
+    assert len(fleet.builders()) == 1 and fleet.versions() == {"25.2.3"}
+    assert played.count("changed") == played.count("changed", "host11") > 0
+
+
+def test_the_others_converge_when_the_builder_dies(fleet, hosts):
+    fleet.gate.opening.unlink()
+    run = fleet.start(variables={"otp_reconnect_timeout": 3})
+    fleet.gate.reached()
+    (lost,) = fleet.builders()
+    hosts[lost].kill_all()
+    fleet.gate.open()
+    played = fleet.play.result(run)
+    assert (played.count("unreachable", lost), played.count("unreachable"), played.count("failed")) == (1, 1, 0)
+    assert len(fleet.builders()) == 2 and fleet.versions(*set(hosts) - {lost}) == {"25.2.3"}
+
+
+def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, folder):
+    fleet.gate.opening.unlink()
+    run = fleet.start()
+    fleet.gate.reached()
+    (builder,) = fleet.builders()
+    hosts[builder].set_link("down")
+    time.sleep(20)
+    hosts[builder].set_link("up")
+    fleet.gate.open()
+    played = fleet.play.result(run)
+    assert (played.code, played.count("rescued")) == (0, 0), played.output
+    assert "connection lost, reconnecting" in played.output
+    assert fleet.builders() == [builder] and fleet.versions() == {"25.2.3"}
+
+
+@pytest.mark.parametrize("hosts", [2], indirect=True)
+def test_become_an_ordinary_user_with_no_pipelining(fleet, hosts, folder):
+    need("sudo")
+    nobody = pwd.getpwnam("nobody")
+    for name in hosts:
+        (folder / name).mkdir(0o700)
+        os.chown(folder / name, nobody.pw_uid, nobody.pw_gid)
+    variables = {"otp_source_url": None, "otp_source_file": fleet.source.path, "ansible_pipelining": False}
+    fleet.run(become=True, become_user="nobody", variables=variables)
+    assert len(fleet.builders()) == 1 and fleet.versions() == {"25.2.3"}
+    assert {(folder / name / "current/bin").stat().st_uid for name in hosts} == {nobody.pw_uid}

@@ -1,0 +1,154 @@
+import json
+import shutil
+
+import pytest
+
+from ..support import HOST_PYTHON, ROOT, need, processes_of
+from ..support.otp import erl, stub_source
+
+
+def other_platform(folder):
+    need("setarch")
+    (folder / "python32").write_text(f'#!/bin/sh\nexec setarch linux32 {HOST_PYTHON} "$@"\n')
+    (folder / "python32").chmod(0o755)
+    return {"ansible_python_interpreter": folder / "python32"}
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords"),
+    [
+        ([], {}),
+        pytest.param(["--forks=1"], {"strategy": "free"}, marks=pytest.mark.slow),
+        pytest.param([], {"strategy": "free"}, marks=pytest.mark.slow),
+        pytest.param(["--forks=1"], {"serial": 2}, marks=pytest.mark.slow),
+    ],
+    ids=["linear", "free-one-fork", "free", "serial-one-fork"],
+)
+def test_like_hosts_build_once(fleet, folder, args, keywords):
+    fleet.add("a", "b", "c")
+    assert fleet.run(*args, **keywords).count("rescued") == 0
+    assert len(fleet.builders()) == 1
+    shutil.rmtree(folder / fleet.builders()[0])  # So that no copy can be running the original.
+    for name in set(fleet.hosts) - set(fleet.builders()):
+        assert fleet.versions(name) == {"25.2.3"} and f"/{name}/store/" in erl(
+            folder / name / "current", "code:root_dir()"
+        )
+    assert processes_of(folder) == []
+
+
+def test_the_cache_serves_a_later_run_and_a_sound_host_donates_to_an_empty_one(fleet, folder):
+    fleet.add("new", "newer", "old", "later")
+    fleet.run("--limit=old")
+    fleet.run("--limit=later")
+    fleet.run("--limit=new,old", cache="empty", serial=1)  # The donor is in a batch that has not begun.
+
+    beam = next(folder.glob("old/current/lib/erlang/lib/stdlib-*/ebin/zip.beam"))
+    beam.write_bytes(beam.read_bytes()[::-1])
+    shutil.rmtree(folder / "old/run")  # Now only a hash can tell.
+    fleet.run("--limit=newer,old", cache="emptier")
+    assert fleet.builders() == ["old", "newer"] and fleet.versions() == {"25.2.3"}
+
+
+@pytest.mark.slow
+def test_platforms_and_versions_build_side_by_side(fleet, folder):
+    fleet.gate.opening.unlink()
+    other = stub_source(folder, "25.1", make=fleet.gate.hook)
+    fleet.add("a1", "a2", "a3", **fleet.source.vars(otp_methods=["cache", "source"]))
+    fleet.add("b1", "b2", **fleet.source.vars(otp_methods=["cache", "source"]), **other_platform(folder))
+    fleet.add("c1", **other.vars(otp_methods=["cache", "source"]))
+    run = fleet.start("--forks=3", variables=dict.fromkeys(other.vars()))
+    fleet.gate.reached(3)
+    fleet.gate.open()
+    assert fleet.play.result(run).code == 0
+    assert sorted(name[0] for name in fleet.builders()) == ["a", "b", "c"]
+    assert (fleet.versions("a3", "b2"), fleet.versions("c1")) == ({"25.2.3"}, {"25.1"})
+
+
+def test_another_takes_over_from_a_builder_that_fails_and_a_dead_cache_is_a_warning(fleet, folder):
+    fleet.source = stub_source(folder, make=f"{fleet.gate.hook}; if grep -q /sick/ prefix; then exit 1; fi")
+    fleet.add("sick", "b", "c")
+    (folder / "file").touch()
+    played = fleet.run("--forks=1", cache="file/cache", code=2)
+    assert (played.count("failed", "sick"), played.count("failed")) == (1, 1)
+    assert fleet.builders() == ["sick", "b"] and fleet.versions("b", "c") == {"25.2.3"}
+    assert f"[WARNING]: The build cache {folder}/file/cache" in played.output
+
+
+@pytest.mark.slow
+def test_a_source_that_cannot_build_is_not_tried_on_every_host(fleet, folder):
+    fleet.source = stub_source(folder, make=f"{fleet.gate.hook}; echo 'a.c:1:1: error: always'; false")
+    fleet.add(*"abcde")
+    played = fleet.run(code=2)
+    assert (len(fleet.builders()), played.count("failed")) == (3, 5)
+
+
+def test_named_builders_compile_even_from_outside_the_play(fleet, folder):
+    fleet.add("alien", **other_platform(folder))
+    fleet.add("builder", "web1", "web2")
+    refused = fleet.run("--limit=web1", variables={"otp_builders": ["alien"]}, code=2)
+    assert "alien is another platform" in refused.output
+    fleet.run("--limit=web*", variables={"otp_builders": ["alien", "builder"]})
+    assert fleet.builders() == ["builder"] and fleet.versions("web1", "web2") == {"25.2.3"}
+    assert not (folder / "builder/current").exists()
+
+
+@pytest.mark.slow
+def test_an_artifact_that_fails_on_a_host_is_discarded_there(fleet, folder):
+    picky = f'sed -i "1a [ -e {folder}/broken ] && exit 1" "$root/bin/erl"'
+    fleet.source = stub_source(folder, make=fleet.gate.hook, install=f"[ -e {folder}/broken ] || {picky}")
+    fleet.add("a", "b")
+    fleet.run("--limit=a")
+    (folder / "broken").touch()
+    assert "The shared build was discarded" in fleet.run("--limit=b").output
+    assert fleet.builders() == ["a", "b"] and fleet.versions("b") == {"25.2.3"}
+
+
+def test_otp_artifact_alone(fleet, play, folder):
+    fleet.add("a")
+    fleet.run(variables={"otp_methods": ["source"]})
+    assert not (folder / "cache").exists()
+    common = {"version": "25.2.3", "source_checksum": fleet.source.checksum, "cache": folder / "cache"}
+    publish = {"erlmcp.beam.otp_artifact": {**common, "home": folder / "a"}}
+    install = {"erlmcp.beam.otp_artifact": {**common, "home": folder / "b", "state": "installed"}}
+    check = {"check_mode": True}
+    tasks = [
+        {**install, "ignore_errors": True},
+        {**publish, **check},
+        publish,
+        publish,
+        {**install, **check},
+        install,
+        install,
+    ]
+    played = play([{"tasks": tasks}])
+    outcomes = [line.split(":")[0] for line in played.output.splitlines() if ": [localhost]" in line]
+    assert outcomes == ["fatal", "changed", "changed", "ok", "changed", "changed", "ok"]
+    assert "Publish one first" in played.output and erl(folder / "b/otp-25.2.3", "1 + 1") == "2"
+
+
+def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, folder):
+    fleet.add("a")
+    fleet.run()
+    next(folder.glob("a/current/lib/erlang/lib/stdlib-*/ebin/zip.beam")).unlink()
+    fleet.add("bare")
+    fleet.add("gone", ansible_host="127.0.0.1", ansible_port=9)
+    played = play("erlmcp.beam.status", hosts=fleet.hosts, vars={"otp_status_json": folder / "fleet.json"})
+    rows = json.loads((folder / "fleet.json").read_text())
+    assert [(row["host"], row["version"], row["status"], row["method"], len(row["drift"])) for row in rows] == [
+        ("a", "25.2.3", "installed", "source", 1),
+        ("bare", None, "not_installed", None, 0),
+        ("gone", None, "unreachable", None, 0),
+    ]
+    table = [line.split() for line in played.output.partition("\nHOST ")[2].splitlines()]
+    assert table[1][:7] == ["a", "25.2.3", "installed", "source", rows[0]["last_verified"], "1", "changed"]
+
+
+@pytest.mark.slow
+def test_the_rolling_upgrade_example_rolls_back_and_stops(fleet, play, folder):
+    fleet.add("a", "b", "c")
+    fleet.run()
+    is_old = f"grep -q 25.2.3 {folder}/b/current/lib/erlang/releases/*/OTP_VERSION"
+    health = ["sh", "-c", "test {{ inventory_hostname }} != b || " + is_old]
+    variables = stub_source(folder, "25.3").vars(restart_command=["true"], health_command=health, health_retries=0)
+    played = play.fails(ROOT / "docs/examples/rolling-upgrade.yml", hosts=fleet.hosts, vars=variables)
+    assert [fleet.versions(name).pop() for name in "abc"] == ["25.3", "25.2.3", "25.2.3"], played.output

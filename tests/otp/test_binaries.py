@@ -1,0 +1,113 @@
+import hashlib
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.binaries import package, prebuilt
+
+from ..support import need, sh
+from ..support.ansible import online
+from ..support.otp import debs, erl, running_version, runtime
+from .conftest import assert_tidy
+
+
+def publish_prebuilt(https, folder, version, install=""):
+    """As Hex lays it out: one top folder, in which Install has not been run."""
+    top = folder / f"OTP-{version}"
+    shutil.copytree(runtime(), top)
+    next(top.glob("releases/*/OTP_VERSION")).write_text(version + "\n")
+    (top / "Install").write_text(f'[ "$1" = -minimal ] && sed -i "s;/usr/lib/erlang;$2;" bin/erl\n{install}\nexit 0\n')
+    sh("tar", "-I", "gzip -1", "-cf", folder / "prebuilt.tar.gz", "-C", folder, top.name)
+    body = https.routes[f"/OTP-{version}.tar.gz"] = (folder / "prebuilt.tar.gz").read_bytes()
+    row = f"{'a' * 40} 2026-01-01T00:00:00Z"
+    https.routes["/builds.txt"] = f"OTP-25.0 {row}\n\nOTP-{version} {row} {hashlib.sha256(body).hexdigest()}\n".encode()
+
+
+def test_prebuilt(modules, https, home, folder):
+    publish_prebuilt(https, folder, "25.2.3")
+    args = {"method": "prebuilt", "url": https.url, "ca_path": https.ca}
+    for absent in ("25.0", "25.2"):
+        assert modules.fails("otp_unpack", version=absent, **args)["error"] == "unavailable"
+    good, https.routes["/OTP-25.2.3.tar.gz"] = https.routes["/OTP-25.2.3.tar.gz"], b"changed"
+    assert modules.fails("otp_unpack", version="25.2.3", **args)["error"] == "checksum_mismatch"
+    https.routes["/OTP-25.2.3.tar.gz"] = good
+    assert running_version(modules("otp_unpack", version="25.2.3", **args)["path"]) == "25.2.3"
+    assert_tidy(home, trees=1)
+
+
+def test_hex_builds_for_ubuntu_only():
+    host = {"distro": "ubuntu", "release": "24.04", "arch": "aarch64"}
+    assert prebuilt.folder_url("https://hex/{arch}/{os}/", host) == "https://hex/arm64/ubuntu-24.04"
+    for other in ({"distro": "amzn"}, {"arch": "riscv64"}):
+        with pytest.raises(BeamError, match="Hex"):
+            prebuilt.folder_url(prebuilt.BUILDS_URL, {**host, **other})
+
+
+def test_package_from_an_apt_source_of_the_hosts(modules, home, folder):
+    need("dpkg-scanpackages")
+    shutil.copytree(debs(), folder / "repository")
+    (folder / "repository/Packages").write_text(sh("dpkg-scanpackages", ".", cwd=folder / "repository"))
+    (folder / "sources.list").write_text(f"deb [trusted=yes] copy:{folder}/repository ./\n")
+    (folder / "lists/partial").mkdir(parents=True)
+    (folder / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "{folder}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
+        f'Dir::State::Lists "{folder}/lists"; Dir::Cache "{folder}/lists";\n'
+    )
+    env = {"APT_CONFIG": folder / "apt.conf"}
+    version = next(runtime().glob("releases/*/OTP_VERSION")).read_text().strip()
+    assert "apt-get update" in modules.fails("otp_unpack", version=version, method="package", _env=env)["msg"]
+    sh("env", f"APT_CONFIG={folder}/apt.conf", "apt-get", "update")
+    assert (
+        f"offer {version}, not 24.0" in modules.fails("otp_unpack", version="24.0", method="package", _env=env)["msg"]
+    )
+    assert running_version(modules("otp_unpack", version=version, method="package", _env=env)["path"]) == version
+    assert str(home) in erl(home / f"otp-{version}", "code:root_dir()")
+    assert_tidy(home, trees=1)
+
+
+def test_apt_versions_keep_every_part():
+    dice = random.Random(5)
+    for _round in range(300):
+        version = ".".join(str(dice.randint(0, 30)) for _part in range(dice.randint(2, 5))) + dice.choice(["", "~rc2"])
+        full = dice.choice(["", "1:"]) + version + dice.choice(["-1", "+dfsg-1+deb12u1", "-1rmq1ppa1~ubuntu22.04.1"])
+        text = f" erlang-base | {full} | copy:/x ./ Packages\n    erlang | {full} | copy:/x ./ Sources\n"
+        assert package.parse_offers(text) == [("erlang-base", full)]
+        assert package.upstream_version(full) == version.replace("~", "-")
+
+
+def test_conda_needs_a_client(modules):
+    env = {"PATH": "/nowhere", "MAMBA_EXE": "", "CONDA_EXE": ""}
+    assert "no micromamba" in modules.fails("otp_unpack", version="28.3.3", method="conda", _env=env)["msg"]
+
+
+@pytest.mark.slow
+def test_conda_gives_otp_28_with_all_its_features(modules, home):
+    need("micromamba")
+    assert "does not offer" in modules.fails("otp_unpack", version="28.99", method="conda", _env=online())["msg"]
+    installed = modules("otp_unpack", version="28.3.3", method="conda", _env=online())
+    assert "private OpenSSL" in str(installed["warnings"])
+    assert not (home / "otp-28.3.3/bin/openssl").exists()
+    assert {path.stat().st_nlink for path in home.glob("otp-28.3.3/lib/erlang/lib/kernel-*/ebin/*")} == {1}
+    assert set(modules("otp_verify", version="28.3.3", max_age=0)["features"].values()) == {True}
+
+
+def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, install, folder):
+    plt = '{file_plt, "1", [{code:root_dir() ++ "/a.beam", <<1>>}], info}'
+    write = f'file:write_file(code:root_dir() ++ "/dialyzer/otp.plt", term_to_binary({plt})), halt().'
+    tree = install(install=f'mkdir "$root/dialyzer"; "$prefix/bin/erl" -noinput -eval \'{write}\'')["tree"]
+    source = modules("otp_info")["installs"][0]["source"]
+    pack = {"version": "25.2.3", "state": "packed", "dest": folder / "artifact"}
+    assert modules.fails("otp_artifact", **pack)["error"] == "not_installed"  # It is not from the pinned source.
+    packed = modules("otp_artifact", **pack, source_checksum=source)
+    shutil.rmtree(tree)
+
+    unpack = {"home": folder / "a/longer/home", "method": "cache", "url": (folder / "artifact").as_uri()}
+    assert modules.fails("otp_unpack", **unpack, version="25.2.3", checksum="0" * 64)["error"] == "checksum_mismatch"
+    unpack["checksum"] = packed["checksum"]
+    assert modules.fails("otp_unpack", **unpack, version="25.2.4")["error"] == "artifact_mismatch"
+    moved = modules("otp_unpack", **unpack, version="25.2.3")["tree"]
+    assert running_version(moved) == "25.2.3" and tree not in Path(moved, "bin/erl").read_text()
+    read = 'binary_to_term(element(2, file:read_file(code:root_dir() ++ "/dialyzer/otp.plt")))'
+    assert erl(moved, f"element(1, hd(element(3, {read})))") == f'"{moved}/lib/erlang/a.beam"'

@@ -1,0 +1,128 @@
+"""Each failure leaves the earlier install active, and the next run succeeds."""
+
+import os
+import shutil
+import signal
+import sys
+
+import pytest
+
+from ..support import need, sh, until
+from ..support.https import answer
+from ..support.otp import running_version, stub_source
+from .conftest import Gate, ancestors, assert_tidy
+
+
+@pytest.fixture
+def survives(install, role, modules, home):
+    install("25.1")
+
+    def survives(played, error, then):
+        assert f'"error": "{error}"' in played.output.rpartition("fatal:")[2], played.output
+        assert running_version(home / "current") == "25.1"
+        info = modules("otp_info", version="25.2.3")
+        assert (info["status"], info["failure"]["error"]) == ("failed", error)
+        assert_tidy(home, trees=1)
+        assert "The last attempt at OTP 25.2.3 failed" in role(then()).output
+        assert (running_version(home / "current"), running_version(home / "previous")) == ("25.2.3", "25.1")
+        assert_tidy(home, trees=2)
+
+    return survives
+
+
+def test_network_failure(survives, role, https, source):
+    https.routes["/otp"] = [answer(503)] * 4 + [source.path]
+    variables = source.vars(otp_source_url=f"{https.url}/otp", otp_ca_path=https.ca, otp_download_retry_delay=0.01)
+    played = role.fails(variables)
+    assert len(https.requests) == 4
+    survives(played, "download_failed", lambda: variables)
+
+
+def test_missing_dependency(survives, role, https, source, folder):
+    (folder / "bin").mkdir()
+    for program in os.scandir("/usr/bin"):
+        if not program.name.startswith(("perl", "make", "gmake")):
+            (folder / "bin" / program.name).symlink_to(program.path)
+    variables = source.vars(otp_source_url=f"{https.url}/otp", otp_ca_path=https.ca)
+    https.routes["/otp"] = source.path
+    played = role.fails(variables, env={"PATH": f"{folder}/bin:{os.path.dirname(sys.executable)}"})
+    assert "perl" in played.output and "make" in played.output and https.requests == []
+    survives(played, "missing_tools", lambda: variables)
+
+
+def test_a_build_error_is_not_retried(survives, role, source, home, folder):
+    gate = Gate(folder, is_open=True)
+    played = role.fails(stub_source(folder, make=f"{gate.hook}; echo 'beam.c:1:1: error: broken'; false").vars())
+    assert gate.count() == 1
+    assert "beam.c:1:1: error: broken" in played.output and f"{home}/logs/build-25.2.3.log" in played.output
+    assert "broken" in (home / "logs/build-25.2.3.log").read_text()
+    survives(played, "build_failed", source.vars)
+
+
+def test_version_mismatch_fetches_again_once(survives, role, https, source, folder):
+    wrong = stub_source(folder, label="25.2.2")
+    https.routes["/otp"] = wrong.path
+    played = role.fails(wrong.vars(otp_source_url=f"{https.url}/otp", otp_ca_path=https.ca))
+    assert len(https.requests) == 2 and "holds OTP 25.2.2, not 25.2.3" in played.output
+    survives(played, "version_mismatch", source.vars)
+
+
+def test_killed_workers_restart_the_block(role, play, install, home, folder):
+    install("25.1")
+    gate = Gate(folder)
+    run = role.start(stub_source(folder, make=gate.hook).vars())
+    for times, victim in ((1, 0), (2, 1)):  # The worker, then the supervisor.
+        os.kill(ancestors(gate.reached(times)[0])[victim], signal.SIGKILL)
+        assert running_version(home / "current") == "25.1"
+    gate.reached(3)
+    gate.open()
+    played = play.result(run)
+    assert (played.code, played.count("rescued")) == (0, 2), played.output
+    assert running_version(home / "current") == "25.2.3"
+    assert_tidy(home, trees=2)
+
+
+def test_a_worker_that_is_always_killed_is_given_up(survives, role, source, folder):
+    played = role.fails(stub_source(folder, configure="kill -9 $PPID").vars())
+    assert played.count("rescued") in (4, 5, 6)  # 4, unless the machine is so slow that the total cap ends it.
+    survives(played, "worker_crashed", source.vars)
+
+
+def test_a_killed_playbook_leaves_a_build_that_the_next_run_attaches_to(role, play, home, folder):
+    gate = Gate(folder)
+    variables = stub_source(folder, make=gate.hook).vars()
+    first = role.start(variables)
+    gate.reached()
+    first.kill()
+    first.wait()
+    second = role.start(variables)
+    until(lambda: len(list(home.glob("run/otp/attempt-*"))) == 2)
+    gate.open()
+    assert play.result(second).code == 0 and gate.count() == 1
+    first.stdout.close()
+    assert running_version(home / "current") == "25.2.3"
+
+
+@pytest.fixture
+def small_disk(home):
+    need("mkfs.ext4", root=True)
+    image = home.with_name("disk.img")
+    sh("truncate", "-s", "150M", image)
+    sh("mkfs.ext4", "-q", "-m", "0", image)
+    home.mkdir()
+    sh("mount", "-o", "loop", image, home)
+    yield
+    sh("umount", "--lazy", home)
+
+
+def test_a_full_disk(small_disk, role, modules, source, home, folder):
+    small = {"otp_build_min_free_mb": 1}
+    role(stub_source(folder, "25.1").vars(**small))
+    assert "needs 2048 MB free" in role.fails(source.vars()).output
+    played = role.fails(stub_source(folder, make="cat /dev/zero > big").vars(**small))
+    assert '"error": "no_space"' in played.output.rpartition("fatal:")[2]
+    assert modules("otp_info", version="25.2.3")["failure"]["error"] == "no_space"
+    assert running_version(home / "current") == "25.1" and shutil.disk_usage(home).free > 50 * 2**20
+    assert_tidy(home, trees=1)
+    role(source.vars(**small))
+    assert running_version(home / "current") == "25.2.3"

@@ -1,0 +1,115 @@
+"""The collection as users get it."""
+
+import ast
+import importlib
+import json
+import os
+import re
+import shutil
+
+import pytest
+import yaml
+
+from .support import ROOT, need, sh
+from .support.ansible import environment, online
+from .support.otp import running_version, stub_source
+
+MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("[!_]*.py"))
+
+
+def checkout(folder):
+    """A git repository of the files as they are now."""
+    need("git")
+    copy = folder / "checkout"
+    for name in sh("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0")[:-1]:
+        if (ROOT / name).exists():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    for command in (["init"], ["add", "."], ["commit", "-m", "copy"]):
+        sh("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *command, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("origin", ["tarball", pytest.param("git", marks=pytest.mark.slow)])
+def test_it_installs_and_works_from_there(play, folder, home, origin):
+    env = {"ANSIBLE_COLLECTIONS_PATH": folder / "installed", "PYTHONPATH": ""}
+    galaxy = {"env": environment(folder, **env), "input": ""}
+    source = f"git+file://{checkout(folder)}"
+    if origin == "tarball":
+        sh("ansible-galaxy", "collection", "build", folder / "checkout", "--output-path", folder, **galaxy)
+        (source,) = folder.glob("erlmcp-beam-*.tar.gz")
+    sh("ansible-galaxy", "collection", "install", source, **galaxy)
+    played = play("erlmcp.beam.install", vars=stub_source(folder).vars(otp_home=home), env=env)
+    assert f"{folder}/installed/" in played.output and running_version(home / "current") == "25.2.3"
+
+
+def test_each_modules_documentation_says_what_it_takes(folder, monkeypatch):
+    class Declared(Exception):
+        pass
+
+    def declare(**arguments):
+        raise Declared(arguments)
+
+    def essence(option):
+        inner = {name: essence(one) for name, one in (option.get("options") or option.get("suboptions") or {}).items()}
+        kind = option.get("type", "str"), option.get("elements"), bool(option.get("required"))
+        return *kind, option.get("default"), sorted(option.get("choices", ())), inner
+
+    names = [f"erlmcp.beam.{name}" for name in MODULES]
+    docs = json.loads(sh("ansible-doc", "--json", *names, env=environment(folder), input=""))
+    for name in MODULES:
+        module = importlib.import_module(f"ansible_collections.erlmcp.beam.plugins.modules.{name}")
+        monkeypatch.setattr(module, "AnsibleModule", declare)
+        with pytest.raises(Declared) as declared:
+            module.main()
+        (arguments,), documented = declared.value.args, docs[f"erlmcp.beam.{name}"]
+        taken = {option: essence(spec) for option, spec in arguments["argument_spec"].items()}
+        assert taken == {option: essence(spec) for option, spec in documented["doc"]["options"].items()}, name
+        assert arguments["supports_check_mode"] and "home" in taken
+        assert documented["return"] and yaml.safe_load(documented["examples"])
+    assert sorted(yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["action_groups"]["beam"]) == MODULES
+
+
+def test_imports_point_down():
+    layers = {"_host": 0, "_events": 1, "_otp": 2, "_sessions": 2}
+    top = ROOT / "plugins/module_utils"
+    checked = 0
+    for path in top.glob("*/**/*.py"):
+        own = path.relative_to(top).parts[0]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level and path.parents[node.level - 1] == top:
+                assert layers[node.module.partition(".")[0]] < layers[own], path
+                checked += 1
+    assert checked > 100
+
+
+def test_every_error_code_and_link_is_in_the_manual():
+    code = "".join(path.read_text() for path in (ROOT / "plugins").rglob("*.py"))
+    manual = (ROOT / "docs/troubleshooting.md").read_text()
+    assert {name for name in re.findall(r'BeamError\(\s*"(\w+)"', code) if f"`{name}`" not in manual} == set()
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for link in re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.slow
+def test_make_install_in_a_fresh_clone(folder, home):
+    need("micromamba")
+    clone = checkout(folder)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "VENV", "ANSIBLE_"))}
+    argv = [
+        "make",
+        "install",
+        f"ARGS=-e otp_home={home} -e otp_artifact_cache={folder}/cache -e otp_prebuilt_url={folder}",
+    ]
+    assert f". {home}/env.sh" in sh(*argv, cwd=clone, env=env, input="")
+    assert running_version(home / "current") == "28.3.3"
+    assert "changed=0" in sh(*argv, cwd=clone, env=env, input="")
+
+
+@pytest.mark.slow
+def test_the_default_molecule_scenario(folder):
+    need("micromamba")
+    shutil.copytree(ROOT / "molecule", folder / "molecule")
+    output = sh("sh", "-c", "molecule test 2>&1", cwd=folder, env=environment(folder, **online()), input="")
+    assert "All assertions passed" in output and "Idempotence" in output.title()
