@@ -99,7 +99,7 @@ class _Build:
             # Working out which headers each C file reads serves only a second build in the same tree.
             self.env["ERTS_SKIP_DEPEND"] = "true"
             outcome = self._try_make("-f", str(plan.makefile), watch=_Progress(plan.files, self.report).read)
-            if outcome.no_space or (outcome.code and outcome.no_memory):
+            if outcome.code and (outcome.no_space or outcome.no_memory):
                 raise outcome.error(self.phase)
             if outcome.code:
                 output.note(self.log, "The side-by-side build stopped. Going on with the plain recipe.")
