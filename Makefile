@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Some releases of cryptography warn about an import inside Ansible.
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
-.PHONY: install test slow extended crash bench bench-sessions compat docs lint dev
+.PHONY: install test slow extended crash bench bench-sessions compat docs lint dev packages
 
 install: $(VENV)/ansible.ok $(COLLECTION)
 	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
@@ -51,7 +51,10 @@ lint: dev
 	$(BIN)/ansible-lint --offline
 	$(BIN)/python tools/make_reference.py --check
 
-dev: $(VENV)/dev.ok $(COLLECTION)
+dev: packages $(VENV)/dev.ok $(COLLECTION)
+
+packages:
+	@sh tools/system-packages.sh
 
 $(VENV)/ansible.ok:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Ansible needs Python 3.11 or later: run make PYTHON=<a newer python>")'

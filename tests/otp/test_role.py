@@ -140,10 +140,18 @@ def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role,
     assert "no branch or tag 'nope'" in role.fails({**variables, "otp_git_ref": "nope"}).output
 
 
-def test_a_bad_binary_is_discarded_for_the_next_method(role, https, source, home, folder):
-    publish_prebuilt(https, folder, "25.2.3", install="rm lib/crypto-*/priv/lib/crypto.so")
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        ("rm lib/crypto-*/priv/lib/crypto.so", "crypto does not work"),
+        pytest.param("sed -i '1a echo GLIBC_9 not found; exit 1' bin/erl", "GLIBC_9", marks=pytest.mark.slow),
+    ],
+)
+def test_a_bad_binary_is_discarded_for_the_next_method(role, https, source, home, folder, damage, said):
+    publish_prebuilt(https, folder, "25.2.3", install=damage)
     played = role(source.vars(otp_methods=["prebuilt", "source"], otp_prebuilt_url=https.url, otp_ca_path=https.ca))
-    assert "The prebuilt build was discarded" in played.output and played.count("rescued") == 0
+    assert "The prebuilt build was discarded" in played.output and said in played.output
+    assert played.count("rescued") == 0
     assert running_version(home / "current") == "25.2.3"
     assert_tidy(home, trees=1)
 

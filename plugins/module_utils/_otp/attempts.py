@@ -22,8 +22,7 @@ from .store import Tree
 from .verify import DEFECTS, Demands, verify
 from .versions import Wanted
 
-# Seconds between SIGTERM and SIGKILL, for each worker.
-GRACE = {"state": 5, "fetch": 10, "build": 30, "verify": 5}
+GRACE = {"fetch": 10, "build": 30}  # Seconds between SIGTERM and SIGKILL. Any other worker has the supervisor's 5.
 
 
 def begin(

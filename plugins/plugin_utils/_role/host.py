@@ -35,7 +35,7 @@ class Host:
 
     def peers(self) -> list[str]:
         """The play's other hosts, of all its serial batches."""
-        return [str(name) for name in self.remote.task_vars.get("ansible_play_hosts_all", ()) if name != self.name]
+        return [str(name) for name in self.remote.task_vars.get("ansible_play_hosts", ()) if name != self.name]
 
 
 def run_path(kind: str, *names: str) -> Path:

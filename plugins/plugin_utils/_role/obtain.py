@@ -13,6 +13,7 @@ from .. import _artifacts, _git
 from .._remote import Remote
 from .host import Host
 from .sharing import Sharing
+from .supervision import restarting
 
 _NO_TOOLCHAIN = ("missing_tools", "unsupported_toolchain")
 _NOT_TO_BE_HAD = ("unavailable", "download_failed", "checksum_missing", *_NO_TOOLCHAIN)
@@ -57,7 +58,7 @@ def supply(host: Host, build: bool) -> dict[str, t.Any]:
         try:
             if build:
                 sharing.refuse_other_platform(remote.name, remote.call("otp_info", **folders)["platform"])
-                changed = _compile(host, remote, folders)["changed"]
+                changed = restarting(lambda: _compile(host, remote, folders))["changed"]
             sharing.take_from(remote, folders)
         except BeamError as error:
             answer = {"error": error.code, "msg": f"{remote.name}: {error.message}"}

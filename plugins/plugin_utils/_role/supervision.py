@@ -79,6 +79,17 @@ def rescue(host: Host) -> dict[str, t.Any]:
     return {**result, **cause, "failed": True}
 
 
+def restarting(work: t.Callable[[], dict[str, t.Any]]) -> dict[str, t.Any]:
+    """Repeat after a crash the work that no rescue covers: the rescue's own, and a named builder's."""
+    for _restart in range(INTENSITY):
+        try:
+            return work()
+        except BeamError as error:
+            if error.code not in _CRASHES:
+                raise
+    return work()
+
+
 def _ask(host: Host) -> dict[str, t.Any]:
     settings = host.settings
     args = {**settings.folders(), **settings.shells(), **host.request_args(), "hashes": settings["verify_hashes"]}
@@ -107,11 +118,7 @@ def _finished(host: Host, result: dict[str, t.Any]) -> dict[str, t.Any]:
 
 def _give_up(host: Host, cause: dict[str, t.Any]) -> None:
     args = {**host.settings.folders(), "attempt": host.note["attempt"], "cause": cause}
-    for _try in range(INTENSITY):
-        try:
-            host.remote.call("otp_attempt", **args, state="failed")
-            return
-        except BeamError as error:
-            if error.code not in _CRASHES:  # The first failure is the one to tell. The next run sweeps.
-                host.remote.warnings.append(f"Cleaning up failed as well. {error.message}")
-                return
+    try:
+        restarting(lambda: host.remote.call("otp_attempt", **args, state="failed"))
+    except BeamError as error:  # The first failure is the one to tell. The next run sweeps.
+        host.remote.warnings.append(f"Cleaning up failed as well. {error.message}")
