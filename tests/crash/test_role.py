@@ -29,7 +29,8 @@ class ThroughTheRole:
         print(played.output)
         assert "Traceback" not in played.output and "internal_error" not in played.output
         if played.code:
-            raise operations.Failed({"error": re.findall(r'"error": "(\w+)"', played.output)[-1]})
+            codes = re.findall(r'"error": "(\w+)"', played.output)
+            raise operations.Failed({"error": codes[-1] if codes else "no code"})
         self.rescued = played.count("rescued")
         return played.count("changed") > 0
 
