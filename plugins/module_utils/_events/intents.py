@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import typing as t
 
 from .._host import durable
@@ -24,11 +25,11 @@ class Intents:
         self._proven = proven
 
     def exist(self) -> bool:
-        return self._path.exists()
+        return os.path.exists(self._path)
 
     def settle(self, made: bool = False) -> None:
         """Queue the events whose change was made, and drop the others."""
-        if intent := read_record(self._path):
+        if self.exist() and (intent := read_record(self._path)):
             courier.post(self._home, [event for event, proof in intent["claims"] if made or self._proven(proof)])
             durable.remove(self._path, "intent")
 

@@ -9,6 +9,7 @@ import typing as t
 from .._events import courier, event, outbox
 from .._events.intents import Claims, Intents
 from .._host import durable, holds
+from .._host.crash import crash_point
 from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.locks import locked
@@ -26,6 +27,7 @@ class Host:
         self.recovered = False
 
     def open(self, create: bool = False) -> contextlib.AbstractContextManager[Store]:
+        """Whoever will release anything must `create`: a store that is missing now may not be by then."""
         return self.backend.open(self.home, create, self.check_mode)
 
     @contextlib.contextmanager
@@ -56,16 +58,21 @@ class Host:
         """As Store.change, and announce it."""
         with self.lock():
             self.resume(store)
-            if self.check_mode or not outbox.has_handlers(self.home):
-                return store.change(ids, decide, self.check_mode)
+            if self.check_mode:
+                return store.change(ids, decide, check_mode=True)
+            announced = outbox.has_handlers(self.home)
             with self._intents(store).carried_out() as declare:
 
                 def declared(stored: Stored, now: int) -> Changes:
                     changes = decide(stored, now)
-                    declare([claim for id, new in changes.items() for claim in self._claims(stored.get(id), new, now)])
+                    if announced:
+                        declare([c for id, new in changes.items() for c in self._claims(stored.get(id), new, now)])
+                    crash_point("session:commit")
                     return changes
 
-                return store.change(ids, declared)
+                outcome = store.change(ids, declared)
+                crash_point("session:committed")
+                return outcome
 
     def missing(self, versions: t.Iterable[str]) -> BeamError | None:
         for version in sorted(versions):

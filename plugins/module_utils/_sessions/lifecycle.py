@@ -55,14 +55,14 @@ def cancel(host: Host, ids: t.Collection[SessionId]) -> Result:
     if not host.check_mode:
         for tool in tools_of(host.home, host.backend, ids):  # First, since no lock and no store can delay this.
             tool.signal("session_ended")
-    with host.open() as store:
+    with host.open(create=True) as store:
         outcome = _remove(host, store, ids, lambda _session, _now: True)
         outcome.tidied |= host.release(store, set(ids))
     return {**outcome.result(host), "removed": sorted(outcome.changes)}
 
 
 def sweep(host: Host) -> Result:
-    with host.open() as store:
+    with host.open(create=True) as store:
         outcome = _remove(host, store, store.expired(store.now()), Session.expired)
         outcome.tidied |= host.release(store)
         if not host.check_mode:

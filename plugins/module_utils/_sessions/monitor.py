@@ -44,6 +44,8 @@ class Monitor:
         self._warned = False
 
     def run(self) -> dict[str, t.Any]:
+        # It runs beside later tasks, whose crash points must come in the same order every time.
+        os.environ.pop("FIRST_PHASE", None)
         deadline = time.monotonic() + (self._wanted.timeout or math.inf)
         restarts: list[float] = []
         while True:

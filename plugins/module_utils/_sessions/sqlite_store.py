@@ -12,7 +12,6 @@ import typing as t
 from pathlib import Path
 
 from .._host import durable
-from .._host.crash import crash_point
 from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.locks import locked
@@ -96,8 +95,6 @@ class _SqliteStore(Store):
                 "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?)",
                 [(swap.id, swap.expires_at, swap.new) for swap in swaps if swap.new],
             )
-            crash_point("session:commit")
-        crash_point("session:committed")
         return True
 
 

@@ -1,0 +1,47 @@
+---
+# ansible-playbook -i hosts ci-job.yml -e job_id=build-1042 -e job_otp=28.3.1 -e job_checkout=/srv/checkout
+- name: Run one CI job on a shared host
+  hosts: all
+  gather_facts: false
+  vars:
+    job_compile: [rebar3, compile]
+    job_test: [rebar3, eunit]
+    job_memory: 2GB
+  module_defaults:
+    group/erlmcp.beam.beam:
+      home: "{{ otp_home | default(omit) }}"
+  tasks:
+    - name: Clear away the jobs that died
+      erlmcp.beam.session_backend:
+        state: cleaned
+
+    - name: Run the job in a session
+      block:
+        - name: Begin the session, which holds the job's OTP
+          erlmcp.beam.session_backend:
+            id: "{{ job_id }}"
+            otp_version: "{{ job_otp }}"
+            timeout_ms: 600000
+
+        - name: Compile, then test
+          erlmcp.beam.session_tool:
+            session: "{{ job_id }}"
+            name: "{{ item.name }}"
+            argv: "{{ item.argv }}"
+            chdir: "{{ job_checkout }}"
+            memory_limit: "{{ job_memory }}"
+            timeout: 1800
+            wait: true
+          register: step
+          loop:
+            - {name: compile, argv: "{{ job_compile }}"}
+            - {name: test, argv: "{{ job_test }}"}
+          loop_control:
+            label: "{{ item.name }}"
+            break_when: step is failed
+
+      always:
+        - name: End the session, and all that it started
+          erlmcp.beam.session_backend:
+            id: "{{ job_id }}"
+            state: absent
