@@ -1,7 +1,9 @@
 """Invariants 1, 2, 3 and 7 at the points inside our modules."""
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import durable
 
+from ..support import need
 from . import quick
 from .operations import OPERATIONS
 
@@ -26,3 +28,14 @@ def test_a_second_crash_during_recovery(sweep, folder):
     twice = sweep(6, "kill")(recovery_crashes=1).setup(operation.setup, once=True)
     report = twice.run(operation.run).verify(operation.verify)
     assert any(outcome.again and outcome.again.number for outcome in report.outcomes)
+
+
+def test_the_sweep_finds_an_install_that_skips_its_sync(planted, folder, monkeypatch):
+    """The checks above can fail: the same sweep, with one sync taken out of the real code."""
+    need(root=True)
+    quick.preload()
+    monkeypatch.setattr(durable, "sync_tree", lambda _path, _what: None)
+    operation = OPERATIONS["install"](folder)
+    sweep = planted(fault="power", only="current:done").setup(operation.setup).run(operation.run)
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)verify_failed: localhost \d+ current:done.*whole_or_absent"):
+        sweep.verify(operation.verify)
