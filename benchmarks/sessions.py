@@ -24,6 +24,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store
 
 from tests.sessions.support import Redis
 
+KINDS = ("memory", "disk", "redis")
 SIZES = (10_000, 100_000)
 WRITERS = 10
 FETCHES = 3000
@@ -110,13 +111,14 @@ def measure(kind: str, folder: Path, url: str, seconds: float) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="how long to ping each store")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--store", action="append", choices=KINDS, help="measure only this one")
+    args = parser.parse_args()
     print(f"{os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f} at the start\n")
     print("| Store | Fetch, 10,000 | Fetch, 100,000 | Ratio | Ping, median | Ping, worst | Writes/s | Fill |")
     print("|---" * 8 + "|")
     # Below the checkout, since /tmp may be in memory.
     with tempfile.TemporaryDirectory(dir=".work") as name, Redis(Path(name).resolve()) as redis:
-        met = [measure(kind, Path(name).resolve(), redis.url, seconds) for kind in ("memory", "disk", "redis")]
+        met = [measure(kind, Path(name).resolve(), redis.url, args.seconds) for kind in args.store or KINDS]
     return 0 if all(met) else 1
 
 
