@@ -237,6 +237,6 @@ def _docker() -> t.Any:
     except ImportError:
         raise BeamError(
             "missing_tools",
-            "A container build needs the Python package docker on the host. Install python3-docker, or: pip install docker",
+            "A container build needs the Python package docker on the host. Install python3-docker, or use pip.",
         ) from None
     return docker

@@ -54,8 +54,10 @@ def _build(request: t.Mapping[str, t.Any], report: t.Callable[..., None]) -> lis
     try:
         warnings += toolchain.check(version, options)
     except BeamError as error:
-        lacks = error.details.get("packages")
-        cause = f"It lacks {', '.join(error.details['missing'])}. Add to it: {' '.join(lacks)}." if lacks else error
+        cause = error.message
+        if cause.startswith("This host"):  # Its remedy is for a host, too.
+            missing, packages = error.details["missing"], error.details["packages"]
+            cause = f"It lacks {', '.join(missing)}. Add to it: {', '.join(packages or missing)}."
         raise BeamError(error.code, f"The image {image} cannot build OTP. {cause}", **error.details) from None
     top, prefix = Path(request["top"]), Path(request["prefix"])
     warnings += compile_otp(top, prefix, version, options, request["jobs"], sys.stderr.buffer, report)
