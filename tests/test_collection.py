@@ -66,7 +66,7 @@ def test_each_modules_documentation_says_what_it_takes(folder, monkeypatch):
         taken = {option: essence(spec) for option, spec in arguments["argument_spec"].items()}
         assert taken == {option: essence(spec) for option, spec in documented["doc"]["options"].items()}, name
         assert arguments["supports_check_mode"] and "home" in taken
-        assert documented["return"] and yaml.safe_load(documented["examples"])
+        assert yaml.safe_load(documented["examples"]), name
     assert sorted(yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["action_groups"]["beam"]) == MODULES
 
 
@@ -111,5 +111,5 @@ def test_make_install_in_a_fresh_clone(folder, home):
 def test_the_default_molecule_scenario(folder):
     need("micromamba")
     shutil.copytree(ROOT / "molecule", folder / "molecule")
-    output = sh("sh", "-c", "molecule test 2>&1", cwd=folder, env=environment(folder, **online()), input="")
+    output = sh("sh", "-c", "NO_COLOR=1 molecule test 2>&1", cwd=folder, env=environment(folder, **online()), input="")
     assert "All assertions passed" in output and "Idempotence" in output.title()

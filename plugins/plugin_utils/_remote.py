@@ -135,6 +135,9 @@ def _failure(module: str, result: dict[str, t.Any]) -> BeamError:
         return BeamError("worker_crashed", f"The module {module} was killed (status {status}). Run again.")
     if status is None:
         return BeamError("invalid_input", str(result.get("msg")))
-    said = (result.get("module_stderr") or result.get("module_stdout") or "").strip().splitlines()[-1:]
-    code = "no_space" if "No space left" in "".join(said) else "module_failed"
-    return BeamError(code, f"The module {module} could not run: {''.join(said)} Hosts need Python 3.9 or later.")
+    lines = (result.get("module_stderr") or result.get("module_stdout") or "").strip().splitlines() or [""]
+    said = lines[-1] if any(line.startswith("Traceback") for line in lines) else " ".join(lines[:3])
+    if "No space left" in said:
+        return BeamError("no_space", f"The module {module} could not run: {said}. Free some space, then run again.")
+    remedy = "Check that the host has Python 3.9 or later, and ansible_python_interpreter."
+    return BeamError("module_failed", f"The module {module} could not run: {said} {remedy}")

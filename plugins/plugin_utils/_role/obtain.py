@@ -50,7 +50,7 @@ def obtain(host: Host) -> dict[str, t.Any]:
 def supply(host: Host, build: bool) -> dict[str, t.Any]:
     """On behalf of `host`, have the task's delegate donate its build, or make one."""
     sharing, remote = Sharing(host), host.remote
-    with sharing.turn() as held:
+    with sharing.turn(f"ask {build} {remote.name}") as held:
         if not held or sharing.made_here() or sharing.answer(remote.name, build) or sharing.find():
             return {}
         answer = {"error": "unavailable", "msg": f"The build of {remote.name} does not work on this host."}
@@ -93,7 +93,7 @@ def _from_source(sharing: Sharing) -> dict[str, t.Any]:
         return _from_builders(sharing, builders)
     if sharing.made_here():  # And it does not work here, so there is nothing to wait for, or to share.
         return _install_shared(sharing) or _build_here(host)
-    with sharing.turn() as held:
+    with sharing.turn("build") as held:
         if not held:
             return _later([])
         if not sharing.made_here():
@@ -120,7 +120,7 @@ def _build_for_all(sharing: Sharing) -> dict[str, t.Any]:
     except BeamError as error:
         sharing.record_failure(error)
         if error.code in _NOT_TO_BE_HAD and host.peers() and not host.note.get("yielded"):
-            host.remember(waited=True, yielded=True)  # A like host may have the compiler, or the network.
+            host.remember(tried=["build"], yielded=True)  # A like host may have the compiler, or the network.
             return _later([])
         raise
     try:

@@ -63,22 +63,19 @@ class Sharing:
         run_path("searched", self.key).touch()
 
     @contextlib.contextmanager
-    def turn(self) -> t.Iterator[bool]:
+    def turn(self, purpose: str) -> t.Iterator[bool]:
         """Take the lock. The first time, do not wait: that would take a fork from another platform's builder."""
+        tried = self.host.note.get("tried", [])
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(locked(run_path("locks", self.key), _LONGEST_WAIT if self.waited else 0))
+                stack.enter_context(locked(run_path("locks", self.key), _LONGEST_WAIT if purpose in tried else 0))
                 held = True
             except BeamError:
-                if self.waited:
+                if purpose in tried:
                     raise
-                self.host.remember(waited=True)
+                self.host.remember(tried=[*tried, purpose])
                 held = False
             yield held
-
-    @property
-    def waited(self) -> bool:
-        return bool(self.host.note.get("waited"))
 
     def find(self) -> Artifact | None:
         """An artifact that this host has not tried: the cache's, or else one that was made in this run."""

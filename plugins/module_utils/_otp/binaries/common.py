@@ -21,7 +21,7 @@ def run(argv: list[str], cwd: Path | None = None, **env: str) -> str:
         said = " ".join((done.stderr.strip() or done.stdout).split())
         if "No space left" in said:
             raise BeamError("no_space", f"{argv[0]} found the disk full. Free some space, then run again.")
-        raise BeamError("unavailable", f"{os.path.basename(argv[0])} failed: {said[-400:]}")
+        raise BeamError("unavailable", f"{os.path.basename(argv[0])} failed: {said[-400:]}", output=said[-4000:])
     return done.stdout
 
 

@@ -26,12 +26,13 @@ def prepare(_step: Step, request: Request) -> Fill:
 
     def fill(tree: Tree) -> dict[str, t.Any]:
         # In a folder of its own, so that its perl and openssl do not come onto the user's PATH.
-        argv = [client, "create", "--yes", "--quiet", "--prefix", str(tree.path / "conda"), "--override-channels"]
+        argv = [client, "create", "--yes", "--prefix", str(tree.path / "conda"), "--override-channels"]
         env = {f"{family}_{name}": value for family in ("CONDA", "MAMBA") for name, value in _SETTINGS.items()}
         try:
             run([*argv, "--channel", "conda-forge", f"erlang=={request.version}"], None, **env)
         except BeamError as error:
-            if any(sign in error.message for sign in _NOT_OFFERED) and "not loaded" not in error.message:
+            said = error.details.pop("output", "")
+            if any(sign in said for sign in _NOT_OFFERED) and "not loaded" not in said:  # That is a dead network.
                 raise BeamError("unavailable", f"conda-forge does not offer erlang {request.version} here.") from None
             raise
         (tree.path / "lib").mkdir()
