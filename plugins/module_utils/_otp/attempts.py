@@ -68,9 +68,13 @@ def begin(
         with home.lock():
             recovery.catch_up(home)
             lease.renew(seconds=seconds, job=None)  # Before the sweep, which then keeps what we can adopt.
-            with lease.step("state"):
-                recovery.sweep(home)
-                state.record(home, request.version, "installing")
+            try:
+                with lease.step("state"):
+                    recovery.sweep(home)
+                    state.record(home, request.version, "installing")
+            except Exception:
+                lease.end()  # The caller never learns of this attempt, so no rescue could end it.
+                raise
     more = {"status": "installing", "attempt": lease.attempt, "previous_failure": failure, "warnings": warnings}
     return {**result, **more, "tree": None}
 
