@@ -27,7 +27,7 @@ compat: $(COLLECTION)
 	test -x .work/py3.9/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.9 -c conda-forge python=3.9
 	test -x .work/py3.12/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.12 -c conda-forge python=3.12
 	TEST_HOST_PYTHON=$(CURDIR)/.work/py3.9/bin/python $(MAKE) test VENV=.work/newest PYTHON=.work/py3.12/bin/python \
-		ARGS='-m "compat" $(ARGS)'
+		ARGS='-m compat $(ARGS)'
 
 docs: dev
 	$(BIN)/python tools/make_reference.py

@@ -84,6 +84,7 @@ def test_a_run_waits_for_a_dead_index_once(newest, https, folder):
     assert len(https.requests) == 3  # One host's tries.
 
 
+@pytest.mark.compat
 def test_the_lookup_gives_all_forks_and_batches_one_answer(play, https, folder):
     https.routes["/table"] = [TABLE, table("28.11")]
     found = f"query('erlmcp.beam.otp_release', '28.x', '27.3', index_url='{https.url}/table', ca_path='{https.ca}')"
@@ -95,6 +96,7 @@ def test_the_lookup_gives_all_forks_and_batches_one_answer(play, https, folder):
     assert "found 28.11 27.3" in play(plays).output
 
 
+@pytest.mark.compat
 def test_the_jinja_test(play):
     holds = [
         "'28.10' is erlmcp.beam.otp_version('28.9', '>')",

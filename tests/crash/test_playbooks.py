@@ -30,6 +30,7 @@ def listed(output, host):
 
 
 @pytest.mark.parametrize("strategy", ["linear", "free"])
+@pytest.mark.compat
 def test_every_task_and_handler_has_two_points_on_each_host(play, folder, strategy):
     (folder / "more.yml").write_text(yaml.safe_dump([{"name": "Included {{ 9 | random }}", "debug": {}}]))
     tasks = [
@@ -54,6 +55,7 @@ def test_every_task_and_handler_has_two_points_on_each_host(play, folder, strate
         ({"FIRST_CRASH_TARGET": "2"}, 0, ["one", "two"]),
     ],
 )
+@pytest.mark.compat
 def test_the_callback_by_hand(play, folder, home, settings, code, made):
     home.mkdir()
     tasks = [{"name": name, "raw": f"touch {home}/{name}"} for name in ("one", "two")]

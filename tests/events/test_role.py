@@ -37,6 +37,7 @@ def test_a_dead_restart_stops_a_serial_play_before_the_next_host(play, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.compat
 def test_a_playbook_killed_just_after_the_switch_loses_no_restart(play, home, folder, https):
     https.routes["/"] = answer(204)
     service = Inbox(folder, "service")

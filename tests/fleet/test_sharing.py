@@ -82,6 +82,7 @@ def test_a_source_that_cannot_build_is_not_tried_on_every_host(fleet, folder):
     assert (len(fleet.builders()), played.count("failed")) == (3, 5)
 
 
+@pytest.mark.compat
 def test_named_builders_compile_even_from_outside_the_play(fleet, folder):
     fleet.add("alien", **other_platform(folder))
     fleet.add("builder", "web1", "web2")
@@ -103,6 +104,7 @@ def test_an_artifact_that_fails_on_a_host_is_discarded_there(fleet, folder):
     assert fleet.builders() == ["a", "b"] and fleet.versions("b") == {"25.2.3"}
 
 
+@pytest.mark.compat
 def test_otp_artifact_alone(fleet, play, folder):
     fleet.add("a")
     fleet.run(variables={"otp_methods": ["source"]})
@@ -126,6 +128,7 @@ def test_otp_artifact_alone(fleet, play, folder):
     assert "Publish one first" in played.output and erl(folder / "b/otp-25.2.3", "1 + 1") == "2"
 
 
+@pytest.mark.compat
 def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, folder):
     fleet.add("a")
     fleet.run()

@@ -53,7 +53,8 @@ class Gate:
         self.arrivals, self.opening = folder / "arrivals", folder / "opening"
         self.arrivals.touch()
         self.arrivals.chmod(0o666)
-        self.hook = f'echo "$PPID $(cat prefix)" >> {self.arrivals}; until [ -e {self.opening} -o ! -d {folder} ]; do sleep 0.05; done'
+        wait = f"until [ -e {self.opening} ] || [ ! -d {folder} ]; do sleep 0.05; done"
+        self.hook = f'echo "$PPID $(cat prefix)" >> {self.arrivals}; {wait}'
         if is_open:
             self.open()
 

@@ -30,6 +30,7 @@ def survives(install, role, modules, home):
     return survives
 
 
+@pytest.mark.compat
 def test_network_failure(survives, role, https, source):
     https.routes["/otp"] = [answer(503)] * 4 + [source.path]
     variables = source.vars(otp_source_url=f"{https.url}/otp", otp_ca_path=https.ca, otp_download_retry_delay=0.01)
@@ -67,6 +68,7 @@ def test_version_mismatch_fetches_again_once(survives, role, https, source, fold
     survives(played, "version_mismatch", source.vars)
 
 
+@pytest.mark.compat
 def test_killed_workers_restart_the_block(role, play, install, home, folder):
     install("25.1")
     gate = Gate(folder)

@@ -14,6 +14,7 @@ from .test_binaries import publish_prebuilt
 BIN = os.path.dirname(sys.executable)
 
 
+@pytest.mark.compat
 def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
     predicted = role(source.vars(), "--check", "--diff")
     assert (predicted.count("changed"), home.exists()) == (1, False)
@@ -34,6 +35,7 @@ def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
     assert role(source.vars(), "--check").count("changed") == 0
 
 
+@pytest.mark.compat
 def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, install, home, folder):
     install("25.1")
     role(stub_source(folder, "25.2").vars())
@@ -147,6 +149,7 @@ def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role,
         pytest.param("sed -i '1a echo GLIBC_9 not found; exit 1' bin/erl", "GLIBC_9", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.compat
 def test_a_bad_binary_is_discarded_for_the_next_method(role, https, source, home, folder, damage, said):
     publish_prebuilt(https, folder, "25.2.3", install=damage)
     played = role(source.vars(otp_methods=["prebuilt", "source"], otp_prebuilt_url=https.url, otp_ca_path=https.ca))

@@ -17,6 +17,7 @@ test() ->
 
 
 @pytest.mark.parametrize("ending", ["finishes", pytest.param("is cancelled", marks=pytest.mark.slow)])
+@pytest.mark.compat
 def test_a_job_keeps_its_runtime_from_a_prune_and_leaves_no_process(modules, play, home, folder, ending):
     modules("otp_build", version=VERSION, src=stub_source(folder).path)
     checkout = folder / "checkout"
