@@ -86,7 +86,7 @@ def test_task_points(sweep, folder, name, fault):
     [case("repair", "kill_worker", usual=True), case("upgrade", "kill_worker"), case("upgrade", "error")],
 )
 def test_the_rescue_restarts_after_a_killed_worker_and_reports_an_error(sweep, folder, name, fault):
-    """One point in each kind of process: a module, a job's worker, and a job's supervisor."""
+    """The points lie in each kind of process: a module, a job's worker, and a job's supervisor."""
     operation = OPERATIONS[name](folder)
 
     def run(work):
