@@ -47,8 +47,8 @@ def test_each_modules_documentation_says_what_it_takes(folder, monkeypatch):
     class Declared(Exception):
         pass
 
-    def declare(**arguments):
-        raise Declared(arguments)
+    def declare(argument_spec, **others):
+        raise Declared({"argument_spec": argument_spec, **others})
 
     def essence(option):
         inner = {name: essence(one) for name, one in (option.get("options") or option.get("suboptions") or {}).items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import os
+import textwrap
 import typing as t
 from pathlib import Path
 
@@ -31,7 +32,10 @@ class ActionModule(Action):
 def _row(name: str, info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
     trouble = "unreachable" if info.get("unreachable") else "unknown"
     # A failed upgrade leaves the active version installed, and is what an operator most wants to see.
-    failure = next((f"{version}: {why['msg']}" for version, why in info.get("failures", {}).items()), info.get("msg"))
+    failure = next(
+        (f"{version} {why['error']}: {why['msg']}" for version, why in info.get("failures", {}).items()),
+        info.get("msg"),
+    )
     return {
         "host": name,
         "version": info.get("current"),
@@ -47,7 +51,7 @@ def _table(fleet: list[dict[str, t.Any]]) -> str:
     rows = [["HOST", "VERSION", "STATUS", "METHOD", "LAST VERIFIED", "DRIFT", "LAST FAILURE"]]
     for host in fleet:
         drift = f"{len(host['drift'])} changed" if host["drift"] else "none" if host["method"] else None
-        failure = " ".join((host["failure"] or "").split())[:60]
+        failure = textwrap.shorten(host["failure"] or "", 70, placeholder=" ...")
         cells = [host["host"], host["version"], host["status"], host["method"], host["last_verified"], drift, failure]
         rows.append([str(cell or "-") for cell in cells])
     widths = [max(map(len, column)) for column in zip(*rows)]

@@ -80,7 +80,6 @@ path:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _module
-from ..module_utils._host.urls import secrets_in
 from ..module_utils._otp.companions.install import ensure
 
 
@@ -92,14 +91,14 @@ def main() -> None:
             "version": {"type": "raw"},
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
             "checksum": {"type": "str"},
-            "url": {"type": "str"},
+            "url": {"type": "str", "no_log": True},
             "ca_path": {"type": "path"},
             "otp_version": {"type": "raw"},
         },
         required_if=[("state", "present", ["version"])],
         supports_check_mode=True,
     )
-    module.no_log_values.update(secrets_in(module.params["url"] or ""))
+    _module.hide_only_secrets(module, [module.params["url"] or ""])
     _module.run(module, lambda home: ensure(home, module.params, module.check_mode))
 
 

@@ -204,3 +204,7 @@ def test_through_the_role(play, folder, home, https, elixir, rebar3):
     https.routes.clear()
     assert play("erlmcp.beam.install", vars=settings).count("changed") == 0
     assert REBAR3 in sh("fish", "--no-config", "-c", f"source {home}/env.fish; rebar3 version", cwd=folder)
+
+    active = (home / "current").resolve()
+    play.fails("erlmcp.beam.install", vars={**settings, "otp_build_skip": ["ftp"], "otp_rebar3_version": "3.0.1"})
+    assert (home / "current").resolve() == active and len(list(home.glob("store/*"))) == 2

@@ -124,7 +124,7 @@ def test_an_identity_from_a_newer_release_is_refused():
     refused("invalid_input", BuildOptions.from_identity, {"lto": True})
 
 
-def test_the_documentation_agrees_with_the_specification():
+def test_the_documentation_agrees_with_the_argument_spec():
     documented = yaml.safe_load(ModuleDocFragment.DOCUMENTATION)["options"]
     assert all(entry.pop("description") for entry in documented.values())
     assert documented == BUILD_OPTIONS

@@ -88,20 +88,28 @@ def test_named_builders_compile_even_from_outside_the_play(fleet, folder):
     fleet.add("builder", "web1", "web2")
     refused = fleet.run("--limit=web1", variables={"otp_builders": ["alien"]}, code=2)
     assert "alien is another platform" in refused.output
-    fleet.run("--limit=web*", variables={"otp_builders": ["alien", "builder"]})
-    assert fleet.builders() == ["builder"] and fleet.versions("web1", "web2") == {"25.2.3"}
-    assert not (folder / "builder/current").exists()
+    release = stub_source(folder, "25.99", make=fleet.gate.hook).as_release(otp_methods=["cache", "source"])
+    fleet.run("--limit=web*", variables={**release, "otp_builders": ["alien", "builder"]})
+    assert fleet.builders() == ["builder"] and fleet.versions("web1", "web2") == {"25.99"}
+    assert [path.name for path in (folder / "builder").iterdir()] == ["builder"]
+
+
+@pytest.mark.slow
+def test_a_host_that_cannot_build_waits_for_one_that_can(fleet):
+    fleet.add("full1", "full2", otp_build_min_free_mb=10**9)
+    fleet.add("roomy")
+    assert fleet.run().count("rescued") == 0
+    assert fleet.builders() == ["roomy"] and fleet.versions() == {"25.2.3"}
 
 
 @pytest.mark.slow
 def test_an_artifact_that_fails_on_a_host_is_discarded_there(fleet, folder):
-    picky = f'sed -i "1a [ -e {folder}/broken ] && exit 1" "$root/bin/erl"'
-    fleet.source = stub_source(folder, make=fleet.gate.hook, install=f"[ -e {folder}/broken ] || {picky}")
-    fleet.add("a", "b")
-    fleet.run("--limit=a")
-    (folder / "broken").touch()
-    assert "The shared build was discarded" in fleet.run("--limit=b").output
-    assert fleet.builders() == ["a", "b"] and fleet.versions("b") == {"25.2.3"}
+    picky = 'sed -i "1a case \\$0 in */odd/*) exit 1;; esac" "$root/bin/erl"'
+    fleet.source = stub_source(folder, make=fleet.gate.hook, install=f"grep -q /odd/ prefix || {picky}")
+    fleet.add("a", "b", "odd")
+    fleet.run("--limit=a,b")
+    assert "The shared build was discarded" in fleet.run(cache="empty").output  # With a second donor still unasked.
+    assert fleet.builders()[1:] == ["odd"] and fleet.versions("odd") == {"25.2.3"}
 
 
 @pytest.mark.compat

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.binaries import package, prebuilt
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.pins import PINS
 
 from ..support import need, sh
 from ..support.ansible import online
@@ -34,6 +35,12 @@ def test_prebuilt(modules, https, home, folder):
     assert modules.fails("otp_unpack", version="25.2.3", **args)["error"] == "checksum_mismatch"
     https.routes["/OTP-25.2.3.tar.gz"] = good
     assert running_version(modules("otp_unpack", version="25.2.3", **args)["path"]) == "25.2.3"
+    for checksum, will_do in ((PINS["25.2.3"], True), ("0" * 64, False)):
+        assert (
+            modules("otp_attempt", version="25.2.3", source_checksum=checksum, activate=False, _check=True)["changed"]
+            != will_do
+        )
+    assert "your own source" in modules.fails("otp_unpack", version="25.2.3", source_checksum="0" * 64, **args)["msg"]
     assert_tidy(home, trees=1)
 
 

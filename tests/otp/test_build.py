@@ -93,10 +93,14 @@ def test_a_failure_names_its_cause_and_leaves_nothing(modules, home, folder, hoo
 
 def test_root_builds_as_the_user_who_became_root_and_owns_the_result(modules, home, folder):
     need(root=True)
-    source = stub_source(folder, install='id -un > "$prefix/who"; chmod -R go= "$prefix"; chmod o+w "$prefix/who"')
+    (folder / "elsewhere").mkdir()
+    trap = f'ln -s {folder}/elsewhere "$prefix/.erlmcp"; '
+    source = stub_source(
+        folder, install=trap + 'id -un > "$prefix/who"; chmod -R go= "$prefix"; chmod o+w "$prefix/who"'
+    )
     sudo = {"SUDO_UID": pwd.getpwnam("nobody").pw_uid}
     modules("otp_build", **args_for(source), _env=sudo, _prefix=["sh", "-c", 'umask 077; exec "$@"', "sh"])
-    assert (home / "otp-25.2.3/who").read_text() == "nobody\n"
+    assert (home / "otp-25.2.3/who").read_text() == "nobody\n" and list(folder.glob("elsewhere/*")) == []
     paths = [home, home / "store", *home.glob("store/**/*")]
     assert {(path.stat().st_uid, path.stat().st_mode & 0o026) for path in paths} == {(0, 0o004)}
 

@@ -43,7 +43,7 @@ def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, i
     assert role({"otp_version": 25}).count("changed") == 0
 
     (folder / ".tool-versions").write_text("elixir 1.14\nerlang 25.1\n")
-    assert role({"otp_version_file": folder / ".tool-versions"}).count("changed") == 1
+    assert role({"otp_version_file": ".tool-versions"}).count("changed") == 1
     assert (running_version(home / "current"), running_version(home / "previous")) == ("25.1", "25.2")
 
     assert role({"otp_version": "25.2", "otp_state": "absent"}).count("changed") == 1
@@ -150,12 +150,13 @@ def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role,
     ],
 )
 @pytest.mark.compat
-def test_a_bad_binary_is_discarded_for_the_next_method(role, https, source, home, folder, damage, said):
-    publish_prebuilt(https, folder, "25.2.3", install=damage)
-    played = role(source.vars(otp_methods=["prebuilt", "source"], otp_prebuilt_url=https.url, otp_ca_path=https.ca))
+def test_a_bad_binary_is_discarded_for_the_next_method(role, https, home, folder, damage, said):
+    publish_prebuilt(https, folder, "25.99", install=damage)
+    binary = {"otp_methods": ["prebuilt", "source"], "otp_prebuilt_url": https.url, "otp_ca_path": https.ca}
+    played = role(stub_source(folder, "25.99").as_release(**binary))
     assert "The prebuilt build was discarded" in played.output and said in played.output
     assert played.count("rescued") == 0
-    assert running_version(home / "current") == "25.2.3"
+    assert running_version(home / "current") == "25.99"
     assert_tidy(home, trees=1)
 
 

@@ -62,6 +62,9 @@ def test_shells_and_system_links_lead_to_the_active_runtime(modules, install, ho
     (folder / "usr bin/erl").unlink()
     modules("otp_switch", version="25.2.3", **folders)
     assert not modules("otp_switch", version="25.2.3", **folders)["changed"]
+    assert (
+        f"{folder}/usr bin/erl" not in modules("otp_attempt", version="26.0", **folders, _check=True)["diff"]["after"]
+    )
     assert sh(folder / "usr bin/erl", "-noinput", "-eval", "io:write(6 * 7), halt().") == "42"
 
     show = 'echo "$ERLMCP_OTP_CACHE_DIR"; echo "$ERLMCP_OTP_INSTALL_PREFIX"; echo "$PATH"'
@@ -139,6 +142,8 @@ def test_the_folders_of_the_environment_are_used_where_no_option_says_otherwise(
     env = {"ERLMCP_OTP_CACHE_DIR": folder / "one", "ERLMCP_OTP_BUILD_DIR": folder / "scratch"}
     assert modules("otp_fetch", **args, _env=env)["path"].startswith(f"{folder}/one/")
     assert modules("otp_fetch", **args, _env=env, cache_dir=folder / "two")["path"].startswith(f"{folder}/two/")
+    anothers = {**env, "ERLMCP_OTP_INSTALL_PREFIX": "/opt/erlmcp/current"}
+    assert modules("otp_fetch", **args, _env=anothers)["path"].startswith(f"{folder}/home/")
     modules("otp_build", version="25.2.3", src=stub_source(folder, make=f"pwd > {folder}/pwd").path, _env=env)
     assert (folder / "pwd").read_text().startswith(f"{folder}/scratch/")
 

@@ -90,6 +90,11 @@ class Source:
             **more,
         }
 
+    def as_release(self, **more):
+        """As vars(), for a version with no pin, whose checksum comes from the list beside it."""
+        self.path.with_name("SHA256.txt").write_text(f"{self.checksum[7:]}  {self.path.name}\n")
+        return self.vars(otp_source_checksum="", **more)
+
 
 def real_source(suite="trixie"):
     """Debian's copy of a real tag archive: 25 in bookworm, 27 in trixie."""

@@ -22,10 +22,13 @@ class Home:
     @classmethod
     def at(cls, home: str | None = None, cache_dir: str | None = None, build_dir: str | None = None) -> Home:
         root = _absolute(home or ("/opt/erlmcp" if os.geteuid() == 0 else "~/.erlmcp"))
+        # The env.sh of another home, such as the system's, speaks for that home alone.
+        sourced = os.environ.get("ERLMCP_OTP_INSTALL_PREFIX", "")
+        env: t.Mapping[str, str] = {} if sourced.endswith("/current") and sourced != f"{root}/current" else os.environ
         return cls(
             root,
-            _absolute(cache_dir or os.environ.get("ERLMCP_OTP_CACHE_DIR") or str(root / "cache")),
-            _absolute(build_dir or os.environ.get("ERLMCP_OTP_BUILD_DIR") or str(root / "build")),
+            _absolute(cache_dir or env.get("ERLMCP_OTP_CACHE_DIR") or str(root / "cache")),
+            _absolute(build_dir or env.get("ERLMCP_OTP_BUILD_DIR") or str(root / "build")),
         )
 
     @property

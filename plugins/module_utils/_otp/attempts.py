@@ -63,7 +63,7 @@ def begin(
     if failure:
         warnings.append(f"The last attempt at OTP {request.version} failed in {failure['phase']}: {failure['msg']}")
     lease = Lease(home, attempt or names.new_name(request.name))
-    result = switch.predict(home, Tree(home.root / "store" / names.new_name(request.name)), shells)
+    result = switch.predict(home, _future(home, request.name), shells)
     if not check_mode:
         with home.lock():
             recovery.catch_up(home)
@@ -104,7 +104,7 @@ def commit(home: Home, attempt: str, shells: Shells | None, check_mode: bool) ->
     """Publish the attempt's tree, unless another run has published one for the same request."""
     lease = Lease(home, attempt)
     if check_mode:
-        return {**switch.predict(home, Tree(home.root / "store" / attempt), shells), "status": "installed"}
+        return {**switch.predict(home, _future(home, lease.request), shells), "status": "installed"}
     with lease.step("commit"), home.lock():
         tree = sound_tree(home, lease.request)
         if not tree:
@@ -165,6 +165,11 @@ def fail(home: Home, attempt: str, cause: dict[str, t.Any], check_mode: bool) ->
         emit(home, "otp.failed", {"version": lease.version, **failure})
     diff = {"before": {"status": before}, "after": {"status": "failed" if note else before}}
     return {"changed": bool(note), "version": lease.version, "status": "failed", "failure": failure, "diff": diff}
+
+
+def _future(home: Home, request_name: str) -> Tree:
+    """For predictions. The real tree's name will end in random digits."""
+    return Tree(home.root / "store" / f"{request_name}000000")
 
 
 def refuse_unfit(home: Home) -> None:

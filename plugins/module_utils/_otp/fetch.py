@@ -27,7 +27,7 @@ def fetch(home: Home, params: t.Mapping[str, t.Any], check_mode: bool) -> dict[s
     version = versions.exact(params["version"])
     urls = [url.replace("{version}", version) for url in params["url"] or [SOURCE_URL]]
     client = client_for(params)
-    known = _known_checksum(home, version, params["checksum"])
+    known = known_checksum(home, version, params["checksum"])
     chosen = sha256_of(params["checksum"])[:16] if params["checksum"] else "release"
     step = Step(home, "fetch", f"fetch-{version}-{chosen}", params, GRACE["fetch"])
     if params["state"] == "aborted":
@@ -61,7 +61,7 @@ def parse_sums(text: str, name: str) -> str | None:
     return found[1].lower() if found else None
 
 
-def _known_checksum(home: Home, version: str, given: str | None) -> Checksum | None:
+def known_checksum(home: Home, version: str, given: str | None) -> Checksum | None:
     if given:
         return Checksum(sha256_of(given), "the checksum that you gave")
     if version in PINS:

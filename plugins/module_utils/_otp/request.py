@@ -84,9 +84,13 @@ class Request:
         """The source that a shared build must come from; empty when only upstream's list can tell."""
         return self.source or (f"sha256:{PINS[self.version]}" if self.version in PINS else "")
 
+    @property
+    def takes_binaries(self) -> bool:
+        """Whether somebody else's build of the release will do: not if the user has named other source."""
+        return not self.options and self.source in ("", f"sha256:{PINS.get(self.wanted.exact or '')}")
+
     def is_met_by(self, record: t.Mapping[str, t.Any]) -> bool:
-        # A binary package has no source of ours to disagree about.
-        same_source = not self.source or record["source"] in ("", self.source)
+        same_source = self.source in ("", record["source"]) or (not record["source"] and self.takes_binaries)
         return self.wanted.accepts(record["version"]) and record["options"] == self.options and same_source
 
     def can_share(self, record: t.Mapping[str, t.Any]) -> bool:

@@ -47,7 +47,8 @@ class Shells:
         """What write() would change, with `tree` active."""
         stale = [path for path, text in self._scripts().items() if not path.is_file() or path.read_bytes() != text]
         for path, target in self._links().items():
-            offered = path.name not in PROGRAMS or (tree / "bin" / path.name).exists()
+            # A tree that is only predicted is taken to offer every program.
+            offered = path.name not in PROGRAMS or (tree / "bin" / path.name).exists() or not tree.exists()
             if offered != _reads(path, target):
                 stale.append(path)
         return stale

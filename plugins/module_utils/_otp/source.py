@@ -14,7 +14,7 @@ from .._host import durable, supervisor
 from .._host.errors import BeamError, explain
 from .._host.home import Home
 from .._host.locks import locked
-from . import archive, attempts, builder_user, container, manifest, staging
+from . import archive, attempts, builder_user, container, fetch, manifest, staging
 from .compiler import toolchain
 from .compiler.capacity import auto_jobs
 from .compiler.run import compile_otp
@@ -104,8 +104,8 @@ class _Build:
             finally:
                 if self.image:
                     container.remove_containers(self.engine, tree.path.name)
-        official = self.source == Request(self.request.wanted, {}).expected_source
-        chosen = not official and (bool(self.request.source) or not self.params["attempt"])
+        official = fetch.known_checksum(self.home, self.request.version, None)
+        chosen = not official or self.source != f"sha256:{official.sha256}"
         return {"source": self.source, "source_chosen": chosen, "warnings": [*self.warnings, *warnings]}
 
     def _work(self, scratch: Path, tree: Tree, log: t.BinaryIO, ccache: Path | None) -> list[str]:

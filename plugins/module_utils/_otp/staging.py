@@ -102,6 +102,7 @@ def _normalise(tree: Tree) -> None:
         elif (target := os.readlink(path)).startswith(f"{tree.path}/"):
             os.unlink(path)
             os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
+    durable.remove(tree.path / store.OWN_FOLDER, "own")  # Or the build's user would choose where we write.
 
 
 def _test(home: Home, tree: Tree, request: Request) -> None:

@@ -42,7 +42,7 @@ class Wanted:
             raise BeamError(
                 "invalid_version",
                 f"The version {value} is a YAML number, which may have lost a zero (28.10 reads as 28.1). "
-                'Put it in quotes, as in "28.3".',
+                "Put it in quotes.",
             )
         text = str(value).strip().removeprefix("OTP-") if isinstance(value, (str, int)) else ""
         if text == "latest":

@@ -6,11 +6,17 @@ import typing as t
 
 from .host import Host
 
+_NAMES = ("rebar3", "elixir")
+
+
+def wants_companions(host: Host) -> bool:
+    return host.settings["state"] != "absent" and any(host.settings[f"{name}_version"] is not None for name in _NAMES)
+
 
 def with_companions(host: Host, result: dict[str, t.Any]) -> dict[str, t.Any]:
     """Install those that are asked for on the OTP in `result`, and add their changes to it."""
     settings = host.settings
-    for name in ("rebar3", "elixir"):
+    for name in _NAMES:
         if settings[f"{name}_version"] is None:
             continue
         args = {option: settings[f"{name}_{option}"] for option in ("version", "checksum", "url")}

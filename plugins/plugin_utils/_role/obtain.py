@@ -18,6 +18,7 @@ from .supervision import restarting
 _NO_TOOLCHAIN = ("missing_tools", "unsupported_toolchain")
 _NOT_TO_BE_HAD = ("unavailable", "download_failed", "checksum_missing", *_NO_TOOLCHAIN)
 _BAD_BINARY = (*DEFECTS, "missing_features")
+_PATIENT_ROUNDS = 2
 
 
 def obtain(host: Host) -> dict[str, t.Any]:
@@ -54,10 +55,13 @@ def supply(host: Host, build: bool) -> dict[str, t.Any]:
         if not held or sharing.made_here() or sharing.answer(remote.name, build) or sharing.find():
             return {}
         answer = {"error": "unavailable", "msg": f"The build of {remote.name} does not work on this host."}
-        folders, changed = host.settings.folders(remote.name), False
+        folders, changed = sharing.folders_of(remote.name), False
         try:
             if build:
-                sharing.refuse_other_platform(remote.name, remote.call("otp_info", **folders)["platform"])
+                info = remote.call("otp_info", **folders)
+                sharing.refuse_other_platform(remote.name, info["platform"])
+                # Apart from its own installs, which may meet the request with a binary, and must not change.
+                folders = {**folders, "home": f"{info['home']}/builder"}
                 changed = restarting(lambda: _compile(host, remote, folders))["changed"]
             sharing.take_from(remote, folders)
         except BeamError as error:
@@ -86,23 +90,45 @@ def _from_source(sharing: Sharing) -> dict[str, t.Any]:
         return _build_here(host)
     if result := _install_shared(sharing):
         return result
-    if not sharing.made_here() and (donors := sharing.donors() or (sharing.unseen() if sharing.cached else [])):
+    if donors := sharing.donors() or sharing.unseen():
         return _later(donors)
     sharing.end_search()
     if builders and host.name not in builders:
         return _from_builders(sharing, builders)
-    if sharing.made_here():  # And it does not work here, so there is nothing to wait for, or to share.
-        return _install_shared(sharing) or _build_here(host)
-    with sharing.turn("build") as held:
-        if not held:
-            return _later([])
-        if not sharing.made_here():
-            return _build_for_all(sharing)
-    return _install_shared(sharing) or _build_here(host)
+    if "unable" in host.note:
+        return _from_a_like_host(sharing)
+    try:
+        # Once a like host has found that it cannot build, the rest find out side by side, and not in turn.
+        tarball = _fetch(host, host.remote, _own(host)) if sharing.anyone_unable() else None
+        with sharing.turn("build") as held:
+            if not held:
+                return _later([])
+            if not sharing.made_here():
+                return _build_for_all(sharing, tarball)
+    except BeamError as error:
+        if not host.peers() or (error.code not in _NOT_TO_BE_HAD and error.details.get("phase") != "preflight"):
+            raise
+        sharing.report_unable()
+        host.remember(unable=error.as_result(), rounds=0, tried=["build"])
+        return _later([])
+    return _install_shared(sharing) or _build_here(host, tarball)
+
+
+def _from_a_like_host(sharing: Sharing) -> dict[str, t.Any]:
+    """This host lacks the compiler, the network or the room. Every other has its turn within a few rounds."""
+    host = sharing.host
+    if host.note["rounds"] < _PATIENT_ROUNDS:
+        host.remember(rounds=host.note["rounds"] + 1)
+        return _later([])
+    with sharing.turn("build"):
+        pass
+    if result := _install_shared(sharing):
+        return result
+    raise BeamError.from_result(host.note["unable"])
 
 
 def _from_builders(sharing: Sharing, builders: list[str]) -> dict[str, t.Any]:
-    if not sharing.made_here() and (unasked := sharing.unasked(builders, build=True)):
+    if unasked := sharing.unasked(builders, build=True):
         return _later(unasked, build=True)
     if result := _install_shared(sharing):
         return result
@@ -112,16 +138,13 @@ def _from_builders(sharing: Sharing, builders: list[str]) -> dict[str, t.Any]:
     raise BeamError(code, f"None of otp_builders gave a build that works here. {reasons}".strip())
 
 
-def _build_for_all(sharing: Sharing) -> dict[str, t.Any]:
+def _build_for_all(sharing: Sharing, tarball: str | None) -> dict[str, t.Any]:
     host = sharing.host
     sharing.refuse_known_failure()
     try:
-        result = _build_here(host)
+        result = _build_here(host, tarball)
     except BeamError as error:
         sharing.record_failure(error)
-        if error.code in _NOT_TO_BE_HAD and host.peers() and not host.note.get("yielded"):
-            host.remember(tried=["build"], yielded=True)  # A like host may have the compiler, or the network.
-            return _later([])
         raise
     try:
         sharing.take_from(host.remote, host.settings.folders())
@@ -132,26 +155,34 @@ def _build_for_all(sharing: Sharing) -> dict[str, t.Any]:
     return result
 
 
-def _build_here(host: Host) -> dict[str, t.Any]:
-    return _done(_compile(host, host.remote, host.settings.folders(), host.note["attempt"]))
+def _build_here(host: Host, tarball: str | None = None) -> dict[str, t.Any]:
+    return _done(_compile(host, host.remote, _own(host), tarball))
 
 
-def _compile(host: Host, remote: Remote, folders: dict[str, t.Any], attempt: str | None = None) -> dict[str, t.Any]:
-    settings = host.settings
-    build = {**folders, **host.request_args(), **settings.builder(), "attempt": attempt}
-    remote.call("otp_build", **build, state="checked")
+def _own(host: Host) -> dict[str, t.Any]:
+    return {**host.settings.folders(), "attempt": host.note["attempt"]}
+
+
+def _compile(host: Host, remote: Remote, where: dict[str, t.Any], tarball: str | None = None) -> dict[str, t.Any]:
+    src = tarball or _fetch(host, remote, where)
+    return remote.finish("otp_build", **where, **host.request_args(), **host.settings.builder(), src=src)
+
+
+def _fetch(host: Host, remote: Remote, where: dict[str, t.Any]) -> str:
+    """Check that the host could build, and then bring it the source."""
+    settings, version = host.settings, host.note["version"]
+    remote.call("otp_build", **where, **host.request_args(), **settings.builder(), state="checked")
     url, checksum = settings["source_url"], settings["source_checksum"]
     if settings["git_ref"]:
         tarball = _git.export(settings["git_url"], host.note["git_commit"])
         url, checksum = _artifacts.file_url(remote.push(tarball)), sha256_file(tarball)
     elif settings["source_file"]:
         if not host.request().expected_source:
-            message = f"OTP {build['version']} has no built-in checksum. Give otp_source_file's in otp_source_checksum."
+            message = f"OTP {version} has no built-in checksum. Give otp_source_file's in otp_source_checksum."
             raise BeamError("checksum_missing", message)
         url = _artifacts.file_url(remote.push(settings.file("source_file", settings["source_file"])))
-    fetch = {**folders, **settings.client(), "version": build["version"], "attempt": attempt}
-    source = remote.finish("otp_fetch", **fetch, url=[url] if isinstance(url, str) else url, checksum=checksum)
-    return remote.finish("otp_build", **build, src=source["path"])
+    args = {**where, **settings.client(), "url": [url] if isinstance(url, str) else url, "checksum": checksum}
+    return str(remote.finish("otp_fetch", **args, version=version)["path"])
 
 
 def _install_shared(sharing: Sharing) -> dict[str, t.Any] | None:
@@ -173,8 +204,7 @@ def _install_shared(sharing: Sharing) -> dict[str, t.Any] | None:
 
 
 def _unpack_args(host: Host) -> dict[str, t.Any]:
-    settings = host.settings
-    return {**settings.folders(), **host.request_args(), **settings.client(), "attempt": host.note["attempt"]}
+    return {**_own(host), **host.request_args(), **host.settings.client()}
 
 
 def _done(result: dict[str, t.Any]) -> dict[str, t.Any]:

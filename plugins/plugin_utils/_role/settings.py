@@ -38,12 +38,12 @@ class Settings:
         return [str(item).strip() for item in check_type_list(self[name] or [])]
 
     def file(self, name: str, path: str) -> Path:
-        """A file on the controller, looked for as `copy` would."""
+        """A file on the controller, looked for as `copy` would, and then in the working folder."""
         try:
             found = Path(self._action._find_needle("files", os.path.expanduser(path)))
         except AnsibleError:
-            found = None
-        if not found or not found.is_file():
+            found = Path(os.path.abspath(os.path.expanduser(path)))
+        if not found.is_file():
             raise BeamError("invalid_input", f"otp_{name}: there is no file {path} on the controller. Check the path.")
         return found
 
@@ -58,7 +58,10 @@ class Settings:
         """Ours, or those of another host, whose own variables may say otherwise."""
         if host is None or host not in self._vars["hostvars"]:
             return {name: self[name] for name in _FOLDERS}
-        theirs = {**self._vars, **self._vars["hostvars"].raw_get(host)}
+        hostvars = self._vars["hostvars"]
+        ours = hostvars.raw_get(self._vars["inventory_hostname"])
+        theirs = {**self._vars, **{f"otp_{name}": None for name in _FOLDERS if f"otp_{name}" in ours}}
+        theirs.update(hostvars.raw_get(host))
         templar = self._action._templar.copy_with_new_env(available_variables=theirs)
         return {name: templar.template(theirs.get(f"otp_{name}")) or None for name in _FOLDERS}
 

@@ -36,7 +36,17 @@ class Sharing:
         """Say that we have looked at this host, and whether it could donate."""
         run_path("seen", self.request.name, self.host.name).touch()
         if has_build:
-            write_note(run_path("donors", self.key, self.host.name), {"host": self.host.name})
+            note = {"host": self.host.name, "folders": self.host.settings.folders()}
+            write_note(run_path("donors", self.key, self.host.name), note)
+
+    def folders_of(self, name: str) -> dict[str, t.Any]:
+        return read_note(run_path("donors", self.key, name)).get("folders") or self.host.settings.folders(name)
+
+    def report_unable(self) -> None:
+        run_path("unable", self.key).touch()
+
+    def anyone_unable(self) -> bool:
+        return run_path("unable", self.key).exists()
 
     def donors(self) -> list[str]:
         folder = run_path("donors", self.key, self.host.name).parent
@@ -46,11 +56,14 @@ class Sharing:
     def unseen(self) -> list[str]:
         """Hosts of the play that the role has not reached yet, and that may have the build."""
         names = (name for name in self.host.peers() if not run_path("seen", self.request.name, name).exists())
-        if run_path("searched", self.key).exists():
+        if not self.cached or run_path("searched", self.key).exists():
             return []
         return self.unasked([name for name, _count in zip(names, range(_MOST_UNSEEN))], build=False)
 
     def unasked(self, names: list[str], build: bool) -> list[str]:
+        """Nobody is asked once this run has an artifact: a host that cannot use it would ask for ever."""
+        if self.made_here():
+            return []
         return [name for name in names if name != self.host.name and not self.answer(name, build)]
 
     def answer(self, name: str, build: bool) -> dict[str, t.Any]:

@@ -8,7 +8,7 @@ import typing as t
 from ...module_utils._host.errors import BeamError
 from ...module_utils._otp.versions import Wanted
 from .._run import run_dir
-from .companions import with_companions
+from .companions import wants_companions, with_companions
 from .host import Host
 from .sharing import Sharing
 
@@ -50,7 +50,7 @@ def begin(host: Host) -> dict[str, t.Any]:
 
 
 def commit(host: Host) -> dict[str, t.Any]:
-    args = {**host.settings.folders(), **host.settings.shells(), "attempt": host.note["attempt"]}
+    args = {**host.settings.folders(), **_shells(host), "attempt": host.note["attempt"]}
     result = host.remote.call("otp_attempt", **args, state="committed")
     host.remember(attempt=None)
     return _finished(host, result)
@@ -90,9 +90,14 @@ def restarting(work: t.Callable[[], dict[str, t.Any]]) -> dict[str, t.Any]:
     return work()
 
 
+def _shells(host: Host) -> dict[str, t.Any]:
+    """Elixir and rebar3 come before the switch, so that failing to get them leaves the old runtime active."""
+    return {**host.settings.shells(), **({"activate": False} if wants_companions(host) else {})}
+
+
 def _ask(host: Host) -> dict[str, t.Any]:
     settings = host.settings
-    args = {**settings.folders(), **settings.shells(), **host.request_args(), "hashes": settings["verify_hashes"]}
+    args = {**settings.folders(), **_shells(host), **host.request_args(), "hashes": settings["verify_hashes"]}
     return host.remote.call("otp_attempt", **args, state="begun")
 
 
@@ -106,11 +111,18 @@ def _resolve(host: Host, wanted: Wanted) -> None:
 
 
 def _finished(host: Host, result: dict[str, t.Any]) -> dict[str, t.Any]:
+    if wants_companions(host):
+        result = with_companions(host, result)
+        if host.settings.flag("activate") and result["status"] == "installed":
+            args = {**host.settings.folders(), **host.settings.shells(), **host.request_args()}
+            active = host.remote.call("otp_attempt", **args, state="begun")
+            diffs = [one.get("diff", {}) for one in (result, active)]
+            diff = {"before": {**diffs[1].get("before", {}), **diffs[0].get("before", {})}}
+            diff["after"] = {**diffs[0].get("after", {}), **diffs[1].get("after", {})}
+            result = {**active, "changed": result["changed"] or active["changed"], "diff": diff}
     waiting = result["running"] and not host.remote.check_mode
     while waiting:
         waiting = host.remote.call("otp_attempt", **host.settings.folders(), state="notified", wait=20)["running"]
-    if host.settings["state"] != "absent":
-        result = with_companions(host, result)
     shown = {name: result[name] for name in _RESULT}
     diff = {"diff": result["diff"]} if "diff" in result else {}
     return {**shown, **diff, "ansible_facts": {"otp_result": shown}}

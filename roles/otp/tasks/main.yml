@@ -12,7 +12,7 @@
       when: otp_result.status == 'installing'
 
   rescue:
-    - name: Stop and discard the attempt
+    - name: Clean up, then restart or report the failure above
       erlmcp.beam._otp_step:
         step: rescue
       register: otp_result

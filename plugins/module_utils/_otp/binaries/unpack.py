@@ -22,8 +22,10 @@ def unpack(home: Home, params: t.Mapping[str, t.Any], check_mode: bool) -> dict[
         return step.abort(check_mode)
 
     def prepare() -> staging.Fill:
-        if request.options and method != "cache":
-            raise BeamError("unavailable", "A ready-made binary cannot honour build options, patches or a git ref.")
+        if not request.takes_binaries and method != "cache":
+            raise BeamError(
+                "unavailable", "A ready-made binary cannot honour build options, patches or your own source."
+            )
         work = _METHODS[method](step, request)
 
         def fill(tree: Tree) -> dict[str, t.Any]:
