@@ -32,6 +32,7 @@ def measure(command: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="coverage-") as folder:
         os.chmod(folder, 0o1777)  # Builds run as another user.
         env = {**os.environ, "COVERAGE_PROCESS_START": str(CONFIG), "COVERAGE_FILE": f"{folder}/data"}
+        env["ANSIBLE_WORKER_SHUTDOWN_POLL_COUNT"] = "300"  # Or a play's last worker is ended before it has saved.
         code = subprocess.run(command, env=env, check=False).returncode
         KEPT.unlink(missing_ok=True)
         combined = coverage.Coverage(str(KEPT), data_suffix=False, config_file=str(CONFIG))

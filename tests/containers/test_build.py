@@ -9,7 +9,7 @@ import pytest
 from ..support import sh, snapshot, until
 from ..support.otp import running_version, stub_source
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.measured]
 IMAGE = "localhost/bookworm"
 LOOK_AROUND = """
 {{ id -u; grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status; tail -n +3 /proc/net/dev | cut -d: -f1

@@ -12,7 +12,7 @@ from . import quick
 from .invariants import whole_or_absent
 from .test_playbooks import CALLBACK, listed, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.measured]
 
 
 @pytest.fixture

@@ -90,6 +90,7 @@ def test_conda_needs_a_client(modules):
 
 
 @pytest.mark.slow
+@pytest.mark.measured
 def test_conda_gives_otp_28_with_all_its_features(modules, home):
     need("micromamba")
     assert "does not offer" in modules.fails("otp_unpack", version="28.99", method="conda", _env=online())["msg"]

@@ -117,6 +117,16 @@ def test_bad_input_is_refused_with_the_remedy(role, variables, said):
     assert said in role.fails(variables).output.rpartition("fatal:")[2]
 
 
+def test_a_host_that_never_answers_is_unreachable_and_one_with_no_python_says_so(role):
+    hosts = {
+        "gone": {"ansible_host": "127.0.0.1", "ansible_port": 9},
+        "bare": {"ansible_connection": "local", "ansible_python_interpreter": "/bin/false"},
+    }
+    played = role.fails({}, hosts=hosts)
+    assert (played.count("unreachable", "gone"), played.count("failed", "bare")) == (1, 1)
+    assert "reconnecting" not in played.output and "Python 3.9 or later" in played.output
+
+
 def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role, modules, source, home, folder):
     need("git", "patch")
     sh("tar", "-xf", source.path, "-C", folder)

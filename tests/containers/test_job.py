@@ -1,0 +1,45 @@
+"""The program that a container runs, started as a plain process, so that no engine is needed."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp import container_job, platform
+
+from ..support import sh
+from ..support.ansible import environment
+from ..support.otp import running_version, stub_source
+
+
+def outcome(folder, host=None, options=None):
+    sh("tar", "-xf", stub_source(folder, install='ln -s "$root" "$prefix/absolute"').path, "-C", folder)
+    (folder / "prefix").mkdir()
+    request = {"image": "builder", "version": "25.2.3", "options": options or {}, "jobs": 1}
+    request.update(
+        top=f"{folder}/otp_src_25.2.3", prefix=f"{folder}/prefix", platform={**platform.describe(), **(host or {})}
+    )
+    argv = [sys.executable, "-c", f"from {container_job.__name__} import main; main({request!r})"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(argv, env=environment(folder), **pipes) as job:
+        said = next(message for message in map(json.loads, job.stdout) if "progress" not in message)
+        assert job.poll() is None  # It waits for the host, and ends when its stdin does.
+    return said
+
+
+def test_it_builds_and_warns_of_another_release(folder):
+    (warning,) = outcome(folder, host={"release": "0"})["warnings"]
+    assert "prefer a like image" in warning
+    assert running_version(folder / "prefix") == "25.2.3"
+    assert str((folder / "prefix/absolute").readlink()) == "lib/erlang"
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"host": {"arch": "vax"}}, "this host is vax"),
+        ({"options": {"env": {"CC": "nocc"}}}, "builder cannot build OTP"),
+    ],
+)
+def test_an_unfit_image_is_named(folder, given, said):
+    assert said in outcome(folder, **given)["error"]["msg"]
