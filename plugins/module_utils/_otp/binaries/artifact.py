@@ -78,6 +78,7 @@ def prepare(step: Step, request: Request) -> Fill:
             message = f"The artifact is not OTP {request.version} with these options. Remove it from the cache."
             raise BeamError("artifact_mismatch", message)
         (tree.path / _RECORD).unlink()
+        (tree.path / OWN_FOLDER).rmdir()
         scripts = [tree.path / name for name in record["scripts"]]
         rewrite(
             [path for path in scripts if path.resolve().is_relative_to(tree.path)], record["prefix"], str(tree.path)
