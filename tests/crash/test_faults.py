@@ -2,13 +2,16 @@
 
 import errno
 import os
+import subprocess
+import sys
 import time
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host import durable, processes
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import crash, durable, processes
 from ansible_collections.erlmcp.beam.plugins.pytest.first import crash_point
 
 from ..support import need, until
+from ..support.ansible import environment
 
 OLD, NEW = b"old" * 3000, b"new" * 3000
 
@@ -159,3 +162,16 @@ def test_a_kill_ends_the_daemons_of_the_run_and_spares_those_of_the_setup(first,
 
     first.setup(lambda work: daemon(work / "setup")).run(run).verify(verify)
     assert [processes.find(int(pid)) for path in folder.glob("pids*") for pid in path.read_text().split()] == [None] * 4
+
+
+def test_a_worker_that_dies_with_its_parent_leaves_nothing_frozen_on_a_remote_host(folder):
+    armed = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": 1, crash.FAULT: "kill", crash.REMOTE: folder.name}
+    env = environment(folder, **armed)
+    script = f"from {crash.__package__} import crash, supervisor; supervisor.supervise(lambda: crash.crash_point('a'))"
+    run = [subprocess.Popen(["sleep", "60"], env=env) for _other in range(100)]
+    run.append(subprocess.Popen([sys.executable, "-c", script], env=env))
+    try:
+        assert {process.wait(30) for process in run} == {-9}
+    finally:
+        for process in run:
+            process.kill()

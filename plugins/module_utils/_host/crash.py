@@ -61,7 +61,7 @@ def strike() -> None:
     if fault in ERRORS:
         raise OSError(ERRORS[fault], os.strerror(ERRORS[fault]))
     if fault in FATAL and REMOTE in os.environ:
-        kill_together(lambda: processes.marked(os.environ[REMOTE], REMOTE))
+        _kill_the_run(os.environ[REMOTE])
     elif fault in FATAL:
         time.sleep(120)  # The orchestrator reads the journal and kills us all: we may lack the right to.
     os.kill(os.getpid(), signal.SIGKILL)
@@ -86,7 +86,7 @@ def kill_together(find: t.Callable[[], list[processes.Process]], meanwhile: t.Ca
         meanwhile()
     finally:
         # Children first: the kernel wakes a stopped process whose parent dies.
-        for process in reversed(frozen.values()):
+        for process in _children_first(list(frozen.values())):
             processes.send(process.identity(), signal.SIGKILL)
         processes.end_all(find, 0)
 
@@ -121,6 +121,26 @@ def parse_journal(text: str) -> list[Entry]:
             if line.startswith("["):
                 entries.append(Entry(*json.loads(line)))
     return entries
+
+
+def _kill_the_run(mark: str) -> None:
+    """From a process apart: a worker dies with its parent, and would leave the rest frozen."""
+    if (killer := os.fork()) == 0:
+        try:
+            os.setsid()
+            kill_together(lambda: processes.marked(mark, REMOTE))
+        finally:
+            os._exit(0)
+    os.waitpid(killer, 0)
+
+
+def _children_first(found: list[processes.Process]) -> list[processes.Process]:
+    """Not by pid, since pids wrap around."""
+    pids = {process.pid for process in found}
+    ordered = [process for process in found if process.parent not in pids]
+    for parent in ordered:
+        ordered.extend(process for process in found if process.parent == parent.pid)
+    return ordered[::-1]
 
 
 def _is_target(host: str, labels: list[str]) -> bool:
