@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from .support import ROOT, need, sh
-from .support.ansible import environment, online
+from .support.ansible import ONLINE, environment
 from .support.otp import running_version, stub_source
 
 MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("[!_]*.py"))
@@ -111,5 +111,5 @@ def test_make_install_in_a_fresh_clone(folder, home):
 def test_the_default_molecule_scenario(folder):
     need("micromamba")
     shutil.copytree(ROOT / "molecule", folder / "molecule")
-    output = sh("sh", "-c", "NO_COLOR=1 molecule test 2>&1", cwd=folder, env=environment(folder, **online()), input="")
+    output = sh("sh", "-c", "NO_COLOR=1 molecule test 2>&1", cwd=folder, env=environment(folder, **ONLINE), input="")
     assert "All assertions passed" in output and "Idempotence" in output.title()

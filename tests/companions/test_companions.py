@@ -192,6 +192,7 @@ def test_a_kill_leaves_it_whole_or_absent(otp, modules, home, rebar3):
 
 
 @pytest.mark.slow
+@pytest.mark.measured
 @pytest.mark.compat
 def test_through_the_role(play, folder, home, https, elixir, rebar3):
     need("fish")

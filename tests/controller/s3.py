@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ..support import need, sh, until
+from ..support.ansible import ONLINE
 from ..support.https import certificates
 from ..support.otp import kept
 
@@ -60,7 +62,7 @@ def free_ports(count):
 def s3_server(folder):
     need("micromamba")
     install = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "seaweedfs", "-p"]
-    weed = kept("seaweedfs", lambda into: sh(*install, into / "env")) / "env/bin/weed"
+    weed = kept("seaweedfs", lambda into: sh(*install, into / "env", env={**os.environ, **ONLINE})) / "env/bin/weed"
     tls = certificates(folder / "tls")
     user = {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))

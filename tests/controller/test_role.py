@@ -8,7 +8,7 @@ import pytest
 from ..support.otp import running_version, stub_source
 from .s3 import BUCKET, SECRET, free_ports
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.measured]
 # Hosts here are local, and would inherit the controller's credentials.
 PLAYS = [{"roles": ["erlmcp.beam.otp"], "environment": {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}}]
 

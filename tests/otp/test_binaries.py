@@ -9,7 +9,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.binaries import p
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.pins import PINS
 
 from ..support import need, sh
-from ..support.ansible import online
+from ..support.ansible import ONLINE
 from ..support.otp import debs, erl, running_version, runtime
 from .conftest import assert_tidy
 
@@ -93,8 +93,8 @@ def test_conda_needs_a_client(modules):
 @pytest.mark.measured
 def test_conda_gives_otp_28_with_all_its_features(modules, home):
     need("micromamba")
-    assert "does not offer" in modules.fails("otp_unpack", version="28.99", method="conda", _env=online())["msg"]
-    installed = modules("otp_unpack", version="28.3.3", method="conda", _env=online())
+    assert "does not offer" in modules.fails("otp_unpack", version="28.99", method="conda", _env=ONLINE)["msg"]
+    installed = modules("otp_unpack", version="28.3.3", method="conda", _env=ONLINE)
     assert "private OpenSSL" in str(installed["warnings"])
     assert not (home / "otp-28.3.3/bin/openssl").exists()
     assert {path.stat().st_nlink for path in home.glob("otp-28.3.3/lib/erlang/lib/kernel-*/ebin/*")} == {1}

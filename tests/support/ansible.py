@@ -13,6 +13,9 @@ import yaml
 
 from . import COLLECTIONS, HOST_PYTHON, WORK
 
+# What to add to an environment for a package client, which must work as the machine has it set up.
+ONLINE = {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")}
+
 
 def environment(folder, **extra):
     """Traffic that is not for loopback goes to a closed port on loopback, so no default URL is ever reached."""
@@ -31,11 +34,6 @@ def environment(folder, **extra):
         "no_proxy": "127.0.0.1,localhost",
         **{key: str(value) for key, value in extra.items()},
     }
-
-
-def online():
-    """What to add to environment() for a package client, which must work as the machine has it set up."""
-    return {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")}
 
 
 class Modules:
