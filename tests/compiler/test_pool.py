@@ -135,3 +135,22 @@ def test_modules_are_reused_until_anything_that_they_read_changes(tree, folder):
     for entry in (folder / "cache/beam").glob("*/*"):
         os.truncate(entry, 100)
     assert built() == ("compiled", "1")
+
+
+def test_the_slowest_file_is_started_first(tree):
+    emulator = """# ERTS_SKIP_DEPEND
+EPCRE_LIB = regex.a
+PCRE_GENINC = regex.inc
+generate:
+all: first.o second.o regex.a
+regex.a: regex.o
+regex.o: regex.inc
+first.o second.o third.o regex.o regex.inc:
+\t@echo $@ >> order; sleep 0.2; touch $@
+second.o: third.o
+.SECONDARY:
+"""
+    build = tree({"erts/emulator/host/Makefile": emulator})
+    build()
+    order = (build.top / "erts/emulator/order").read_text().split()
+    assert order[0] == "regex.inc" and "regex.o" in order[1:3] and len(order) == 5

@@ -15,17 +15,17 @@ _EARLY = ("kernel", "mnesia", "crypto")
 _SCHEDULE = """
 export TARGET := {target}
 BOOTSTRAP_PATH := PATH="$(ERL_TOP)/bootstrap/bin:$$PATH"
-EMULATOR := $(MAKE) -C erts/emulator -f $(TARGET)/Makefile
+EMULATOR := $(MAKE) -C erts/emulator -f $(TARGET)/Makefile -f {longest_first} TYPE=opt
 EARLY := {early}
 LATE := {late}
 
 everything: bootstrapped $(EARLY) $(LATE) {preloaded}
 generated:
-\t+$(EMULATOR) TYPE=opt generate
+\t+$(EMULATOR) generate longest_inputs
 interface:
 \t$(MAKE) -C lib/erl_interface opt
 vm: generated
-\t+$(EMULATOR) -f {longest_first} TYPE=opt longest_first
+\t+$(EMULATOR) longest all
 first_compiler: {vm} interface
 \t$(MAKE) emulator bootstrap_setup
 bootstrapped: first_compiler
@@ -40,7 +40,8 @@ $(EARLY) $(LATE):
 .PHONY: everything generated interface vm first_compiler bootstrapped preloaded $(EARLY) $(LATE)
 """
 # The regular expression engine is the slowest file of all, and OTP starts it last.
-_LONGEST_FIRST = "longest_first: $(EPCRE_LIB) all\n"
+# It must be a goal of its own, with its inputs ready, or make puts it off again.
+_LONGEST_FIRST = ".PHONY: longest longest_inputs\nlongest: $(EPCRE_LIB)\nlongest_inputs: $(PCRE_GENINC)\n"
 
 
 class Schedule(t.NamedTuple):
