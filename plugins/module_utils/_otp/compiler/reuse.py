@@ -20,8 +20,8 @@ case " $* " in *" -c "*) exec {ccache} {compiler} -MD "$@" ;; esac
 exec {compiler} "$@"
 """
 _NAMED_FILE = re.compile(rb'(?:^\s*-\s*include(?:_lib)?\s*\(\s*|\{\s*file\s*,\s*)"([^"\n]+)"', re.M)
-# ms_transform is part of the bootstrap compiler, and so of every key. Other transforms are not followed.
-_TRANSFORM = re.compile(rb"(?:parse|core)_transform\s*,(?!\s*ms_transform\b)")
+# These two are part of the bootstrap compiler, and so of every key. Other transforms are not followed.
+_TRANSFORM = re.compile(rb"(?:parse|core)_transform\s*,(?!\s*(?:ms_transform|sys_pre_attributes)\b)")
 _COMPILERS_KEPT = 3
 
 
