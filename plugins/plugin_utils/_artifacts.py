@@ -41,7 +41,8 @@ def install(remote: Remote, args: t.Mapping[str, t.Any], artifact: Artifact) -> 
         except BeamError as error:
             if error.code not in ("download_failed", "checksum_mismatch", "insecure_url"):
                 raise
-    return remote.finish("otp_unpack", **args, url=file_url(remote.push(artifact.file())))
+    # Unpacking has no progress to show, and polls would only slow a host that is busy.
+    return remote.finish("otp_unpack", quiet_for=120, **args, url=file_url(remote.push(artifact.file())))
 
 
 def file_url(path: str) -> str:

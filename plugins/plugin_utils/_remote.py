@@ -61,13 +61,13 @@ class Remote:
             raise _failure(module, result)
         return result
 
-    def finish(self, module: str, **args: t.Any) -> dict[str, t.Any]:
-        """Poll a module's job to its end, and show its progress in the play."""
+    def finish(self, module: str, quiet_for: float = 5, **args: t.Any) -> dict[str, t.Any]:
+        """Poll a module's job to its end, and show its progress in the play after `quiet_for` seconds."""
         began, job, shown = time.monotonic(), args.pop("job", None), None
         while True:
             # Each poll costs a module run, and none delays the end: the module returns when the job does.
             elapsed = time.monotonic() - began
-            result = self.call(module, **args, job=job, wait=min(5 + elapsed / 5, 20))
+            result = self.call(module, **args, job=job, wait=max(quiet_for - elapsed, min(5 + elapsed / 5, 20)))
             if not result.get("running"):
                 return result
             job, progress = result["job"], result["progress"]
