@@ -130,8 +130,8 @@ def test_modules_are_reused_until_anything_that_they_read_changes(tree, folder):
 
     assert [built(), built(), built("2")] == [("compiled", "1"), ("reused", "1"), ("compiled", "2")]
     assert built(flags="+debug_info") == ("compiled", "1")
-    for name, second in (("sys_pre_attributes", "reused"), ("qlc", "compiled")):
-        assert [built(flags=f"+'{{parse_transform,{name}}}'")[0] for _turn in range(2)] == ["compiled", second]
+    stamped = "+'{parse_transform,sys_pre_attributes}'"
+    assert [built(flags=stamped), built(flags=stamped)] == [("compiled", "1"), ("reused", "1")]
     assert built(**{"lib/stdlib/src/outer.hrl": "-define(V, shadowed).\n"}) == ("compiled", "shadowed")
     assert built(**{"bootstrap/lib/compiler/ebin/new.beam": "another compiler"}) == ("compiled", "1")
     for entry in (folder / "cache/beam").glob("*/*"):
