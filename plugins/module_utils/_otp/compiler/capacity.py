@@ -7,7 +7,7 @@ import os
 import typing as t
 from pathlib import Path
 
-# The largest compiler peaks at 440 MB, and the compile server holds about as much for its largest module.
+# The largest compiler peaks at 440 MB, and a warm Erlang compiler holds about as much for its largest module.
 JOB_BYTES = 600 * 2**20
 
 
