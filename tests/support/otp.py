@@ -126,7 +126,7 @@ echo "$@" > configure.args
 INSTALL = """set -e
 prefix=$(cat prefix); root=$prefix/lib/erlang
 mkdir -p "$prefix/lib" "$prefix/bin"
-cp -RL {runtime} "$root"
+if [ -d {runtime} ]; then cp -RL {runtime} "$root"; else cp -RL {spare} "$root"; fi
 sed -i "s;/usr/lib/erlang;$root;" "$root"/bin/erl "$root"/erts-*/bin/erl
 for name in erl erlc escript epmd; do ln -s ../lib/erlang/bin/$name "$prefix/bin/$name"; done
 for file in "$root"/releases/*/OTP_VERSION; do echo {label} > "$file"; done
@@ -139,15 +139,15 @@ def stub_source(
     folder, version="25.2.3", *, label=None, configure="", make="", install="", compression="gz", files=None
 ):
     """A tiny source tarball that installs the real runtime, labelled as `version`. The hooks are shell text."""
-    real = runtime()
-    if not all(parent.stat().st_mode & 0o001 for parent in real.parents):  # The build may run as another user.
-        real = shutil.copytree(real, Path(folder) / "runtime", dirs_exist_ok=True)
+    real, spare = runtime(), Path(folder) / "runtime"  # Containers have the first. Another user may not reach it.
+    if not all(parent.stat().st_mode & 0o001 for parent in real.parents):
+        shutil.copytree(real, spare, dirs_exist_ok=True)
     members = {
         "OTP_VERSION": version + "\n",
         "configure": CONFIGURE.format(configure=configure),
         "Makefile": MAKEFILE,
         "make.sh": f"set -e\n{make}\n",
-        "install.sh": INSTALL.format(runtime=real, label=label or version, install=install),
+        "install.sh": INSTALL.format(runtime=real, spare=spare, label=label or version, install=install),
         **(files or {}),
     }
     folder = Path(folder) / f"source-{time.monotonic_ns()}"
