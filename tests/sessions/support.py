@@ -85,7 +85,7 @@ def link_runtime(home, version=VERSION):
 
     def make(prefix):
         sh("sh", "-c", "pwd > prefix", cwd=prefix)
-        sh("sh", "-c", otp.INSTALL.format(runtime=runtime, label=VERSION, install=""), cwd=prefix)
+        sh("sh", "-c", otp.INSTALL.format(runtime=runtime, spare=runtime, label=VERSION, install=""), cwd=prefix)
 
     prefix = otp.kept("session-runtime", make)
     home.mkdir(exist_ok=True)

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import inspect
 import io
 import re
 import shutil
@@ -17,16 +18,19 @@ PACKAGES = ["erlang-base", "erlang-crypto", "erlang-ssl", "erlang-public-key", "
 
 def kept(name, make):
     """The folder that make(folder) fills, made once however many test processes ask."""
+    # Made again after an edit, or a broken recipe would pass everywhere but in a fresh clone.
+    recipe = hashlib.sha256(Path(__file__).read_bytes() + Path(inspect.getfile(make)).read_bytes()).hexdigest()
     folder = WORK / "kept" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     done = folder.with_name(f"{name}.done")
     with folder.with_name(f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not done.exists():
+        if not done.exists() or done.read_text() != recipe:
+            done.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             make(folder)
-            done.touch()
+            done.write_text(recipe)
     return folder
 
 
