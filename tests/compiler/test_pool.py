@@ -83,6 +83,21 @@ def test_an_order_that_we_do_not_know_falls_back_to_the_plain_recipe(tree):
     assert "plain recipe" in build.log.read_text() and (build.top / "lib/b/built").exists()
 
 
+def test_the_plain_recipe_shows_progress_too(tree):
+    fails_once = "opt:\n\ttest -f tried || { touch tried; false; }\n"
+    build = tree({"lib/erl_interface/Makefile": fails_once, "lib/stdlib/src/m.erl": module("m")})
+    build()
+    assert "plain recipe" in build.log.read_text()
+    assert any(report["progress"].endswith(" 99%") for report in build.reports)
+
+
+def test_erl_interface_gets_the_headers_that_its_dependency_step_copies(tree):
+    otp29 = "ifneq ($(ERTS_SKIP_DEPEND),true)\nopt: md5.h\nendif\nopt:\n\ttest -f md5.h\nmd5.h:\n\ttouch $@\n"
+    build = tree({"lib/erl_interface/Makefile": otp29})
+    build()
+    assert "plain recipe" not in build.log.read_text()
+
+
 def test_a_compile_error_is_reported_in_the_compilers_words(tree):
     error = refused("build_failed", tree({"lib/stdlib/src/bad.erl": module("bad", "g()")}))
     assert error.details["first_error"].endswith("bad.erl:4:8: function g/0 undefined")

@@ -94,17 +94,18 @@ class _Build:
         if ccache_dir and program(self.env, "ccache") and self._can_write(ccache_dir):
             beams = reuse.Beams(self.top, self.env, ccache_dir)
             self.env = reuse.ccache(self.top, self.env, ccache_dir)
+        progress = _Progress(schedule.file_count(self.top), self.report)
         if plan:
             self.env = {**self.env, **stack.enter_context(pool.compilers(self.top, self.env, self.log, beams))}
             # Working out which headers each C file reads serves only a second build in the same tree.
             self.env["ERTS_SKIP_DEPEND"] = "true"
-            outcome = self._try_make("-f", str(plan.makefile), watch=_Progress(plan.files, self.report).read)
+            outcome = self._try_make("-f", str(plan), watch=progress.read)
             if outcome.code and (outcome.no_space or outcome.no_memory):
                 raise outcome.error(self.phase)
             if outcome.code:
                 output.note(self.log, "The side-by-side build stopped. Going on with the plain recipe.")
                 del self.env["ERTS_SKIP_DEPEND"]
-        self._make()
+        self._make(watch=progress.read)
         if beams:
             output.note(self.log, f"{beams.reused} Erlang modules came from earlier builds.")
         for kind in self.options.emulators:
@@ -139,8 +140,8 @@ class _Build:
         if outcome.code not in passes:
             raise outcome.error(self.phase)
 
-    def _make(self, *args: str) -> None:
-        if (outcome := self._try_make(*args)).code:
+    def _make(self, *args: str, watch: t.Callable[[str], None] | None = None) -> None:
+        if (outcome := self._try_make(*args, watch=watch)).code:
             raise outcome.error(self.phase)
 
     def _try_make(self, *args: str, watch: t.Callable[[str], None] | None = None) -> output.Outcome:
@@ -172,7 +173,7 @@ class _Progress:
         self.done += line.startswith(("CC\t", "CXX\t", "ERLC\t"))
         if found := re.fullmatch(r"=== (Entering|Leaving) application (\w+)", line):
             self.active = [app for app in self.active if app != found[2]] + [found[2]] * (found[1] == "Entering")
-        if time.monotonic() > self.reported_at + 2:
+        if self.done and time.monotonic() > self.reported_at + 2:
             self.reported_at = time.monotonic()
             percent = min(99, 100 * self.done // self.files)
             self.report(phase="make", progress=f"{', '.join(self.active[:3]) or 'erts'} {percent}%")

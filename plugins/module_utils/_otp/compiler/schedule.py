@@ -6,7 +6,6 @@ It only gets work done early. The plain `make` still follows it, and builds what
 from __future__ import annotations
 
 import re
-import typing as t
 from pathlib import Path
 
 _TOP_TARGETS = ("all_bootstraps", "emulator", "bootstrap_setup", "libs")
@@ -22,8 +21,9 @@ LATE := {late}
 everything: bootstrapped $(EARLY) $(LATE) {preloaded}
 generated:
 \t+$(EMULATOR) generate longest_inputs
+# In OTP 29, listing its headers is also what copies some of them into place.
 interface:
-\t$(MAKE) -C lib/erl_interface opt
+\tERTS_SKIP_DEPEND=false $(MAKE) -C lib/erl_interface opt
 vm: generated
 \t+$(EMULATOR) longest all
 first_compiler: {vm} interface
@@ -44,19 +44,20 @@ $(EARLY) $(LATE):
 _LONGEST_FIRST = ".PHONY: longest longest_inputs\nlongest: $(EPCRE_LIB)\nlongest_inputs: $(PCRE_GENINC)\n"
 
 
-class Schedule(t.NamedTuple):
-    makefile: Path
-    files: int  # About how many there are to compile.
-
-
 def skipped(top: Path) -> dict[str, str]:
     """The applications that configure left out, each with its reason."""
     reasons = dict.fromkeys(_text(top / "lib/SKIP-APPLICATIONS").split(), "left out on request")
     return {**reasons, **{path.parent.name: " ".join(_text(path).split()) for path in top.glob("lib/*/SKIP")}}
 
 
-def write(top: Path) -> Schedule | None:
-    """None for a configured tree whose makefiles are not laid out as we know them."""
+def file_count(top: Path) -> int:
+    """About how many files a configured tree has to compile."""
+    native = sum(1 for folder in ("erts/emulator", "lib/erl_interface/src") for _file in (top / folder).rglob("*.c*"))
+    return native + sum(map(len, _todo(top).values()))
+
+
+def write(top: Path) -> Path | None:
+    """The makefile, or None for a configured tree whose own are not laid out as we know them."""
     makefile, settings = _text(top / "Makefile"), list(top.glob("make/*/otp.mk"))
     if len(settings) != 1 or not all(re.search(rf"^{name}:", makefile, re.M) for name in _TOP_TARGETS):
         return None
@@ -65,9 +66,7 @@ def write(top: Path) -> Schedule | None:
         return None
     if not re.search(r"^CROSS_COMPILING *= *no", configured, re.M):
         return None
-    left_out = skipped(top)
-    apps = [path.parent for path in top.glob("lib/*/Makefile") if path.parent.name not in left_out]
-    todo = {app.name: _uncompiled(app) for app in apps}
+    todo = _todo(top)
     by_size = sorted(todo, key=lambda name: (-sum(todo[name]), name))
     (top.parent / "longest-first.mk").write_text(_LONGEST_FIRST)
     path = top.parent / "schedule.mk"
@@ -82,8 +81,13 @@ def write(top: Path) -> Schedule | None:
             longest_first=top.parent / "longest-first.mk",
         )
     )
-    native = sum(1 for folder in ("erts/emulator", "lib/erl_interface/src") for _file in (top / folder).rglob("*.c*"))
-    return Schedule(path, native + sum(map(len, todo.values())))
+    return path
+
+
+def _todo(top: Path) -> dict[str, list[int]]:
+    left_out = skipped(top)
+    apps = [path.parent for path in top.glob("lib/*/Makefile") if path.parent.name not in left_out]
+    return {app.name: _uncompiled(app) for app in apps}
 
 
 def _uncompiled(app: Path) -> list[int]:
