@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from ..support import WORK, need, processes_of, sh
-from ..support.otp import Source, erl, real_source, running_version
+from ..support.otp import Source, erl, kept, real_source, running_version
 from .conftest import Build
 
 pytestmark = pytest.mark.extended
@@ -19,7 +19,7 @@ def compiled(build):
     return set(re.findall(r"^ ERLC\t\S*?([^/\s]+\.beam)$", build.log.read_text(), re.M))
 
 
-@pytest.mark.parametrize("suite", ["bookworm", "trixie"])
+@pytest.mark.parametrize("suite", ["bookworm", "trixie", "forky"])
 def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(folder, suite):
     need("ccache")
     source = real_source(suite)
@@ -42,8 +42,9 @@ def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(folder,
     assert len(compiled(second)) < 10 < len(compiled(first))
 
 
-def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(folder, home, play):
-    source, name = real_source("trixie"), "lib/stdlib/src/lists.erl"
+@pytest.mark.parametrize("suite", ["trixie", "forky"])
+def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(folder, home, play, suite):
+    source, name = real_source(suite), "lib/stdlib/src/lists.erl"
     with tarfile.open(source.path) as archive:
         before = archive.extractfile(next(one for one in archive if one.name.endswith(name))).read().decode()
     after = before.replace("-export([", "-export([patched/0, ", 1) + "-doc false.\npatched() -> yes.\n"
@@ -69,4 +70,25 @@ def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(folder, ho
     assert "reverse order" in erl(prefix, "c:h(lists, reverse, 1)")
     assert "Reads and processes a source file" in erl(prefix, "c:h(edoc, read, 2)")
     assert "lists.beam" in sh(prefix / "bin/dialyzer", "--plt_info", "--plt", root / "dialyzer/otp.plt")
+    assert play("erlmcp.beam.install", vars=given).count("changed") == 0
+
+
+def test_clang_another_openssl_symbols_and_the_debug_emulator_all_take_effect(home, play):
+    need("clang", "clang++", "micromamba", "readelf")
+    create = ["micromamba", "create", "-y", "-c", "conda-forge", "openssl", "-p"]
+    openssl = kept("openssl", lambda to: sh(*create, to / "env")) / "env"
+    theirs = sh(openssl / "bin/openssl", "version").split()[1]
+    assert theirs != sh("openssl", "version").split()[1]
+    asked = {"env": {"CC": "clang", "CXX": "clang++"}, "openssl": openssl, "debug_symbols": True}
+    asked |= {"emulators": ["debug"], "profile": "server"}
+    given = real_source().vars(otp_home=home, **{f"otp_build_{option}": value for option, value in asked.items()})
+    play("erlmcp.beam.install", vars={**given, "otp_require": ["jit", "tls"]})
+
+    prefix = home / "current"
+    (emulator,) = prefix.glob("lib/erlang/erts-*/bin/beam.smp")
+    assert "clang" in sh("readelf", "-p", ".comment", emulator)
+    assert ".debug_info" in sh("readelf", "-SW", emulator)
+    assert f"OpenSSL {theirs} " in erl(prefix, "maps:get(cryptolib_version_linked, crypto:info())")
+    kind = 'io:write({erlang:system_info(build_type), size(crypto:hash(sha256, ""))}), halt().'
+    assert sh(prefix / "bin/erl", "-emu_type", "debug", "-noinput", "-eval", kind) == "{debug,32}"
     assert play("erlmcp.beam.install", vars=given).count("changed") == 0

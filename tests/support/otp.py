@@ -101,7 +101,7 @@ class Source:
 
 
 def real_source(suite="trixie"):
-    """Debian's copy of a real tag archive: 25 in bookworm, 27 in trixie."""
+    """Debian's copy of a real tag archive: 25 in bookworm, 27 in trixie, 29 or later in forky."""
 
     def make(folder):
         apt = _private_apt(folder, f"deb-src [trusted=yes] {debian_mirror()} {suite} main")
