@@ -27,6 +27,13 @@ def test_all_that_is_missing_is_named_at_once_with_its_packages(folder, monkeypa
     assert "apt-get install -y --no-install-recommends make g++ perl" in error.message
 
 
+def test_the_perl_of_a_minimal_system_is_not_enough(folder):
+    (folder / "perl/File").mkdir(parents=True)
+    (folder / "perl/File/Copy.pm").write_text("die 'not in perl-base';\n")
+    error = refused("missing_tools", check, "28.3.1", options(env={"PERL5LIB": str(folder / "perl")}))
+    assert error.details["packages"] == ["perl"]
+
+
 def test_headers_are_probed_by_compiling(folder):
     for header in ("openssl/evp.h", "term.h"):
         script(folder / "include" / header, "#error not usable")

@@ -23,6 +23,8 @@ _CURSES = "#include <curses.h>\n#include <term.h>\nint main(void) { return tgete
 _OPENSSL = "#include <openssl/evp.h>\nint main(void) { return !EVP_sha256(); }\n"
 _OPENSSL_MAJOR = "#include <openssl/opensslv.h>\nmajor=OPENSSL_VERSION_MAJOR\n"
 _CXX = "#include <cstdlib>\nint main() { if constexpr (true) return EXIT_SUCCESS; }\n"
+# What OTP's generators load. The perl of a minimal system has only some.
+_PERL = "use strict; use warnings; use vars; use constant; use File::Basename; use File::Copy;\n"
 
 
 class _Probe:
@@ -95,7 +97,7 @@ def compatibility_flags(version: str, options: BuildOptions) -> list[str]:
 
 def _missing(version: str | None, options: BuildOptions, probe: _Probe) -> list[str]:
     env, wanted = probe.env, options.required_applications()
-    tools = ["perl", "sed", "awk", "find", "tar", "ar", "install"]
+    tools = ["sed", "awk", "find", "tar", "ar", "install"]
     tools += ["xsltproc"] if options.docs and (not version or versions.major(version) < 27) else []
     tools += ["javac"] if "jinterface" in wanted else []
     tests: dict[str, t.Callable[[], bool]] = {
@@ -111,6 +113,7 @@ def _missing(version: str | None, options: BuildOptions, probe: _Probe) -> list[
         tests["ODBC headers"] = lambda: probe.links("#include <sql.h>\n" + _MAIN, "-lodbc", "-liodbc")
     if "--with-wx" in options.flags:
         tests["wxWidgets"] = lambda: bool(program(env, "wx-config", "wx-config-3.2", "wx-config-gtk3"))
+    tests["perl"] = lambda: probe.run("perl", _PERL)[0]
     with ThreadPoolExecutor() as pool:
         failed = [need for need, passed in zip(tests, pool.map(lambda test: test(), tests.values())) if not passed]
     return failed + [tool for tool in tools if not program(env, tool)]
