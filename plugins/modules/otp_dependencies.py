@@ -24,6 +24,11 @@ options:
         build cache.
     type: bool
     default: true
+  patch:
+    description:
+      - Install the program C(patch), which applies patches on the host even for a build in a container.
+    type: bool
+    default: false
 extends_documentation_fragment:
   - erlmcp.beam._common
   - erlmcp.beam._build
@@ -60,6 +65,7 @@ from ..module_utils._otp.options import BUILD_OPTIONS, BuildOptions
 def main() -> None:
     switch = {"type": "bool", "default": True}
     spec = {**_module.HOME, **BUILD_OPTIONS, "build": switch, "runtime": switch}
+    spec["patch"] = {"type": "bool", "default": False}
     module = AnsibleModule(spec, supports_check_mode=True)
     params = module.params
     _module.run(
@@ -68,6 +74,7 @@ def main() -> None:
             BuildOptions.from_params(params),
             build=params["build"],
             runtime=params["runtime"],
+            patch=params["patch"],
             check_mode=module.check_mode,
         ),
     )

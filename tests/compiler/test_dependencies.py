@@ -50,6 +50,18 @@ def test_build_and_runtime_can_be_had_apart(modules, host):
     assert "g++" not in libraries and "unixodbc" in libraries
 
 
+def test_the_role_installs_patch_only_for_patches(play, host, folder, home):
+    need(root=True)
+    env = host("apt-get")
+    (folder / "path/patch").unlink()
+    (folder / "a.patch").write_text("--- a/x\n+++ b/x\n")
+    tasks = [{"hosts": "all", "environment": env, "roles": ["erlmcp.beam.otp"]}]
+    given = {"otp_home": home, "otp_install_dependencies": True, "otp_methods": ["cache"]}
+    for patches in ([], [folder / "a.patch"]):
+        play.fails(tasks, vars={**given, "otp_build_patches": patches})  # The cache is empty.
+        assert ("patch" in (folder / "installed").read_text().split()) == bool(patches)
+
+
 def test_a_failing_manager_is_quoted(modules, host):
     need(root=True)
     result = modules.fails("otp_dependencies", _env=host("dnf", "echo 'No match for argument: gcc-c++'; exit 1"))

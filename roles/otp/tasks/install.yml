@@ -4,6 +4,7 @@
     build: >-
       {{ 'source' in otp_methods and not otp_build_image and (not otp_builders or inventory_hostname in otp_builders) }}
     runtime: true
+    patch: "{{ otp_build_patches | length > 0 }}"
     build_flags: "{{ otp_build_flags }}"
     build_openssl: "{{ otp_build_openssl }}"
     build_env: "{{ otp_build_env }}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import tempfile
 import typing as t
@@ -20,9 +21,13 @@ _IS_INSTALLED = {
 _TIMEOUT = 1800
 
 
-def ensure(options: BuildOptions, *, build: bool, runtime: bool, check_mode: bool) -> dict[str, t.Any]:
-    # A tool that works needs no package, wherever it came from.
-    needs = toolchain.missing(None, options) if build else []
+def ensure(options: BuildOptions, *, build: bool, runtime: bool, patch: bool, check_mode: bool) -> dict[str, t.Any]:
+    def missing() -> list[str]:
+        """A tool that works needs no package, wherever it came from."""
+        tools = toolchain.missing(None, options) if build else []
+        return [*tools, "patch"] if patch and not shutil.which("patch") else tools
+
+    needs = missing()
     libraries = _libraries(options) if runtime else []
     manager = packages.manager()
     if manager is None:
@@ -37,7 +42,7 @@ def ensure(options: BuildOptions, *, build: bool, runtime: bool, check_mode: boo
     absent = [name for name in manager.packages(wanted) if not _is_installed(manager, name)]
     if absent and not check_mode:
         _install(manager, absent)
-    if needs and not (absent and check_mode) and (needs := toolchain.missing(None, options)):
+    if needs and not (absent and check_mode) and (needs := missing()):
         raise BeamError(
             "missing_tools",
             f"With the packages in place, these still do not work: {', '.join(needs)}. "

@@ -14,6 +14,7 @@ _PACKAGES = {
     "C++ compiler": ("g++", "gcc-c++", "gcc-c++", "g++"),
     "GNU make": ("make", "make", "make", "make"),
     "perl": ("perl", "perl", "perl", "perl"),
+    "patch": ("patch", "patch", "patch", "patch"),
     "sed": ("sed", "sed", "sed", "sed"),
     "awk": ("mawk", "gawk", "gawk", "gawk"),
     "find": ("findutils", "findutils", "findutils", "findutils"),
