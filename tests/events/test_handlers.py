@@ -5,10 +5,12 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 import time
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.locks import locked
 
 from ..support import processes_of, snapshot, until
 from ..support.https import answer
@@ -243,9 +245,10 @@ class TestCrashRecovery:
         assert modules("notification", state="resumed", wait=True)["changed"]
         assert inbox.names() == ["app.ping"]
 
-    def test_a_corrupt_delivery_is_given_up_and_a_corrupt_handler_loses_nothing(self, modules, home, inbox):
+    def test_a_corrupt_delivery_is_given_up_and_a_corrupt_handler_loses_nothing(self, modules, home, folder, inbox):
         inbox.register(home)
         send(modules, wait=True)
+        until_idle(folder)
         (home / "events/mailboxes/inbox/pending/1_torn").write_text("{")
         assert modules.fails("notification", state="resumed", wait=True)["dead"][0]["reason"] == "corrupt"
         (home / "events/handlers/broken.json").write_text("{")
@@ -268,6 +271,18 @@ class TestIntegration:
         inbox.wait_for("app.ping")
         assert modules.fails("notification", state="resumed", wait=True, wait_timeout=0.1)["error"] == "wait_timeout"
         assert not stuck.events()
+
+    def test_a_wait_outlasts_the_couriers_last_step(self, modules, home, folder, inbox):
+        """Or the next task could read counts that lack the delivery it waited for."""
+        inbox.register(home, GATE)
+        waiter = modules.start("notification", name="app.ping", wait=True)
+        until((folder / "waiting").exists)
+        with locked(home / "events/lock"):
+            (delivery,) = (home / "events/mailboxes/inbox/pending").iterdir()
+            delivery.unlink()
+            with pytest.raises(subprocess.TimeoutExpired):
+                waiter.wait(1)
+        assert not modules.result(waiter).get("failed")
 
     def test_ten_senders_at_once_are_each_delivered_once(self, modules, home, folder, inbox):
         inbox.register(home)

@@ -47,6 +47,9 @@ def until_settled(home: Home, boxes: t.Sequence[Mailbox], seconds: float, id: st
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.02)
+    if any(courier.job(home, box.name).status().state == "running" for box in boxes):
+        with mailbox.lock(home):
+            pass  # A courier holds this until a delivery that it removed is also synced and counted.
     return True
 
 
