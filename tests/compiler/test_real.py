@@ -67,8 +67,8 @@ def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(folder, ho
     assert erl(prefix, "erlang:system_info(lock_counting)") == "false"
     # From OTP 27 most modules carry their own documentation. edoc's comes only from the chunks.
     assert list(root.glob("lib/edoc-*/doc/chunks/edoc.chunk"))
-    for asked_for, text in (("lists, reverse, 1", "reverse order"), ("edoc, read, 2", "Reads and processes a source")):
-        assert text in " ".join(erl(prefix, f"c:h({asked_for})").split())
+    assert "reverse order" in " ".join(erl(prefix, "c:h(lists, reverse, 1)").split())
+    assert "Reads and processes a source file" in " ".join(erl(prefix, "c:h(edoc, read, 2)").split())
     assert "lists.beam" in sh(prefix / "bin/dialyzer", "--plt_info", "--plt", root / "dialyzer/otp.plt")
     assert play("erlmcp.beam.install", vars=given).count("changed") == 0
 
