@@ -56,7 +56,9 @@ _CHECKS = {
         {ok, m, _} = compile:forms(Forms)""",
 }
 
+# By default a VM meets SIGTERM by shutting down, in which our checks fail, and then ends with status 0.
 _PROGRAM = """
+    os:set_signal(sigterm, default),
     io:setopts([{encoding, unicode}]),
     Say = fun(Name, Text) -> io:format("~nMARK ~s ~ts~n", [Name, Text]) end,
     Try = fun(Name, Check) ->
@@ -105,14 +107,15 @@ def probe(prefix: Path, timeout: float) -> dict[str, t.Any]:
             said.setdefault(name, []).append(text)
         elif line.strip():
             noise.append(line.strip()[:300])
+    starved = -ended.code in (signal.SIGKILL, signal.SIGTERM) or any(sign in output for sign in _STARVED)
+    # An answer that comes after our SIGTERM may be from a VM that was already shutting down.
+    if ended.reason in ("timeout", "stopped") or (starved and "finished" not in said):
+        why = f"gave no answer in {timeout:g} s" if ended.reason == "timeout" else "was starved or killed"
+        raise BeamError(
+            "verify_inconclusive",
+            f"The VM in {prefix} {why}, which proves nothing on a loaded host. Run again, or raise the timeout.",
+        )
     if "finished" not in said:
-        starved = ended.code == -signal.SIGKILL or any(sign in output for sign in _STARVED)
-        if ended.reason in ("timeout", "stopped") or starved:
-            why = f"gave no answer in {timeout:g} s" if ended.reason == "timeout" else "was starved or killed"
-            raise BeamError(
-                "verify_inconclusive",
-                f"The VM in {prefix} {why}, which proves nothing on a loaded host. Run again, or raise the timeout.",
-            )
         raise BeamError(
             "smoke_failed",
             f"The VM in {prefix} does not run (status {ended.code}): {' '.join(noise[:4]) or 'no output'}.",
