@@ -76,6 +76,7 @@ def test_a_build_that_nobody_polls_aborts_itself(modules, home, folder):
         ({"make": "head -c 3M /dev/zero > big; sleep 600"}, {"max_build_mb": 2}, "build_too_large", "passed 2 MB"),
         ({"install": 'rm "$root"/lib/crypto-*/priv/lib/crypto.so'}, {}, "missing_libs", "crypto does not work"),
         ({"install": 'rm "$prefix"/bin/erlc'}, {}, "missing_binaries", "erlc"),
+        ({"install": 'ln -s /bin/true "$prefix"/bin/dialyzer'}, {"build_plt": True}, "worker_crashed", "the PLT"),
         ({"files": {"OTP_VERSION": "25.1\n"}}, {}, "version_mismatch", "source is of OTP 25.1"),
         ({"files": {"../../out": ""}}, {}, "bad_archive", "outside"),
         ({}, {"patch_texts": ["--- a/make.sh\n+++ b/make.sh\n@@ -1 +1 @@\n-no\n+yes"]}, "build_failed", "Patch 1"),

@@ -26,7 +26,7 @@ _LARGEST_SCRIPT = 2**20
 _MOVE_PLT = (
     "[File, Old, New] = init:get_plain_arguments(), {ok, Bytes} = file:read_file(File), Plt = binary_to_term(Bytes), "
     "Moved = [{lists:flatten(string:replace(Path, Old, New)), Hash} || {Path, Hash} <- element(3, Plt)], "
-    "ok = file:write_file(File, term_to_binary(setelement(3, Plt, Moved), [compressed])), halt()."
+    "ok = file:write_file(File, term_to_binary(setelement(3, Plt, Moved), [compressed])), io:write(plt_moved), halt()."
 )
 
 
@@ -96,8 +96,9 @@ def _move_plt(tree: Tree, old_prefix: str) -> None:
         argv = [str(tree.path / "bin/erl"), "+fnu", "-noinput", "-boot", "no_dot_erlang", "-eval", _MOVE_PLT]
         env = {"PATH": os.defpath, "ERL_CRASH_DUMP_SECONDS": "0"}
         ended, output = capture([*argv, "-extra", str(plt), old_prefix, str(tree.path)], env, 300, str(plt.parent))
-        if ended.code:
-            raise BeamError("smoke_failed", f"The artifact's PLT cannot be moved to {tree.path}: {output[:300]}")
+        if ended.code or "plt_moved" not in output:  # A VM that gets SIGTERM also ends with status 0.
+            said = output[:300] or "its VM was stopped. Run again."
+            raise BeamError("smoke_failed", f"The artifact's PLT cannot be moved to {tree.path}: {said}")
 
 
 def _shareable(home: Home, request: Request, check_mode: bool) -> tuple[Tree, dict[str, t.Any]]:

@@ -130,6 +130,8 @@ class _Build:
             (root / "dialyzer").mkdir(exist_ok=True)
             argv = [f"{self.prefix}/bin/dialyzer", "--build_plt", "--output_plt", f"{root}/dialyzer/otp.plt"]
             self._run(*argv, "--apps", *_PLT_APPLICATIONS, passes=(0, 2))  # 2 means that it had warnings.
+            if not (root / "dialyzer/otp.plt").is_file():  # A VM that gets SIGTERM ends with status 0.
+                raise BeamError("worker_crashed", "Dialyzer was stopped before it wrote the PLT. Run again.")
 
     def _begin(self, phase: str) -> None:
         self.phase = phase
