@@ -22,6 +22,20 @@ def install(folder, modules):
     return install
 
 
+class BeforeErl:
+    """A hook for a stub source's install. Its bin/erl then first runs whatever shell text `file` holds at the time."""
+
+    def __init__(self, folder):
+        self.file = folder / "before-erl"
+        self.file.touch()
+        self.hook = f'sed -i "1a . {self.file}" "$root/bin/erl"'
+
+
+@pytest.fixture
+def before_erl(folder):
+    return BeforeErl(folder)
+
+
 @pytest.fixture
 def role(play, home):
     """role(vars) runs the playbook `install`; role.fails and role.start do as `play`'s."""

@@ -101,13 +101,11 @@ def test_conda_gives_otp_28_with_all_its_features(modules, home):
     assert set(modules("otp_verify", version="28.3.3", max_age=0)["features"].values()) == {True}
 
 
-def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, install, folder):
+def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, install, folder, before_erl):
     plt = '{file_plt, "1", [{code:root_dir() ++ "/a.beam", <<1>>}], info}'
     write = f'file:write_file(code:root_dir() ++ "/dialyzer/otp.plt", term_to_binary({plt})), halt().'
-    hook = folder / "hook"
-    hook.touch()
-    hooked = f'sed -i "1a . {hook}" "$root/bin/erl"'
-    tree = install(install=f'{hooked}; mkdir "$root/dialyzer"; "$prefix/bin/erl" -noinput -eval \'{write}\'')["tree"]
+    add_plt = f'mkdir "$root/dialyzer"; "$prefix/bin/erl" -noinput -eval \'{write}\''
+    tree = install(install=f"{before_erl.hook}; {add_plt}")["tree"]
     source = modules("otp_info")["installs"][0]["source"]
     pack = {"version": "25.2.3", "state": "packed", "dest": folder / "artifact"}
     assert modules.fails("otp_artifact", **pack)["error"] == "not_installed"  # It is not from the pinned source.
@@ -120,9 +118,9 @@ def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, ins
     assert modules.fails("otp_unpack", **unpack, version="25.2.4")["error"] == "artifact_mismatch"
     # A VM that gets SIGTERM ends with status 0, here before it has moved the PLT.
     stop = 'os:cmd("kill " ++ os:getpid()), timer:sleep(infinity)'
-    hook.write_text(f"case $* in *otp.plt*) set -- -eval '{stop}' \"$@\";; esac")
+    before_erl.file.write_text(f"case $* in *otp.plt*) set -- -eval '{stop}' \"$@\";; esac")
     assert "PLT cannot be moved" in modules.fails("otp_unpack", **unpack, version="25.2.3")["msg"]
-    hook.write_text("")
+    before_erl.file.write_text("")
     moved = modules("otp_unpack", **unpack, version="25.2.3")["tree"]
     assert running_version(moved) == "25.2.3" and tree not in Path(moved, "bin/erl").read_text()
     read = 'binary_to_term(element(2, file:read_file(code:root_dir() ++ "/dialyzer/otp.plt")))'

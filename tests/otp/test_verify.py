@@ -47,19 +47,17 @@ def test_it_checks_any_erlang(modules, install, folder):
     assert modules.fails("otp_verify", path=folder)["missing"] == ["erl", "erlc", "escript"]
 
 
-def test_a_vm_that_is_told_to_stop_proves_nothing(modules, install, folder):
-    hook = folder / "hook"
-    hook.touch()
-    install(install=f'sed -i "1a . {hook}" "$root/bin/erl"')
+def test_a_vm_that_is_told_to_stop_proves_nothing(modules, install, before_erl):
+    install(install=before_erl.hook)
     # The VM outlives the timeout's SIGTERM, and answers before SIGKILL is due.
-    hook.write_text("trap '' TERM; sleep 0.5")
+    before_erl.file.write_text("trap '' TERM; sleep 0.5")
     assert modules.fails("otp_verify", max_age=0, timeout=0.2)["error"] == "verify_inconclusive"
     # Another's SIGTERM, as the checks begin. By default a VM then shuts down, with status 0.
     at_first_output = (
         "Out = group_leader(), erlang:suspend_process(Out), spawn(fun Watch() -> case process_info(Out, messages) of "
         '{_, []} -> timer:sleep(1), Watch(); _ -> os:cmd("kill " ++ os:getpid()) end end)'
     )
-    hook.write_text(f"set -- -eval '{at_first_output}' \"$@\"")
+    before_erl.file.write_text(f"set -- -eval '{at_first_output}' \"$@\"")
     killed = modules.fails("otp_verify", max_age=0)
     assert killed["error"] == "verify_inconclusive" and "killed" in killed["msg"]
 
