@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 # Some releases of cryptography warn about an import inside Ansible.
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
-.PHONY: install test slow coverage extended crash bench bench-sessions compat sanity docs advisories lint dev packages
+.PHONY: install test slow coverage extended crash bench bench-sessions compat compat-oldest compat-newest sanity docs advisories lint dev packages
 
 install: $(VENV)/ansible.ok $(COLLECTION)
 	@$(BIN)/ansible-playbook -i localhost, -c local tools/install-here.yml \
@@ -27,9 +27,17 @@ slow: dev
 coverage: dev
 	$(BIN)/python tools/check_coverage.py sh -c "$(MAKE) test && $(MAKE) slow ARGS=\"-m 'slow and measured'\""
 
+compat: compat-oldest compat-newest
+
+# The linters and Molecule need a newer ansible-core, so this environment has only what the tests import.
+compat-oldest: packages $(COLLECTION)
+	test -x .work/oldest/bin/pip || $(PYTHON) -m venv .work/oldest
+	.work/oldest/bin/pip install --quiet 'ansible-core==2.16.*' $$(grep -vE '^(ansible|antsibull|molecule|mypy|ruff|types)' requirements-dev.txt)
+	PATH=$(CURDIR)/.work/oldest/bin:$$PATH .work/oldest/bin/pytest -n 2 --dist worksteal -m compat $(ARGS)
+
 # The newest ansible-core against hosts with the oldest Python that we support. pip hides a release that needs a newer
 # Python than its own, so the controller gets the newest Python, and check_newest.py sees that nothing was hidden.
-compat: $(COLLECTION)
+compat-newest: $(COLLECTION)
 	test -x .work/py3.9/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.9 -c conda-forge python=3.9
 	test -x .work/py3.14/bin/python || micromamba create -qy -p $(CURDIR)/.work/py3.14 -c conda-forge python=3.14
 	$(MAKE) dev VENV=.work/newest PYTHON=.work/py3.14/bin/python
@@ -78,7 +86,7 @@ packages:
 $(VENV)/ansible.ok:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Ansible needs Python 3.11 or later: run make PYTHON=<a newer python>")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'ansible-core>=2.19' requests
+	$(BIN)/pip install --quiet 'ansible-core>=2.16' requests
 	@touch $@
 
 $(VENV)/dev.ok: $(VENV)/ansible.ok requirements-dev.txt

@@ -23,22 +23,25 @@
             otp_version: "{{ job_otp }}"
             timeout_ms: 600000
 
-        - name: Compile, then test
+        - name: Compile
           erlmcp.beam.session_tool:
             session: "{{ job_id }}"
-            name: "{{ item.name }}"
-            argv: "{{ item.argv }}"
+            name: compile
+            argv: "{{ job_compile }}"
             chdir: "{{ job_checkout }}"
             memory_limit: "{{ job_memory }}"
             timeout: 1800
             wait: true
-          register: step
-          loop:
-            - {name: compile, argv: "{{ job_compile }}"}
-            - {name: test, argv: "{{ job_test }}"}
-          loop_control:
-            label: "{{ item.name }}"
-            break_when: step is failed
+
+        - name: Test
+          erlmcp.beam.session_tool:
+            session: "{{ job_id }}"
+            name: test
+            argv: "{{ job_test }}"
+            chdir: "{{ job_checkout }}"
+            memory_limit: "{{ job_memory }}"
+            timeout: 1800
+            wait: true
 
       always:
         - name: End the session, and all that it started

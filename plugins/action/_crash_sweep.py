@@ -11,6 +11,7 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._host.errors import explain
+from ..plugin_utils._compat import templated
 from ..plugin_utils._crash import command_line
 from ..plugin_utils._crash.plan import Forwarded, Plan, invalid
 from ..plugin_utils._crash.sweep import sweep
@@ -54,7 +55,7 @@ class ActionModule(ActionBase):
         for name in task_vars:
             if name.startswith(_PREFIX) and name not in names:  # A misspelt fault or filter would pass unnoticed.
                 raise invalid(f"There is no option {name}. The options are {', '.join(names)}.")
-        self._task.args = {name: self._templar.template(task_vars[name]) for name in names if name in task_vars}
+        self._task.args = {name: templated(self._templar, task_vars[name]) for name in names if name in task_vars}
         _result, values = self.validate_argument_spec({_PREFIX + name: {"type": _OPTIONS[name]} for name in _OPTIONS})
         return {name.removeprefix(_PREFIX): value for name, value in values.items() if value not in (None, "")}
 

@@ -31,6 +31,7 @@ import typing as t
 from ansible.plugins.callback import CallbackBase
 
 from ..module_utils._host import crash
+from ..plugin_utils._compat import TaskResult, require_supported_ansible
 from ..plugin_utils._crash import arming, tasks
 from ..plugin_utils._crash.points import AFTER, BEFORE, points_of
 from ..plugin_utils._crash.recorder import Recorder
@@ -44,6 +45,7 @@ class CallbackModule(CallbackBase):
     CALLBACK_NEEDS_ENABLED = True
 
     def __init__(self) -> None:
+        require_supported_ansible()
         super().__init__()
         self._armed = os.environ.get("FIRST_PHASE") == "EXECUTION"
         # In the other steps of a sweep it only records what the tasks do.
@@ -63,22 +65,22 @@ class CallbackModule(CallbackBase):
             self._recorder.watch_if_target(record)
 
     def v2_runner_item_on_ok(self, result: t.Any) -> None:
-        self._last_delegate[result.host.name] = result.task.delegate_to
+        self._after_item(TaskResult.of(result))
 
     def v2_runner_item_on_failed(self, result: t.Any) -> None:
-        self._last_delegate[result.host.name] = result.task.delegate_to
+        self._after_item(TaskResult.of(result))
 
     def v2_runner_on_ok(self, result: t.Any) -> None:
-        self._after(result, Status.CHANGED if result.is_changed() else Status.OK)
+        self._after(TaskResult.of(result), Status.CHANGED if result.is_changed() else Status.OK)
 
     def v2_runner_on_failed(self, result: t.Any, ignore_errors: bool = False) -> None:
-        self._after(result, Status.IGNORED if ignore_errors else Status.FAILED)
+        self._after(TaskResult.of(result), Status.IGNORED if ignore_errors else Status.FAILED)
 
     def v2_runner_on_skipped(self, result: t.Any) -> None:
-        self._after(result, Status.SKIPPED)
+        self._after(TaskResult.of(result), Status.SKIPPED)
 
     def v2_runner_on_unreachable(self, result: t.Any) -> None:
-        self._after(result, Status.FAILED)
+        self._after(TaskResult.of(result), Status.FAILED)
 
     def v2_playbook_on_stats(self, stats: t.Any) -> None:
         if not self._by_hand:
@@ -92,7 +94,10 @@ class CallbackModule(CallbackBase):
                 self._display.warning(f"The run never reached the crash point {target!r}.")
         self._tidy()
 
-    def _after(self, result: t.Any, status: Status) -> None:
+    def _after_item(self, result: TaskResult) -> None:
+        self._last_delegate[result.host.name] = result.task.delegate_to
+
+    def _after(self, result: TaskResult, status: Status) -> None:
         record = self._recorder.running.pop(result.host.name, None)
         if not record:
             return
@@ -101,7 +106,7 @@ class CallbackModule(CallbackBase):
             _speak_for(record)
             if status is not Status.SKIPPED:
                 arming.collect_after_task(result.host, result.task, delegate)
-        self._recorder.end(record, status, result)
+        self._recorder.end(record, status, result.values)
         if self._armed:
             self._pass(AFTER + record.name)
 

@@ -43,6 +43,7 @@ from pathlib import Path
 
 from ansible.plugins.callback import CallbackBase
 
+from ..plugin_utils._compat import TaskResult, require_supported_ansible
 from ..plugin_utils._handlers.journal import default_directory
 from ..plugin_utils._handlers.ledger import Ledger
 from ..plugin_utils._task_environment import add_lookup
@@ -55,6 +56,10 @@ class CallbackModule(CallbackBase):
     CALLBACK_TYPE = "aggregate"
     CALLBACK_NAME = "erlmcp.beam.durable_handlers"
     CALLBACK_NEEDS_ENABLED = True
+
+    def __init__(self) -> None:
+        require_supported_ansible()
+        super().__init__()
 
     def v2_playbook_on_start(self, playbook: t.Any) -> None:
         top = Path(self.get_option("journal") or default_directory())
@@ -78,16 +83,18 @@ class CallbackModule(CallbackBase):
             self._ledger.run_meta_handler(task)
 
     def v2_runner_on_ok(self, result: t.Any) -> None:
-        self._ledger.succeed(result.host.name, result.task, changed=result.is_changed())
+        result = TaskResult.of(result)
+        self._ledger.succeed(result.host.name, result.task, changed=result.changed)
 
     def v2_runner_on_skipped(self, result: t.Any) -> None:
+        result = TaskResult.of(result)
         self._ledger.succeed(result.host.name, result.task, changed=False, skipped=True)
 
     def v2_runner_on_failed(self, result: t.Any, ignore_errors: bool = False) -> None:
-        self._ledger.fail(result.host.name, ignored=ignore_errors)
+        self._ledger.fail(TaskResult.of(result).host.name, ignored=ignore_errors)
 
     def v2_runner_on_unreachable(self, result: t.Any) -> None:
-        self._ledger.fail(result.host.name, ignored=False, lost_connection=True)
+        self._ledger.fail(TaskResult.of(result).host.name, ignored=False, lost_connection=True)
 
     def v2_playbook_on_stats(self, stats: t.Any) -> None:
         def has_failed(host: str) -> bool:

@@ -18,11 +18,13 @@ from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._host.errors import BeamError
+from ..plugin_utils._compat import require_supported_ansible
 from ..plugin_utils._crash.command_line import refuse_unusable_options
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: t.Any = None, **kwargs: t.Any) -> list[str]:
+        require_supported_ansible()
         try:
             refuse_unusable_options()
         except BeamError as error:

@@ -26,11 +26,13 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.lookup import LookupBase
 from ansible.utils.display import Display
 
+from ..plugin_utils._compat import require_supported_ansible, templated
 from ..plugin_utils._handlers.ledger import Ledger
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: t.Any = None, **kwargs: t.Any) -> list[t.Any]:
+        require_supported_ansible()
         ledger = Ledger.current
         if not ledger or not ledger.latest:
             Display().warning(
@@ -55,7 +57,7 @@ class LookupModule(LookupBase):
     def _rendered(self, value: t.Any) -> t.Any:
         """None if it cannot be templated, which is for Ansible to report."""
         try:
-            return self._templar.template(value)
+            return templated(self._templar, value)
         except AnsibleError:
             return None
 

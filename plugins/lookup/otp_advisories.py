@@ -89,14 +89,16 @@ from ..module_utils._otp.model.versions import exact
 from ..plugin_utils._audit import sources
 from ..plugin_utils._audit.matching import Matcher, Subject
 from ..plugin_utils._audit.settings import source_list
+from ..plugin_utils._compat import require_supported_ansible, templated
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: dict[str, t.Any] | None = None, **kwargs: t.Any) -> list[object]:
+        require_supported_ansible()
         self.set_options(var_options=variables, direct=kwargs)
         if len(terms) != 1:
             raise AnsibleLookupError(f"otp_advisories takes one version, and got {len(terms)}. Use a loop.")
-        named, ca_path = (self._templar.template(self.get_option(name)) for name in ("sources", "ca_path"))
+        named, ca_path = (templated(self._templar, self.get_option(name)) for name in ("sources", "ca_path"))
         try:
             version = exact(terms[0])
             data = sources.gather_once(source_list(named, "sources"), ca_path or None)

@@ -54,16 +54,18 @@ from ansible.plugins.lookup import LookupBase
 from ..module_utils._host.errors import BeamError
 from ..module_utils._otp.model.pins import SOURCE_URL
 from ..module_utils._otp.model.versions import Wanted
+from ..plugin_utils._compat import plain, require_supported_ansible
 from ..plugin_utils._releases import Index, resolve
 from ..plugin_utils._run import run_dir
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: dict[str, t.Any] | None = None, **kwargs: t.Any) -> list[str]:
-        self.set_options(var_options=variables, direct=kwargs)
+        require_supported_ansible()
+        self.set_options(var_options=variables, direct=plain(kwargs))
         index_url, ca_path = self.get_option("index_url"), self.get_option("ca_path")
         index = Index(index_url, ca_path, source_url=None if index_url else SOURCE_URL)
         try:
-            return [resolve(Wanted.parse(term), index, run_dir()) for term in terms]
+            return [resolve(Wanted.parse(term), index, run_dir()) for term in plain(terms)]
         except BeamError as error:
             raise AnsibleLookupError(error.message) from None

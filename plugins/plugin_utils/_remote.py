@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import gc
 import multiprocessing
@@ -17,7 +18,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._host.change import Result
 from ..module_utils._host.errors import BeamError, Code, explain
-from ._crash.arming import armed
+from ._compat import plain, require_supported_ansible
 
 _T = t.TypeVar("_T")
 _NOT_OURS = ("failed", "invocation", "exception", "warnings", "deprecations", "ansible_facts")
@@ -32,6 +33,7 @@ class Action(ActionBase):
         raise NotImplementedError
 
     def run(self, tmp: object = None, task_vars: Variables | None = None) -> Result:
+        require_supported_ansible()
         super().run(tmp, task_vars)
         _end_with_the_controller()
         # This process lives for one task. Packing a module parses all that it imports, and at Python's usual
@@ -39,7 +41,7 @@ class Action(ActionBase):
         gc.set_threshold(100_000)
         remote = Remote(self, task_vars or {})
         try:
-            result = self.act(remote, dict(self._task.args))
+            result = self.act(remote, plain(dict(self._task.args)))
         except (BeamError, OSError) as error:
             result = {**explain(error).as_result(), "failed": True}
         if remote.warnings:
@@ -50,6 +52,9 @@ class Action(ActionBase):
 
 
 class Remote:
+    # Surrounds each run of a module. A crash test sets it, so that no other run has to import the crash tester.
+    around_module: t.ClassVar[t.Callable[[ActionBase], t.ContextManager[object]]] = contextlib.nullcontext
+
     def __init__(self, action: ActionBase, task_vars: Variables) -> None:
         self.action, self.task_vars = action, task_vars
         self.name = str(action._task.delegate_to or task_vars.get("inventory_hostname"))
@@ -72,10 +77,10 @@ class Remote:
 
     def execute(self, module: str, args: Variables) -> Result:
         def run() -> Result:
-            with armed(self.action):
+            with Remote.around_module(self.action):
                 return self.action._execute_module(module_name=module, module_args=dict(args), task_vars=self.task_vars)
 
-        return self._patiently(run)
+        return plain(self._patiently(run))
 
     def finish(self, module: str, args: t.Mapping[str, object], quiet_for: float = 5) -> Result:
         """Poll a module's job to its end, and show its progress in the play after `quiet_for` seconds."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import typing as t
 
-from ansible.template import trust_as_template
+from ._compat import as_template
 
 
 def entries_of(task: t.Any) -> list[t.Any]:
@@ -18,6 +18,6 @@ def entries_of(task: t.Any) -> list[t.Any]:
 
 def add_lookup(task: t.Any, call: str, *, first: bool = False) -> None:
     """`call` is the text between the braces. Hosts share a task, so it is added once."""
-    own, template = entries_of(task), trust_as_template(f"{{{{ {call} }}}}")
+    own, template = entries_of(task), as_template(f"{{{{ {call} }}}}")
     if template not in own:
         task.environment = [template, *own] if first else [*own, template]

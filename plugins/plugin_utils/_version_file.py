@@ -7,8 +7,6 @@ import os
 import re
 import typing as t
 
-import tomllib
-
 from ..module_utils._host.errors import BeamError, Code
 from ..module_utils._otp.model.versions import Wanted
 
@@ -92,6 +90,14 @@ def _asdf_entries(text: str, tool: str) -> t.Iterator[tuple[str, object]]:
 
 
 def _mise_entries(path: str | os.PathLike[str], text: str, tool: str) -> t.Iterator[tuple[str, object]]:
+    try:
+        import tomllib  # ansible-core 2.16 also runs on Python 3.10, which lacks it.
+    except ImportError:
+        raise BeamError(
+            Code.MISSING_PYTHON_LIBRARY,
+            f"Reading {path} needs Python 3.11 or later on the controller.",
+            "Run Ansible with that, or give otp_version or a .tool-versions file.",
+        ) from None
     try:
         tools = tomllib.loads(text).get("tools")
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -170,6 +170,7 @@ def test_check_mode_writes_nothing_and_a_bad_output_path_is_an_error(machine, pl
 
 @pytest.mark.slow
 @pytest.mark.measured
+@pytest.mark.compat
 def test_the_guides_variables_and_every_output(machine, start_vm, audit, folder):
     variables = yaml.safe_load(re.search(r"```yaml\n(otp_audit_.*?)```", (ROOT / "docs/audit.md").read_text(), re.S)[1])
     web = machine("web")

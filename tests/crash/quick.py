@@ -11,8 +11,6 @@ import pkgutil
 import sys
 import traceback
 
-from ansible.module_utils.testing import patch_module_args
-
 from ..support.otp import stub_source
 from . import role_runner
 
@@ -93,6 +91,8 @@ def run_module(name, args):
         try:
             os.close(reader)
             sys.stdout = os.fdopen(writer, "w", buffering=1)
+            from ansible.module_utils.testing import patch_module_args  # Not in 2.16, which must collect this file.
+
             with patch_module_args({"_ansible_no_log": True, **args}):
                 importlib.import_module(f"{PLUGINS}.modules.{name}").main()
         except SystemExit:

@@ -107,6 +107,7 @@ def test_the_molecule_scenario_passes_the_mended_playbook(folder):
     assert "kill at 6 of 6 points: 7 trials passed, 0 failed" in done.stdout + done.stderr
 
 
+@pytest.mark.compat
 def test_the_callers_inventory_is_not_inherited_and_text_stays_text(play, folder):
     text = "{{ 1 + 1 }}"
     run = write(folder / "run.yml", {"name": "Run " + text, "assert": {"that": "groups.all == ['localhost']"}})
@@ -139,6 +140,7 @@ def test_a_missing_or_misspelt_variable_is_named(play, more, said):
     assert said in play.fails("erlmcp.beam.crash_test", vars={"crash_test_run": "x", **more}).output
 
 
+@pytest.mark.compat
 def test_a_module_that_becomes_another_user_has_its_points(first, folder):
     need("su", root=True)
     source = quick.source(folder, "27.3")

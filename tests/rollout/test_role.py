@@ -24,6 +24,7 @@ def table(played):
 
 @pytest.mark.slow
 @pytest.mark.measured
+@pytest.mark.compat
 def test_one_host_at_a_time_and_then_nothing_to_do(cluster, folder):
     a, b = cluster.add("a", "b")
     before = snapshot(a.home)

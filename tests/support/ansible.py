@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+from ansible.release import __version__ as ansible_version
 
 from . import COLLECTIONS, HOST_PYTHON, WORK
 
@@ -17,6 +18,13 @@ from . import COLLECTIONS, HOST_PYTHON, WORK
 ONLINE = {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")}
 # For a test that reads a playbook's output while it runs: Ansible does not flush a pipe.
 LIVE = {"PYTHONUNBUFFERED": "1"}
+WRAPS_MESSAGES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
+_WARNING = re.compile(r"^\[WARNING\]: .*(?:\n(?![\[ ]|(?:ok|changed|fatal|failed|skipping|included): ).+)+", re.M)
+
+
+def _unwrapped(output):
+    """Put each warning back on one line. It was broken at a space, after a hyphen, or within a very long word."""
+    return _WARNING.sub(lambda found: re.sub(r"(?<=\w-)\n|(?<=\S{79})\n", "", found[0]).replace("\n", " "), output)
 
 
 def environment(folder, **extra):
@@ -116,7 +124,7 @@ class Playbooks:
     @staticmethod
     def result(process):
         output = process.communicate(timeout=2400)[0]
-        return Played(process.returncode, output)
+        return Played(process.returncode, _unwrapped(output) if WRAPS_MESSAGES else output)
 
     def _write(self, data):
         path = self.folder / f"{uuid.uuid4().hex[:8]}.yml"

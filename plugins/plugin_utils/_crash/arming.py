@@ -2,7 +2,7 @@
 
 The callback adds a lookup to each task's `environment`, which the worker evaluates before each loop item. A remote
 host counts in a journal of its own, which is copied to the controller's after each of our modules: by the callback
-when a task ends, by the lookup between loop items, and by armed() between the modules of one action.
+when a task ends, by the lookup between loop items, and by _armed() between the modules of one action.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._host import crash
+from .._remote import Remote
 from .._task_environment import add_lookup, entries_of
 from . import relay
 from .routes import Route
@@ -39,7 +40,7 @@ class _Worker:
 
 
 def arm(task: t.Any) -> None:
-    _Worker.task = task
+    _Worker.task, Remote.around_module = task, _armed
     add_lookup(task, "lookup('erlmcp.beam._crash_environment')")
 
 
@@ -62,9 +63,9 @@ def collect_after_task(host: t.Any, task: t.Any, delegate: str | None) -> None:
 
 
 @contextlib.contextmanager
-def armed(action: ActionBase) -> t.Iterator[None]:
+def _armed(action: ActionBase) -> t.Iterator[None]:
     """Surrounds each module that one of our actions runs, since the controller may pass points between two."""
-    if _Worker.task is None or action._connection.transport == "local":
+    if action._connection.transport == "local":
         yield
         return
     task, journal = action._task, _journal_at(action._task.delegate_to)

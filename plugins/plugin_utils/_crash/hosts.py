@@ -154,7 +154,9 @@ def _as_data(value: t.Any) -> t.Any:
 
 
 def _program(name: str, inventories: t.Iterable[str]) -> list[str]:
-    return [sys.executable, "-P", "-m", f"ansible.cli.{name}", *(f"--inventory={each}" for each in inventories)]
+    # Nothing may be imported from the working directory, and Python 3.10 has no option -P to say so.
+    start = f"import sys; sys.path[:] = filter(None, sys.path); from ansible.cli.{name} import main; main()"
+    return [sys.executable, "-c", start, *(f"--inventory={each}" for each in inventories)]
 
 
 def _settings() -> dict[str, str]:

@@ -13,6 +13,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
+from .._compat import load_templates, templated
 from .containers import SETTINGS, Machine, engine, has_image
 from .plan import Plan, invalid
 
@@ -108,7 +109,7 @@ def _patterns(name: str, variables: t.Mapping[str, t.Any], collections: list[str
 
 def _template(value: t.Any, variables: t.Mapping[str, t.Any], path: Path) -> t.Any:
     try:
-        return Templar(loader=DataLoader(), variables=dict(variables)).template(value)
+        return templated(Templar(loader=DataLoader(), variables=dict(variables)), value)
     except AnsibleError:
         raise invalid(
             f"Cannot work out {value!r} in {path}. Pass its variables, or give an inventory as well as the image."
@@ -128,6 +129,6 @@ def _locate(name: str, collections: list[str]) -> Path:
 
 def _load(path: str) -> t.Any:
     try:
-        return DataLoader().load_from_file(os.path.abspath(path), trusted_as_template=True)
+        return load_templates(os.path.abspath(path))
     except AnsibleError as error:
         raise invalid(f"Cannot read {path}: {error} Correct it, or give an inventory as well as the image.") from None

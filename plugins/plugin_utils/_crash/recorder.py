@@ -56,13 +56,13 @@ class Recorder:
             finally:
                 os._exit(0)
 
-    def end(self, record: TaskRecord, status: Status, result: t.Any) -> None:
+    def end(self, record: TaskRecord, status: Status, result: t.Mapping[str, t.Any]) -> None:
         if record.mark == self._watched:
             # The task was quicker than the watcher. The run dies before anything has heard of its result.
             _fire(record)
             crash.strike()
         if status is Status.FAILED:
-            record = record._replace(message=_why(result.result))
+            record = record._replace(message=_why(result))
         if tasks.TRACE in os.environ and status is not Status.SKIPPED:
             paths, trigger = _probe(record.host).trace()
             if status is Status.CHANGED:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.model.request import Request
+from .._compat import templated
 from .._remote import Remote
 from .._run import run_dir
 from .config import Arguments, Directories, RoleConfig
@@ -90,7 +91,7 @@ class RoleContext:
         theirs = {**variables, **{variable: None for variable in _DIRECTORY_VARIABLES if variable in ours}}
         theirs.update(hostvars.raw_get(name))
         templar = self.remote.action._templar.copy_with_new_env(available_variables=theirs)
-        return Directories(*(templar.template(theirs.get(variable)) or None for variable in _DIRECTORY_VARIABLES))
+        return Directories(*(templated(templar, theirs.get(variable)) or None for variable in _DIRECTORY_VARIABLES))
 
     def has_default_version(self) -> bool:
         """Whether nobody chose otp_version, so that the variable is still the role's own default."""
@@ -108,7 +109,7 @@ class RoleContext:
 
 def of(remote: Remote) -> RoleContext:
     variables, action = remote.task_vars, remote.action
-    config = RoleConfig.load(lambda name: action._templar.template(variables.get(name)))
+    config = RoleConfig.load(lambda name: templated(action._templar, variables.get(name)))
     name = str(variables["inventory_hostname"])
     play: t.Any = action._task.get_play()
     peers = [str(host) for host in variables.get("ansible_play_hosts", ()) if host != name]

@@ -14,6 +14,7 @@ from ...module_utils._host.change import Result
 from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
+from .._compat import templated
 from .._remote import Remote, Variables
 from .._run import run_dir
 from . import table
@@ -205,7 +206,7 @@ class Turn:
             del theirs["otp_home"]  # It is this host's own.
         theirs.update(hostvars.raw_get(peer))
         templar = self.remote.action._templar.copy_with_new_env(available_variables=theirs)
-        return templar.template(theirs.get("otp_home")) or None
+        return templated(templar, theirs.get("otp_home")) or None
 
     def _refuse_misspelt(self) -> None:
         """A misspelt drain or health command would be skipped in silence."""
@@ -215,7 +216,7 @@ class Turn:
                     raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
 
     def _value(self, name: str) -> t.Any:
-        return self.remote.action._templar.template(self.variables.get(name))
+        return templated(self.remote.action._templar, self.variables.get(name))
 
 
 def _report(remote: Remote, board: Board) -> Result:

@@ -75,14 +75,14 @@
     timeout: "{{ otp_verify_timeout }}"
     max_age: 86400 # The pass that sealed the tree will do, unless a file or a system library has changed since.
     _in_role: true
-  when: __otp_plan.compile and __otp_tree is not none # otp_unpack has just verified a ready build.
+  when: __otp_plan.compile and __otp_tree is truthy # otp_unpack has just verified a ready build.
 
 - name: install | Commit
   erlmcp.beam._otp_step: {step: commit}
   register: otp_result
-  when: __otp_tree is not none
+  when: __otp_tree is truthy
 
 - name: install | Take another round
   ansible.builtin.include_tasks: install.yml
   vars: {__otp_later_round: true}
-  when: __otp_tree is none
+  when: __otp_tree is falsy

@@ -3,6 +3,6 @@ galaxy_info:
   author: The erlmcp.beam maintainers
   description: Run the handlers that an interrupted run left pending.
   license: GPL-3.0-or-later
-  min_ansible_version: "2.19"
+  min_ansible_version: "2.16"
 dependencies: []
 allow_duplicates: true
