@@ -7,6 +7,7 @@ changelog_filename_version_depth: 0
 changelog_nice_yaml: true
 output_formats: [md]
 keep_fragments: false
+vcs: git
 mention_ancestor: true
 new_plugins_after_name: removed_features
 notesdir: fragments

@@ -9,8 +9,10 @@ def describe(env):
     def doc(*args):
         return json.loads(sh("ansible-doc", "--json", *args, env=env, input=""))
 
-    role = doc("-t", "role", "erlmcp.beam.otp")["erlmcp.beam.otp"]["entry_points"]["main"]
-    found = {"role otp": {"options": _flat(role["options"]), "returns": {}}}
+    found = {}
+    for name, role in doc("-t", "role", "erlmcp.beam.otp", "erlmcp.beam.otp_rollout").items():
+        options = _flat(role["entry_points"]["main"]["options"])
+        found[f"role {name.removeprefix('erlmcp.beam.')}"] = {"options": options, "returns": {}}
     for kind in ("module", "lookup", "test", "callback"):
         names = [name for name in doc("-t", kind, "-l", "erlmcp.beam") if "._" not in name]
         for name, plugin in doc("-t", kind, *names).items():

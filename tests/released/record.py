@@ -1,7 +1,7 @@
 """Record what a release stores and offers, with that release's own code.
 
-    git worktree add ../1.0.0 d0f9d95 && make -C ../1.0.0 dev
-    sudo unshare --uts .venv/bin/python -m tests.released.record ../1.0.0 1.0.0
+    git worktree add ../1.1.0 89cec7d && make -C ../1.1.0 dev
+    sudo unshare --uts .venv/bin/python -m tests.released.record ../1.1.0 1.1.0
 
 Run it once for each release, and never again: the files that it writes are what later releases must open.
 """
@@ -19,12 +19,13 @@ import redis
 
 from ..support import ansible, sh, until
 from ..support.otp import stub_source
+from . import record_patched, record_upkeep
 from .interface import describe
+from .stand_in import FILES, NO_COMPILER
 
 HERE = Path(__file__).parent
 WORK = Path("/tmp/erlmcp-golden")
 PLATFORM = {"distro": "debian", "release": "12", "arch": "x86_64", "libc": "glibc 2.36", "openssl": "3.0"}
-NO_COMPILER = {"CC": "true", "CXX": "true"}
 REQUESTS = [
     {"version": "28.3.1"},
     {"version": "28.0-rc2"},
@@ -35,29 +36,16 @@ REQUESTS = [
     {"version": "26.2", "build_flags": [], "build_openssl": "/opt/ssl"},
     {"version": "28.1", "patch_texts": ["--- a/x\n+++ b/x\n"], "git_ref": "maint", "git_commit": "c" * 40},
 ]
-# A runtime that works wherever it is unpacked: a script that answers the probe.
-ERL = r"""#!/bin/sh
-root=$(cd -P "${0%/*}/.." && pwd)/lib/erlang
-for program; do :; done
-mark=${program#*~n}; mark=${mark%% *}
-echo "$mark root $root"; echo "$mark erts 1.0"; echo "$mark version $(cat "$root/OTP_VERSION")"
-for app in kernel stdlib sasl compiler crypto asn1 public_key ssl; do echo "$mark application $app"; done
-while [ "$program" != "${program#*Try(}" ]; do program=${program#*Try(}; echo "$mark ${program%%,*} passed"; done
-echo "$mark finished yes"
-"""
-INSTALL = """read -r prefix < prefix
-mkdir -p "$prefix/bin" "$prefix/lib/erlang"; cp OTP_VERSION "$prefix/lib/erlang"; cp erl "$prefix/bin"
-ln -s erl "$prefix/bin/erlc"; ln -s erl "$prefix/bin/escript"; echo "$prefix" > "$prefix/lib/erlang/where"
-"""
 KEYS = """
 import json, sys
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.request import Request
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.request import REQUEST_OPTIONS, Request
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._artifacts import identity_of
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache, key_of
 from pathlib import Path
 requests, platform, published = json.loads(sys.argv[1])
-made = [Request.from_params(params) for params in requests]
-identity = identity_of(Request.from_params(published), platform)
+made = [Request.from_params(validated(REQUEST_OPTIONS, params)) for params in requests]
+identity = identity_of(Request.from_params(validated(REQUEST_OPTIONS, published)), platform)
 Cache.open(str(Path("builds").resolve()), signing_key="key").publish(identity, Path("packed.tar.gz"), {})
 print(json.dumps([{"name": one.name, "key": key_of(identity_of(one, platform))} for one in made]))
 """
@@ -66,7 +54,7 @@ print(json.dumps([{"name": one.name, "key": key_of(identity_of(one, platform))} 
 def record_home(modules, folder):
     sources = {}
     for version in ("27.1", "27.2", "27.3"):
-        sources[version] = stub_source(folder, version, files={"install.sh": INSTALL, "erl": ERL})
+        sources[version] = stub_source(folder, version, files=FILES)
         modules("otp_build", version=version, src=sources[version].path, build_env=NO_COMPILER)
     modules("otp_switch", version="27.1")
     modules("otp_switch", version="27.2")
@@ -124,14 +112,18 @@ def main(checkout, release):
         "requests": [{"params": params, **key} for params, key in zip(REQUESTS, keys)],
         "published": published,
         "redis": record_redis(ansible.Modules(WORK, WORK / "another"), WORK),
+        "rollouts": record_upkeep.rollouts(WORK),
+        "provided": record_upkeep.provided(WORK),
+        "feeds": record_upkeep.feeds(WORK),
     }
+    record_upkeep.binaries(WORK)
     manual = "".join(path.read_text() for path in sorted(checkout.glob("docs/**/*.md")))
     codes = re.findall(r"^\| (`.*?`) \|", (checkout / "docs/troubleshooting.md").read_text(), re.M)
     events = re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (checkout / "docs/events.md").read_text(), re.M)
     offered = {
         "plugins": describe(env),
         "playbooks": sorted(path.stem for path in checkout.glob("playbooks/*.yml")),
-        "playbook_variables": sorted(set(re.findall(r"\bcrash_test_\w+|otp_status_json", manual))),
+        "playbook_variables": sorted(set(re.findall(r"\b(?:crash_test|otp_audit)_\w+|otp_status_json", manual))),
         "codes": sorted(set(re.findall(r"`(\w+)`", " ".join(codes)))),
         "events": {name: sorted(re.findall(r"`(\w+)`", keys)) for name, keys in events},
         "environment": sorted(set(re.findall(r"\b(?:ERLMCP|FIRST)_[A-Z_]+", manual))),
@@ -141,9 +133,10 @@ def main(checkout, release):
         (HERE / release / f"{name}.json").write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
     shutil.rmtree(WORK / "home/run")  # As after a reboot.
     with tarfile.open(HERE / release / "files.tar.gz", "w:gz") as archive:
-        for name in ("home", "builds", "key.pub"):
+        for name in ("home", "builds", "key.pub", "dnf-home", "image-home", "controller", "audit.json"):
             archive.add(WORK / name, name)
     shutil.rmtree(WORK)
+    record_patched.main(checkout, release)
 
 
 if __name__ == "__main__":

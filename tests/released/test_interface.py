@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import yaml
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import Code
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.config import RoleConfig
@@ -12,19 +13,23 @@ from ..support import ROOT
 from ..support.ansible import environment
 from .interface import describe
 
-RELEASED = json.loads((Path(__file__).parent / "1.0.0/interface.json").read_text())
 SOURCE = "".join(path.read_text() for path in (ROOT / "plugins").rglob("*.py"))
 
 
-def test_every_plugin_option_choice_default_and_return_value_is_there(folder):
+@pytest.fixture(params=["1.0.0", "1.1.0"])
+def offered(request):
+    return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
+
+
+def test_every_plugin_option_choice_default_and_return_value_is_there(offered, folder):
     today, accepted = describe(environment(folder)), RoleConfig.spec()
     checked = 0
-    for plugin, released in RELEASED["plugins"].items():
+    for plugin, released in offered["plugins"].items():
         for part in ("options", "returns"):
             for name, facts in released[part].items():
                 *then, choices_then = json.loads(facts)
                 *now, choices_now = json.loads(today[plugin][part][name])
-                if plugin == "role otp":  # The role checks its lists of names itself.
+                if plugin == "role otp" and choices_then:  # The role checks its lists of names itself.
                     choices_now = choices_now or accepted[name].get("choices", [])
                 assert now == then, (plugin, name)
                 assert set(choices_then) <= set(choices_now) and bool(choices_then) == bool(choices_now), (plugin, name)
@@ -34,26 +39,26 @@ def test_every_plugin_option_choice_default_and_return_value_is_there(folder):
     assert checked > 400
 
 
-def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable():
+def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(offered):
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
-    released = {name: json.loads(facts)[2] for name, facts in RELEASED["plugins"]["role otp"]["options"].items()}
+    released = {name: json.loads(facts)[2] for name, facts in offered["plugins"]["role otp"]["options"].items()}
     assert {name: defaults[name] for name in released} == released
     assert RoleConfig.spec().keys() == defaults.keys()
 
 
-def test_every_playbook_and_error_code_is_there():
-    assert set(RELEASED["playbooks"]) <= {path.stem for path in ROOT.glob("playbooks/*.yml")}
-    assert set(RELEASED["codes"]) <= {code.value for code in Code}
+def test_every_playbook_and_error_code_is_there(offered):
+    assert set(offered["playbooks"]) <= {path.stem for path in ROOT.glob("playbooks/*.yml")}
+    assert set(offered["codes"]) <= {code.value for code in Code}
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
-    assert [name for name in RELEASED["playbook_variables"] if name not in manual] == []
+    assert [name for name in offered["playbook_variables"] if name not in manual] == []
 
 
-def test_every_event_and_environment_variable_is_there():
+def test_every_event_and_environment_variable_is_there(offered):
     """tests/events and tests/sessions compare the events that are really delivered with this page."""
     documented = dict(re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.M))
-    for name, keys in RELEASED["events"].items():
+    for name, keys in offered["events"].items():
         topic, _dot, ending = name.partition(".")
         announced = re.search(rf'announced\([\w.]+, "{topic}"', SOURCE) and f"{{topic}}.{ending}" in SOURCE
         assert f'"{name}"' in SOURCE or announced, name
         assert set(keys) <= set(re.findall(r"`(\w+)`", documented[name])), name
-    assert [name for name in RELEASED["environment"] if not re.search(rf"\b{name}\b", SOURCE)] == []
+    assert [name for name in offered["environment"] if not re.search(rf"\b{name}\b", SOURCE)] == []

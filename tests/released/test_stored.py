@@ -1,4 +1,4 @@
-"""What 1.0.0 stored opens whole. record.py made the files, with that release's code."""
+"""What each release stored opens whole. record.py made the files, with that release's code."""
 
 import json
 import os
@@ -15,18 +15,18 @@ from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import val
 from ..events.support import until_idle
 from ..sessions.support import Redis
 from ..support import sh
+from .stand_in import NO_COMPILER
 
-GOLDEN = Path(__file__).parent / "1.0.0"
-STORED = json.loads((GOLDEN / "stored.json").read_text())
-OPTIONS = {"build_env": STORED["published"]["build_env"]}
+OPTIONS = {"build_env": NO_COMPILER}
 
 
-@pytest.fixture(autouse=True)
-def golden(folder, home):
-    sh("tar", "--no-same-owner", "-xpf", GOLDEN / "files.tar.gz", "-C", folder)
+@pytest.fixture(autouse=True, params=["1.0.0", "1.1.0"])
+def stored(request, folder, home):
+    recorded = Path(__file__).parent / request.param
+    sh("tar", "--no-same-owner", "-xpf", recorded / "files.tar.gz", "-C", folder)
     for script in [*home.glob("env.*"), *home.glob("events/mailboxes/*/*/*")]:  # The only files that name the home.
         script.write_text(script.read_text().replace("/tmp/erlmcp-golden/home", str(home)))
-    yield
+    yield json.loads((recorded / "stored.json").read_text())
     until_idle(folder)
 
 
@@ -34,10 +34,10 @@ def request_of(params):
     return Request.from_params(validated(REQUEST_OPTIONS, params))
 
 
-@pytest.mark.parametrize("released", STORED["requests"], ids=lambda released: released["name"])
-def test_request_digests_and_cache_keys_are_the_same(released):
-    request = request_of(released["params"])
-    assert (request.name, key_of(identity_of(request, STORED["platform"]))) == (released["name"], released["key"])
+def test_request_digests_and_cache_keys_are_the_same(stored):
+    requests = [request_of(released["params"]) for released in stored["requests"]]
+    today = [(request.name, key_of(identity_of(request, stored["platform"]))) for request in requests]
+    assert today == [(released["name"], released["key"]) for released in stored["requests"]] and len(today) == 8
 
 
 def test_a_home_with_installs_a_failure_and_a_switch_under_way(modules, home):
@@ -67,9 +67,9 @@ def test_a_session_and_its_hold(modules, home):
     assert [one["version"] for one in modules("otp_prune")["removed"]] == ["27.1"]
 
 
-def test_a_session_in_redis(modules, folder):
+def test_a_session_in_redis(stored, modules, folder):
     with Redis(folder) as server:
-        for command in STORED["redis"]:
+        for command in stored["redis"]:
             redis.Redis.from_url(server.url).execute_command(*command)
         (session,) = modules("session_info", backend="redis", redis_url=server.url)["sessions"]
     assert (session["id"], session["timeout_ms"]) == ("a", "infinity")
@@ -86,10 +86,10 @@ def test_handlers_with_a_pending_and_a_dead_delivery(modules, folder):
     assert [(event["id"], event["data"]) for event in got] == [("pending-1", {"n": 2}), ("dead-1", {"n": 1})]
 
 
-def test_a_signed_manifest_and_its_artifact(modules, folder):
+def test_a_signed_manifest_and_its_artifact(stored, modules, folder):
     cache = Cache.open(str(folder / "builds"), trusted_keys=[str(folder / "key.pub")])
-    entry = cache.find(identity_of(request_of(STORED["published"]), STORED["platform"]))
+    entry = cache.find(identity_of(request_of(stored["published"]), stored["platform"]))
     url, elsewhere = cache.local_file(entry, folder / "scratch").as_uri(), folder / "elsewhere"
-    unpack = {"home": elsewhere, "method": "cache", "url": url, "checksum": entry.sha256, **STORED["published"]}
+    unpack = {"home": elsewhere, "method": "cache", "url": url, "checksum": entry.sha256, **stored["published"]}
     tree = modules("otp_unpack", **unpack)["tree"]
     assert Path(tree, "lib/erlang/where").read_text() == tree + os.linesep

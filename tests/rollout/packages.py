@@ -9,7 +9,9 @@ from ..support.otp import _private_apt, debian_mirror, kept
 from ..support.systemd import debian_root
 
 CONDA_OTP = "27.3.4"
-_WANTED = "rabbitmq-server elixir erlang-base erlang-dev python3-pika"
+_WANTED = "rabbitmq-server elixir erlang-base erlang-dev erlang-nox python3-pika"
+# Downloaded without what they depend on, which is X11.
+_UNPACKED_ONLY = ("erlang-common-test", "erlang-megaco", "erlang-reltool")
 
 
 def apt_repository():
@@ -22,6 +24,7 @@ def apt_repository():
         (folder / "partial").mkdir()
         places = ["-o", f"Dir::State::Status={status}", "-o", f"Dir::Cache::Archives={folder}"]
         sh(*apt, *places, "install", "--yes", "--download-only", "--no-install-recommends", *_WANTED.split())
+        sh(*apt, "download", *_UNPACKED_ONLY, cwd=folder)
         for name in ("lists", "partial"):
             shutil.rmtree(folder / name)
         (folder / "sources.list").unlink()

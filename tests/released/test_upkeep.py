@@ -1,0 +1,83 @@
+"""What 1.1.0 stored about rollouts, the provided package, feeds, and trees from dnf and an image."""
+
+import json
+from pathlib import Path
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.keeper import Keeper
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources
+
+from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint: disable=unused-import
+from ..rollout.support import BAD, NEW, OLD
+from ..support import need, sh
+
+RECORDED = Path(__file__).parent / "1.1.0"
+STORED = json.loads((RECORDED / "stored.json").read_text())
+
+
+@pytest.fixture
+def files(folder):
+    sh("tar", "--no-same-owner", "-xpf", RECORDED / "files.tar.gz", "-C", folder)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("phase", STORED["rollouts"])
+def test_an_interrupted_rollout_is_finished(cluster, phase):  # noqa: F811
+    (node,) = cluster.add("a")
+    recorded, version = STORED["rollouts"][phase], BAD if phase == "rolling_back" else NEW
+    cluster.install(node.home, version, activate=phase == "switching")
+    assert str((node.home / "current").readlink()) == recorded["current"]
+    (node.home / "rollout.json").write_text(recorded["text"])
+    (node.directory / "drained").touch()
+    played = cluster.roll(version, fails=version == BAD)
+    assert node.is_settled_on(OLD if version == BAD else NEW)
+    assert json.loads(recorded["text"])["cause"] in played.output
+
+
+def test_the_provided_package_still_follows(install, home, folder):  # noqa: F811
+    need("dpkg", root=True)
+    tree = Tree(home / "store" / install(home, OLD))
+    (folder / "root/var/lib/dpkg/updates").mkdir(parents=True)
+    (folder / "root/var/lib/dpkg/status").touch()
+    keeper = Keeper(Home.at(str(home)), home / "provided.json", deb.Dpkg(folder / "root"))
+    keeper.provide(tree, check_mode=False)
+    keeper.mark.write_text(STORED["provided"])
+    assert not keeper.provide(tree, check_mode=False) and keeper.mark.read_text() == STORED["provided"]
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "revision"), [("dnf-home", "package", "0:27.3-1.el9"), ("image-home", "image", "sha256:")]
+)
+def test_a_tree_from_a_binary_is_kept(files, modules, name, method, revision):
+    (found,) = modules("otp_info", home=str(files / name), hashes=True)["installs"]
+    assert (found["method"], found["drift"]) == (method, []) and found["revision"].startswith(revision)
+    assert found["backports"] == (["CVE-2025-32433"] if method == "package" else None)
+    kept = modules("otp_attempt", home=str(files / name), version="27.3", activate=False)
+    assert (kept["status"], kept["changed"]) == ("installed", False)
+
+
+def test_copies_of_feeds_serve_while_their_server_is_down(files, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(files / "controller"))
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    gathered = sources.gather([], None, sources.LiveFeeds(*STORED["feeds"]))
+    assert {"CVE-2030-0001", "CVE-2030-0003"} <= {claim.id for claim in gathered.facts.claims}
+
+
+def test_the_audits_report_has_every_key(files, play):
+    def keys(value, path=""):
+        if isinstance(value, list):
+            return {key for item in value for key in keys(item, path)}
+        if not isinstance(value, dict):
+            return {path}
+        return {key for name, item in value.items() for key in keys(item, f"{path}.{name}")}
+
+    audit = {"otp_audit_sources": ["shipped"], "otp_audit_fail_on": "never", "otp_audit_max_age": "never"}
+    play("erlmcp.beam.audit", vars={"otp_home": files / "home", "otp_audit_json": files / "today.json", **audit})
+    then, today = (json.loads((files / name).read_text()) for name in ("audit.json", "today.json"))
+    assert today["format"] == then["format"] and then.keys() <= today.keys()
+    assert keys(then["hosts"]) <= keys(today["hosts"])
