@@ -2,7 +2,7 @@
 # ansible-playbook -i inventory erlmcp.beam.audit -b
 # The variables are described in docs/audit.md.
 - name: Audit Erlang/OTP across the fleet
-  hosts: "{{ target | default('all') }}"
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all'), 'otp_audit_json', 'otp_audit_html') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -20,6 +20,8 @@
       erlmcp.beam._otp_audit:
         sources: "{{ otp_audit_sources | default([]) }}"
         ca_path: "{{ otp_ca_path | default('') }}"
+        controller_ca_path: "{{ otp_controller_ca_path | default('') }}"
+        max_age: "{{ otp_audit_max_age | default(30) }}"
         fail_on: "{{ otp_audit_fail_on | default(7) }}"
         ignore: "{{ otp_audit_ignore | default([]) }}"
         json: "{{ otp_audit_json | default('') }}"
@@ -28,7 +30,7 @@
       register: __otp_audit
       run_once: true
 
-    - name: Fail each host that is exposed or could not be read
+    - name: Fail each host that is exposed, or not known to be safe
       ansible.builtin.fail:
-        msg: Exposed, or not fully read. See the table above.
+        msg: "{{ __otp_audit.failing[inventory_hostname] }}"
       when: inventory_hostname in __otp_audit.failing

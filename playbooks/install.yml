@@ -1,6 +1,6 @@
 ---
 - name: Install Erlang/OTP
-  hosts: "{{ target | default('all') }}"
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   roles:
     - erlmcp.beam.otp

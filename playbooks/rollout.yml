@@ -1,6 +1,6 @@
 ---
 - name: Roll Erlang/OTP through a running service
-  hosts: "{{ target | default('all') }}"
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   roles:

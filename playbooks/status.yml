@@ -1,6 +1,6 @@
 ---
 - name: Show Erlang/OTP across the fleet
-  hosts: "{{ target | default('all') }}"
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all'), 'otp_status_json') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -17,3 +17,8 @@
       erlmcp.beam._otp_status:
         json: "{{ otp_status_json | default('') }}"
       run_once: true
+
+    - name: Fail each host that could not be read
+      ansible.builtin.fail:
+        msg: The host could not be read. See the table above. To leave it out, use --limit.
+      when: __otp_info.installs is not defined

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources, table
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.downloads import Downloader
 
 
 def main() -> None:
@@ -17,7 +16,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=table.PATH)
     args = parser.parse_args()
     try:
-        gathered = sources.named(args.sources, None) if args.sources else sources.from_live(Downloader(None))
+        gathered = sources.named(args.sources, None) if args.sources else sources.from_live(None)
     except BeamError as error:
         sys.exit(error.message)
     if not gathered.facts.releases:
@@ -25,7 +24,7 @@ def main() -> None:
     args.output.write_text(table.encode(gathered.facts))
     count = len({claim.id for claim in gathered.facts.claims})
     print(f"{args.output}: {count} advisories, {len(gathered.facts.releases)} releases")
-    print(*gathered.all_warnings() or [gathered.describe()], sep="\n")
+    print(*gathered.warnings, *table.gaps(gathered.facts), sep="\n")
 
 
 if __name__ == "__main__":

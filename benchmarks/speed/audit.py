@@ -51,5 +51,5 @@ def _running(bench):
     bench.play(INSTALL, vars=stub_source(folder).vars(otp_home=home))
     argv = [home / "current/bin/erl", "+sbwt", "none", "-noshell", "-eval", 'io:get_line(""), halt().']
     with subprocess.Popen(argv, stdin=subprocess.PIPE):
-        yield folder, {"otp_home": home, "otp_audit_sources": ["shipped"]}
+        yield folder, {"otp_home": home, "otp_audit_sources": ["shipped"], "otp_audit_max_age": "never"}
     shutil.rmtree(folder)

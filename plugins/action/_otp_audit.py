@@ -4,18 +4,16 @@
 from __future__ import annotations
 
 import datetime
-import json
 import os
 import typing as t
-from pathlib import Path
 
 from ansible import context
 from ansible.utils.display import Display
 from ansible.utils.vars import load_extra_vars
 
-from ..module_utils._host.errors import BeamError, Code
-from ..plugin_utils._audit import advice, page, sbom, sources, text
+from ..plugin_utils._audit import advice, sources, text
 from ..plugin_utils._audit.inventory import Surveyed
+from ..plugin_utils._audit.outputs import Outputs
 from ..plugin_utils._audit.report import Audit
 from ..plugin_utils._audit.settings import AuditSettings
 from ..plugin_utils._remote import Action, Remote
@@ -26,6 +24,9 @@ class ActionModule(Action):
 
     def act(self, remote: Remote, args: dict[str, t.Any]) -> dict[str, t.Any]:
         variables = remote.task_vars
+        outputs = Outputs.parse(args)
+        if not remote.check_mode:
+            outputs.discard()
         settings = AuditSettings.parse(args)
         data = sources.gather_once(settings.sources, settings.ca_path)
         hosts = [
@@ -43,28 +44,12 @@ class ActionModule(Action):
             Display().warning(warning)
         Display().display(text.render(audit, remedies))
         if not remote.check_mode:
-            if settings.json:
-                _write(settings.json, json.dumps(audit.as_json(), indent=2) + "\n")
-            if settings.html:
-                _write(settings.html, page.render(audit, remedies))
-            if settings.sbom:
-                for name, document in sbom.documents(audit):
-                    _write(settings.sbom / name, json.dumps(document, indent=2) + "\n")
-        elif settings.json or settings.html or settings.sbom:
+            outputs.write(audit, remedies)
+        elif any(outputs):
             Display().warning("Check mode writes no report files. The audit changes no host, so it needs no --check.")
-        return {"failing": [host.name for host in audit.hosts if host.fails]}
+        return {"failing": {host.name: text.why_failed(audit, host) for host in audit.hosts if host.fails}}
 
 
 def _as_typed(inventory: str) -> str:
     """Ansible makes an inventory's path absolute."""
     return inventory.removeprefix(os.getcwd() + os.sep)
-
-
-def _write(path: Path, content: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, "utf-8", errors="replace")
-    except OSError as error:
-        raise BeamError(
-            Code.INVALID_INPUT, f"Cannot write {path} on the controller: {error.strerror}.", "Choose another path."
-        ) from None

@@ -4,13 +4,12 @@
 from __future__ import annotations
 
 import json
-import os
 import textwrap
 import typing as t
-from pathlib import Path
 
 from ansible.utils.display import Display
 
+from ..plugin_utils import _reports
 from ..plugin_utils._remote import Action, Remote
 from ..plugin_utils._terminal import columns
 
@@ -39,8 +38,8 @@ class ActionModule(Action):
             for name in variables["ansible_play_hosts_all"]
         ]
         Display().display(_table(fleet))
-        if args["json"]:
-            Path(os.path.expanduser(args["json"])).write_text(json.dumps(fleet, indent=2) + "\n")
+        if path := _reports.path_of(args["json"], "otp_status_json"):
+            _reports.write(path, json.dumps(fleet, indent=2) + "\n")
         return {"fleet": fleet}
 
 

@@ -8,9 +8,9 @@ version_added: 1.1.0
 author: The erlmcp.beam maintainers (!UNKNOWN)
 description:
   - Gives the open advisories of a release, worst first. Use C(query), which always gives a list.
-  - The sources are read once for the whole run. Stale data is a warning.
-  - An empty list is never given for a version that the data does not cover; that is an error. If such a version has
-    known advisories, they are given with a warning that there may be more.
+  - The sources are read once for the whole run. Data that is older than O(max_age) is an error.
+  - An empty list is never given for a version that the data does not cover in full; that is an error. If such a
+    version has known advisories, they are given with a warning that there may be more.
   - It knows nothing of a distribution's backports. The playbook C(erlmcp.beam.audit) does.
 requirements:
   - requests, on the controller, for C(https://) sources
@@ -33,10 +33,19 @@ options:
     elements: str
     default: []
   ca_path:
-    description: A PEM file on the controller with the CA certificates to trust.
+    description:
+      - A PEM file on the controller with the CA certificates to trust.
+      - The default is C(otp_ca_path), if the controller has that file too.
     type: path
     vars:
-      - name: otp_ca_path
+      - name: otp_controller_ca_path
+  max_age:
+    description: The age in days beyond which the data is an error, or V(never).
+    type: raw
+    default: 30
+    vars:
+      - name: otp_audit_max_age
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""
@@ -48,7 +57,8 @@ EXAMPLES = r"""
   ansible.builtin.assert:
     that: advisories | selectattr('score') | selectattr('score', '>=', 9) | length == 0
   vars:
-    advisories: "{{ query('erlmcp.beam.otp_advisories', '28.5.0.4', sources=['shipped'], without=['ssh']) }}"
+    otp_audit_max_age: never # The shipped table is as old as the collection.
+    advisories: "{{ query('erlmcp.beam.otp_advisories', '28.5.0.9', sources=['shipped'], without=['ssh']) }}"
 """
 
 RETURN = r"""
@@ -88,8 +98,9 @@ from ..module_utils._host.errors import BeamError
 from ..module_utils._otp.model.versions import exact
 from ..plugin_utils._audit import sources
 from ..plugin_utils._audit.matching import Matcher, Subject
-from ..plugin_utils._audit.settings import source_list
+from ..plugin_utils._audit.settings import max_age, source_list
 from ..plugin_utils._compat import require_supported_ansible, templated
+from ..plugin_utils._https import controller_ca
 
 
 class LookupModule(LookupBase):
@@ -98,23 +109,25 @@ class LookupModule(LookupBase):
         self.set_options(var_options=variables, direct=kwargs)
         if len(terms) != 1:
             raise AnsibleLookupError(f"otp_advisories takes one version, and got {len(terms)}. Use a loop.")
-        named, ca_path = (templated(self._templar, self.get_option(name)) for name in ("sources", "ca_path"))
+        named, ca_path, age = (
+            templated(self._templar, self.get_option(one)) for one in ("sources", "ca_path", "max_age")
+        )
+        hosts_ca = templated(self._templar, (variables or {}).get("otp_ca_path"))
         try:
-            version = exact(terms[0])
-            data = sources.gather_once(source_list(named, "sources"), ca_path or None)
+            version, oldest = exact(terms[0]), max_age(age)
+            data = sources.gather_once(source_list(named, "sources"), controller_ca(ca_path, hosts_ca))
         except BeamError as error:
             raise AnsibleLookupError(error.message) from None
+        if stale := data.staleness(oldest):
+            raise AnsibleLookupError(stale)
         exposure = Matcher(data.facts).assess(Subject(version, left_out=frozenset(self.get_option("without"))))
-        warnings = data.all_warnings()
+        doubts = []
         if not exposure.covered:
-            uncovered = (
-                f"OTP {version} is not covered by the advisory data, so it may have advisories that are not listed."
-            )
-            if not exposure.findings:
-                raise AnsibleLookupError(f"{uncovered} {data.describe()} Check the version and the sources.")
-            warnings = [*warnings, uncovered]
+            doubts.append(f"OTP {version} is not covered by the advisory data, so it may have unlisted advisories.")
         if exposure.unassessed:
-            warnings = [*warnings, f"Not covered for OTP {version}: {', '.join(exposure.unassessed)}."]
-        for warning in warnings:
+            doubts.append(f"Not covered for OTP {version}: {', '.join(exposure.unassessed)}.")
+        if doubts and not exposure.findings:
+            raise AnsibleLookupError(f"{doubts[0]} {data.describe()} Check the version and the sources.")
+        for warning in [*data.warnings, *doubts]:
             Display().warning(warning)
         return [finding.as_result() for finding in exposure.findings]

@@ -43,6 +43,7 @@ options:
     description:
       - If O(home) is not given and the user's own home has no install, read C(/opt/erlmcp), where an install with
         C(become) goes.
+      - Root also reads C(~/.erlmcp) of every user. Those installs are listed in RV(runtimes).
     type: bool
     default: false
     version_added: 1.1.0
@@ -132,7 +133,8 @@ others:
   type: list
   elements: dict
 vms:
-  description: Every running BEAM, ours or not, those in containers included. Null on a system with no C(/proc).
+  description: Every running BEAM, ours or not, those in containers included. Null if the system has no C(/proc), and
+    C(ps) shows a VM.
   returned: always
   type: list
   elements: dict
@@ -145,7 +147,8 @@ vms:
       description: The user that it runs as.
       type: str
     unit:
-      description: The systemd service that it belongs to, if any.
+      description: The systemd service whose main process is this VM or its start script. Null for a VM under cron, a
+        process supervisor or a user's own systemd.
       type: str
     node:
       description: The value of C(-name) or C(-sname). Null for a VM that names itself later, as RabbitMQ does.
@@ -164,10 +167,11 @@ vms:
       type: str
     restart_needed:
       description: True if it runs a tree of ours that is no longer active and that no session holds, or if its program
-        or a library that it maps has been replaced or deleted.
+        or a library that it maps has been replaced or deleted, or another OTP has been installed over its files.
       type: bool
     applications:
-      description: The version of each application that it can load, C(erts) included.
+      description: The version of each application that it can load, C(erts) included, and those of OTP that
+        C(ERL_LIBS), C(-pa) or C(-pz) add. Files that are newer than the VM do not count.
       type: dict
     origin:
       description: C(ours), C(package) for the distribution's, C(release), or C(other).
@@ -182,6 +186,13 @@ vms:
       description: The CVE ids that its package's changelog names.
       type: list
       elements: str
+epmd:
+  description: Every running C(epmd), with the keys of RV(vms). Its only application is C(erts). Null on a system with
+    no C(/proc).
+  returned: always
+  type: list
+  elements: dict
+  version_added: 2.0.0
 runtimes:
   description: The runtimes of RV(others) and those found below O(paths), with C(active), and with C(root), C(version),
     C(applications), C(origin), C(revision) and C(backports) as in RV(vms).

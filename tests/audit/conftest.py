@@ -80,9 +80,9 @@ def install(folder, modules):
     return install
 
 
-def make_release(root):
+def make_release(root, real=None):
     """As rebar3 and mix lay one out: ERTS, some applications, its own version, and no OTP_VERSION. Returns its erl."""
-    real = runtime()
+    real = real or runtime()
     (erts,) = real.glob("erts-*")
     shutil.copytree(erts, root / erts.name)
     for name in ("kernel", "stdlib", "crypto"):

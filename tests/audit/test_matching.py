@@ -1,13 +1,15 @@
 """Matching: known answers from the shipped table, and each oddity of the real feeds."""
 
 import copy
+import datetime
 import json
 import random
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, order, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import feeds as parsers
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import order, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.warning import install_warning
 
@@ -72,7 +74,7 @@ def test_ranges_by_application_and_by_release_agree_on_every_release(shipped):
     for claim in shipped.facts.claims:
         alone = Matcher(type(shipped.facts)([claim], shipped.facts.releases))
         for release in shipped.facts.releases:
-            if order.major(release) in (claim.majors or range(25, 99)):
+            if order.major(release) in (claim.majors or range(25, 99)) and not claim.investigating:
                 by_release = any(one.holds(release) for one in claim.ranges_of(None))
                 hit = alone._hit(claim, shipped._of_release(release, frozenset()))
                 assert bool(hit) == by_release, (claim.id, release)
@@ -207,9 +209,14 @@ def test_a_release_is_inferred_from_its_applications(shipped):
     assert shipped.assess(Subject(None, applications)).release == "25.3.2.20"
 
 
-def test_the_warning_at_install_time(shipped):
+def test_the_warning_at_install_time(shipped, monkeypatch):
+    ends = datetime.date.fromisoformat(shipped.facts.ends)
+    monkeypatch.setattr(downloads, "today", lambda: ends + datetime.timedelta(31))
+    stale = install_warning("28.3.1")
+    assert "the newest patch of OTP 28.5" in stale and "28.5.0." not in stale
+    monkeypatch.setattr(downloads, "today", lambda: ends + datetime.timedelta(30))
     warning = install_warning("28.3.1")
-    assert warning.startswith("OTP 28.3.1 has ") and "Install 28.5." in warning and shipped.facts.date in warning
+    assert warning.startswith("OTP 28.3.1 has ") and "Install 28.5.0." in warning and shipped.facts.ends in warning
     assert "CVE-2025-32433 (10.0)" in install_warning("25.2.3")
     assert "32433" not in install_warning("25.2.3", ["ssh"]) + install_warning("25.2.3", backports=["CVE-2025-32433"])
     assert install_warning("99.0") is None
@@ -231,10 +238,76 @@ def test_a_damaged_feed_parses_or_gets_a_clear_error():
             parent = parent[key]
         parent[key] = draw.choice([None, 7, 1e999, "", "x", "> 1", [], {}, [None], [[]], True])
         try:
-            facts = parsers.parse(json.dumps(document), "feed").facts
+            facts = parsers.parse(json.dumps(document).encode(), "feed").facts
         except BeamError as error:
             assert error.message.startswith("feed is malformed: ")
             refused += 1
         else:
             assert table.decode(table.encode(facts).encode(), "table").claims == facts.claims
     assert 500 < refused < 2000
+
+
+def test_the_shipped_table_has_the_advisories_up_to_its_date_and_says_what_it_lacks(shipped):
+    head = json.loads(table.PATH.read_bytes())
+    assert head["date"] == max(claim.date for claim in shipped.facts.claims) >= "2026-11-24"
+    assert f"ends on {head['date']}, and may be incomplete" in head["gaps"][0]
+    findings = found(shipped, "28.5.0.4")
+    assert len(findings) >= 32 and findings["CVE-2026-89422"].score == 9.3
+
+
+@pytest.mark.parametrize("release", ["27.3.4", "28.3.1", "29.0.4"])
+def test_what_the_shipped_table_advises_is_clean_covered_pinned_and_in_the_same_major(shipped, release):
+    fix = shipped.lowest_fix(Subject(release), found(shipped, release).values())
+    exposure = shipped.assess(Subject(fix))
+    assert (exposure.findings, exposure.unassessed, exposure.covered) == ((), (), True)
+    assert order.major(fix) == order.major(release) and fix in PINS
+
+
+@pytest.mark.parametrize("status", ["Affected", " AFFECTED"])
+def test_a_status_in_any_case_counts(matcher, status):
+    versions = [{**between("27.0", "27.3.3"), "status": status}, between("28.0", "28.1")]
+    assert affected(matcher(record(ID, 9, versions)), "27.3.2 27.3.3 28.0") == "27.3.2 28.0"
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        record(ID, 9, []),
+        record(ID, 9, between("2025-01-01", "2025-04-16")),
+        record(ID, 9, between("20250101", "20250416")),
+        record(ID, 9, [since("R10B-1a", "27.3.3"), between("28.0", "28.1")]),
+        record(ID, 9, [{**between("27.0", "27.3.3"), "status": "unknown"}, between("28.0", "28.1")]),
+        record(ID, 9, [{**between("27.0", "27.3.3"), "status": "vulnerable"}, between("28.0", "28.1")]),
+        record(ID, 9, between("27.0", "27.3.3"), ssh=[], ssl=between("11.3", "11.4")),
+        vex(27, (ID, "affected", "pkg:otp/ssh@maint-27")),
+    ],
+    ids=["git", "dated", "digits", "ancient", "unknown", "odd status", "one application in git", "branch"],
+)
+def test_a_range_that_cannot_be_read_is_not_covered_and_spoils_no_other(matcher, document):
+    exposure = matcher(document, record("CVE-2030-0002", 5, between("27.0", "27.3.3"))).assess(Subject("27.3.2"))
+    assert ID in exposure.unassessed and [finding.id for finding in exposure.findings] == ["CVE-2030-0002"]
+
+
+def test_an_application_that_any_source_names_holds_for_the_advisory(folder):
+    official = record("CVE-2025-32433", 10, between("27.0", "27.3.3"))
+    for named in (["shipped"], []):
+        one = Matcher(sources.gather([*named, write(folder / "feeds", official)], None).facts)
+        assert found(one, "27.3.2")["CVE-2025-32433"].applications == ("ssh",)
+        assert "CVE-2025-32433" not in found(one, "27.3.2", applications=(("erts", "15.2.5"), ("kernel", "10.2.5")))
+
+
+def test_advice_stays_on_a_major_that_gets_fixes(matcher):
+    """No table has these releases, and OpenVEX names only the fixed application."""
+    statements = vex(27, (ID, "affected", "27.0", "ssl@11.2"), (ID, "fixed", "ssl@11.2.12.98"))
+    fixed = record(ID, 8, since("27.0", "27.3.4.98", "28.5.0.98"), ssl=since("11.2", "11.2.12.98", "11.6.0.98"))
+    later = record("CVE-2030-0002", 8, since("27.0", "27.3.4.99", "28.5.0.99"))
+    only_in_28 = record("CVE-2030-0003", 8, since("27.0", "28.5.0.99"))
+    one = matcher(statements, fixed, later, only_in_28)
+    findings = found(one, "27.3.4")
+    assert [finding.fixed_in for finding in findings.values()] == ["27.3.4.99", None, "27.3.4.98"]
+    assert one.lowest_fix(Subject("27.3.4"), findings.values()) == "27.3.4.99"
+
+
+def test_an_epmd_is_exposed_only_to_what_is_in_epmd(shipped):
+    runtime = {"release": "27.3.4", "applications": (("erts", "15.2.7"),)}
+    assert list(found(shipped, **runtime, epmd=True)) == ["CVE-2026-42792"] and len(found(shipped, **runtime)) > 1

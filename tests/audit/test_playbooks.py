@@ -36,7 +36,7 @@ def audit(play, folder):
     """Returns the run, and its JSON report's hosts by name."""
 
     def run(hosts, *args, **variables):
-        given = {"sources": ["shipped"], "json": folder / "out/audit.json", **variables}
+        given = {"sources": ["shipped"], "max_age": "never", "json": folder / "out/audit.json", **variables}
         given = {f"otp_audit_{name}": value for name, value in given.items() if value is not None}
         played = play.result(play.start(AUDIT, *args, hosts=hosts, vars=given))
         assert "Traceback" not in played.output and (folder / "out/audit.json").exists(), played.output
@@ -124,7 +124,7 @@ def test_without_become_the_systems_home_is_found(machine, start_vm, audit, play
     host.run("mount", "-o", "remount,hidepid=2", "/proc")
     played, report = audit(hosts, sources=None, fail_on="never")  # The default feeds, behind a closed proxy.
     assert report["host"]["status"] == "unreadable" and played.code and "hides the processes" in played.output
-    assert "The live feeds failed" in played.output and "from the shipped table" in played.output
+    assert "A live feed failed" in played.output and "from the shipped table" in played.output
     assert "Home: /opt/erlmcp." in played.output and " -b --limit host" in played.output
 
 
@@ -138,6 +138,7 @@ def test_the_lookups_examples_and_its_errors(play, folder, https):
     def task(arguments, **more):
         return {"ansible.builtin.debug": {"msg": f"{{{{ query('erlmcp.beam.otp_advisories', {arguments}) }}}}"}, **more}
 
+    old = write(folder / "old", record("CVE-2030-0001", 7, since("27.0", "28.0"), date="2020-01-01"))
     own = "sources=[feed], ca_path=ca"
     entry = {"id": "CVE-2030-0001", "application": "ssh", "applications": ["ssh"], "score": 7, "fixed_in": "28.2"}
     entry["url"] = "https://www.cve.org/CVERecord?id=CVE-2030-0001"
@@ -148,21 +149,25 @@ def test_the_lookups_examples_and_its_errors(play, folder, https):
         {"ansible.builtin.assert": {"that": ["one.msg == [entry]", "empty.msg == []"]}},
         *(task(arguments, ignore_errors=True) for arguments in (f"'25.0', {own}", "'28.x'", "28.1", "'28.0', '27.0'")),
         task("'25.2.3'"),
+        task(f"'28.0', max_age=30, sources=['{old}']", ignore_errors=True),
     ]
     variables = {
         "feed": f"{https.url}/one.json",
         "ca": https.ca,
         "entry": entry,
         "otp_audit_sources": "{{ 'shipped' }}",
+        "otp_audit_max_age": "never",
+        "otp_ca_path": "/only/on/the/hosts.pem",
     }
     played = play([{"tasks": tasks}], vars=variables)
-    assert played.count("ignored") == 4 and len(https.requests) == 1 and "CVE-2026-55953" in played.output
+    assert played.count("ignored") == 5 and len(https.requests) == 1 and "CVE-2026-55953" in played.output
     for text in ("25.0 is not covered", "is a range", "YAML number", "takes one version", "25.2.3 is not covered"):
         assert text in played.output
+    assert "Stale data" in played.output
 
 
 def test_check_mode_writes_nothing_and_a_bad_output_path_is_an_error(machine, play, folder):
-    hosts, variables = {"host": machine("host").vars()}, {"otp_audit_sources": "shipped"}
+    hosts, variables = {"host": machine("host").vars()}, {"otp_audit_sources": "shipped", "otp_audit_max_age": "never"}
     played = play(AUDIT, "--check", hosts=hosts, vars={**variables, "otp_audit_html": folder / "page.html"})
     assert "no Erlang found" in played.output and not (folder / "page.html").exists()
     assert "Cannot write" in play.fails(AUDIT, hosts=hosts, vars={**variables, "otp_audit_html": folder}).output
@@ -187,3 +192,34 @@ def test_the_guides_variables_and_every_output(machine, start_vm, audit, folder)
         "CVE-2025-4748" in (folder / "audit.html").read_text()
         and len(list(folder.glob("sbom/web-25.2.3-*.cdx.json"))) == 2
     )
+
+
+@pytest.mark.compat
+@pytest.mark.parametrize(
+    ("playbook", "args", "cause"),
+    [
+        (AUDIT, ["-e", "target=brokres"], "No host or group matches brokres"),
+        (STATUS, ["-e", "target=a,brokres", "--limit", "a"], "No host or group matches brokres"),
+        ("erlmcp.beam.rollout", ["-e", "target=a", "--limit", "b"], "No host matches a within --limit b"),
+        ("erlmcp.beam.install", ["-e", "target=empty"], "No host matches empty"),
+    ],
+)
+def test_a_playbook_with_no_hosts_fails_and_leaves_no_earlier_report(play, folder, playbook, args, cause):
+    reports = {"otp_audit_json": AUDIT, "otp_audit_html": AUDIT, "otp_status_json": STATUS}
+    for name in reports:
+        (folder / name).write_text("{}")
+    paths = {name: f"{{{{ reports }}}}/{name}" for name in reports}
+    (folder / "groups.yml").write_text(yaml.safe_dump({"all": {"vars": paths}, "empty": {}}))
+    played = play.fails(playbook, "-i", "groups.yml", *args, hosts={"a": GONE, "b": GONE}, vars={"reports": folder})
+    assert cause in " ".join(played.output.split()) and "TASK" not in played.output, played.output
+    assert [name for name in reports if not (folder / name).exists()] == [n for n in reports if reports[n] == playbook]
+
+
+@pytest.mark.compat
+def test_stale_data_fails_the_audit_and_the_controller_has_its_own_ca(machine, play, folder, https):
+    https.routes["/a.json"] = json.dumps(record("CVE-2030-0001", 7, since("27.0"), date="2020-01-01")).encode()
+    variables = {"otp_audit_sources": f"{https.url}/a.json", "otp_audit_json": folder / "audit.json"}
+    variables.update(otp_ca_path="/only/on/the/hosts.pem", otp_controller_ca_path=https.ca)
+    played = play.fails(AUDIT, hosts={"host": machine("host").vars()}, vars=variables)
+    assert "no Erlang found" in played.output and "raise otp_audit_max_age" in played.output, played.output
+    assert json.loads((folder / "audit.json").read_text())["failed"]

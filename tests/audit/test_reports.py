@@ -4,6 +4,7 @@ import datetime
 import html.parser
 import json
 import os
+import re
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
@@ -11,17 +12,19 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtim
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import advice, page, sbom, sources, text
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.inventory import Surveyed
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.outputs import Outputs
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.report import Audit
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import AuditSettings
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from ..support import need, sh
-from .feeds import between, record, vex, write
+from .feeds import TODAY, between, record, vex, write
 
 NOW = datetime.datetime(2030, 6, 1, tzinfo=datetime.timezone.utc)
-DEFAULTS = {"sources": [], "ca_path": "", "fail_on": 7, "ignore": [], "json": "", "html": "", "sbom": ""}
+DEFAULTS = {"sources": [], "ca_path": "", "fail_on": 7, "ignore": [], "controller_ca_path": "", "max_age": 30}
 APPLICATIONS = {"erts": "16.0", "kernel": "10.3", "ssh": "5.3", "shop": "1.0.0-rc.1+a"}
+UNSCORED = {"id": "OSV-2030-3", "reason": "Reviewed."}
 HOSTILE = [
     "<script>document.title='pwned'</script>",
     '"><img src=x onerror="document.title=\'pwned\'">',
@@ -61,13 +64,14 @@ def test_only_what_is_running_or_active_fails(audit):
     one = runtime()
     hosts = [host("a", one), host("b", running=[one]), host("c", inactive=[one]), host("d", on_disk=[one])]
     assert [one.fails for one in audit(*hosts).hosts] == [True, True, False, False]
-    verdicts = [audit(hosts[0], fail_on=limit).hosts[0].fails for limit in ("7.0", 7.1, " Never ", 0)]
+    verdicts = [audit(hosts[0], fail_on=one, ignore=[UNSCORED]).hosts[0].fails for one in ("7.0", 7.1, " Never ", 0)]
     assert verdicts == [True, False, False, True]
 
 
 def test_an_exception_lasts_until_its_day_is_over(audit):
     def run(expires):
-        return audit(host("a", runtime()), ignore=[{"id": " cve-2030-0001", "reason": "No ssh.", "expires": expires}])
+        ignore = [{"id": " cve-2030-0001", "reason": "No ssh.", "expires": expires}, UNSCORED]
+        return audit(host("a", runtime()), ignore=ignore)
 
     for expires in (None, "2030-06-01", datetime.date(2030, 6, 1)):
         (result,) = run(expires).as_json()["hosts"]
@@ -88,7 +92,8 @@ def test_an_exception_lasts_until_its_day_is_over(audit):
         ({"ignore": [{"id": "a", "reason": "b", "until": "2030-01-01"}]}, "unknown key until"),
         ({"ignore": [{"id": "a", "reason": "b", "expires": "01/02/2030"}]}, "YYYY-MM-DD"),
         ({"sources": {"a": 1}}, "must be a list"),
-        ({"html": True}, "Give a path"),
+        ({"max_age": "a month"}, "number of days"),
+        ({"max_age": -1}, "number of days"),
     ],
 )
 def test_bad_settings(given, cause):
@@ -102,11 +107,96 @@ def test_the_unknown_is_never_shown_as_clean(audit):
     result = audit(host("a", running=[Runtime()]), host("b", running=[future]), no_proc, Surveyed.parse("c", {}))
     assert [(one.status, one.fails) for one in result.hosts] == [
         ("unreadable", True),
-        ("not_covered", False),
-        ("not_covered", False),
+        ("not_covered", True),
+        ("not_covered", True),
         ("unreadable", True),
     ]
     assert "99.0     running (mq.service)  ?      ?" in shown(result) and "Homes: /h (a, b), /g (mac)." in shown(result)
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "fails"),
+    [
+        ("28.0", {"fail_on": 9}, True),
+        ("28.0", {"fail_on": 9, "ignore": [UNSCORED]}, False),
+        ("28.0", {"fail_on": "never"}, False),
+        ("99.0", {}, True),
+        ("99.0", {"ignore": [{"id": "OTP-98", "reason": "Another."}]}, True),
+        ("99.0", {"ignore": [{"id": "otp-99", "reason": "A trial."}]}, False),
+        ("99.0", {"ignore": [{"id": "OTP-99.0", "reason": "A trial."}]}, False),
+        ("99.0", {"fail_on": "never"}, False),
+    ],
+)
+def test_an_unscored_advisory_or_an_uncovered_otp_fails_unless_excepted(audit, version, given, fails):
+    result = audit(host("a", running=[Runtime("/r", version, {"kernel": "99"})]), **given)
+    assert result.as_json()["failed"] == fails
+    assert not fails or "otp_audit_ignore" in text.why_failed(result, result.hosts[0])
+
+
+def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(folder):
+    def fails(score, **given):
+        feeds = [record("CVE-2030-0001", score, []), record("CVE-2030-0002", 5, between("28.0", "28.1"))]
+        data, settings = sources.gather([write(folder, *feeds)], None), AuditSettings.parse({**DEFAULTS, **given})
+        return Audit.of([host("a", runtime("28.1"))], data, settings, NOW).hosts[0].fails
+
+    assert [fails(7), fails(6.9), fails(7, ignore=[{"id": "CVE-2030-0001", "reason": "No."}])] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("days", "max_age", "fails"), [(30, 30, False), (31, 30, True), (154, "200", False), (9999, " Never", False)]
+)
+def test_old_data_fails_every_host(folder, days, max_age, fails):
+    date = datetime.date.fromisoformat(TODAY) - datetime.timedelta(days)
+    data = sources.gather([write(folder, record("CVE-2030-0001", 5, between("28.0", "28.1"), date=date))], None)
+    settings = AuditSettings.parse({**DEFAULTS, "max_age": max_age, "fail_on": "never"})
+    result = Audit.of([host("a", runtime("28.1"))], data, settings, NOW)
+    assert (result.as_json()["failed"], result.hosts[0].status) == (fails, "not_covered" if fails else "clean")
+    assert not fails or "raise otp_audit_max_age" in text.why_failed(result, result.hosts[0])
+
+
+def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(folder):
+    def chosen(**given):
+        return AuditSettings.parse({**DEFAULTS, **given}).ca_path
+
+    assert [chosen(ca_path=f"{folder}/absent"), chosen(ca_path=__file__)] == [None, __file__]
+    assert chosen(ca_path=__file__, controller_ca_path="own.pem") == "own.pem"
+
+
+def test_an_old_epmd_is_listed_with_its_version_and_a_current_one_is_not(audit):
+    def with_epmd(name, version, restart_needed):
+        daemon = Runtime(f"/ours/{version}", version, {"erts": "16.0"}, Origin.OURS)
+        epmd = Vm(9, "rabbitmq", None, None, False, "/ours", restart_needed, daemon).as_result()
+        install = {**runtime("28.2").as_result(), "applications": {"kernel": "99"}, "active": True}
+        info = {"home": "/h", "installs": [install], "runtimes": [], "vms": [], "epmd": [epmd], "unseen": []}
+        return Surveyed.parse(name, info)
+
+    result = audit(with_epmd("old", "28.0", True), with_epmd("new", "28.2", False), ignore=[UNSCORED])
+    assert [[one["epmd"] for one in host["runtimes"]] for host in result.as_json()["hosts"]] == [[True, False], [False]]
+    assert re.search(r"^old +28.0 +running \(epmd\) +- +0 .*restart needed", shown(result), re.M)
+    assert "On old: epmd still runs OTP 28.0. Stop every VM, end pid 9," in shown(result)
+
+
+def test_the_command_names_no_unit_that_only_contains_the_vm_and_names_a_users_home(audit):
+    theirs = Runtime("/home/deploy/.erlmcp/store/28.0-0123abcd000001/lib/erlang", "28.0", APPLICATIONS, Origin.OURS)
+    vm = Vm(7, "deploy", "cron.service", None, False, "tree", False, theirs, runs_unit=False)
+    info = {"home": "/opt/erlmcp", "installs": [], "unseen": [], "vms": [vm.as_result()]}
+    said = shown(audit(Surveyed.parse("a", {**info, "runtimes": [{**theirs.as_result(), "active": True}]})))
+    assert "cron" not in said and "rollout -e otp_version=28.2 -e otp_home=/home/deploy/.erlmcp --limit a" in said
+
+
+def test_no_earlier_report_of_an_audited_host_stays(audit, folder):
+    outputs = Outputs(folder / "audit.json", folder / "audit.html", folder / "sbom")
+    outputs.write(audit(host("web", runtime()), host("web-2", runtime())), [])
+    (folder / "sbom/theirs.cdx.json").write_text("[]")
+    outputs.write(audit(host("web", runtime("28.2"))), [])
+    assert sorted(path.name[:8] for path in outputs.sbom.iterdir()) == ["theirs.c", "web-2-28", "web-28.2"]
+    outputs.discard()
+    assert not outputs.json.exists() and not outputs.html.exists()
+    outputs.json.write_text('{"format": 2}')
+    with pytest.raises(BeamError, match="has format 2"):
+        outputs.discard()
+    with pytest.raises(BeamError, match="Give a path"):
+        Outputs.parse({"json": "", "html": True, "sbom": ""})
 
 
 def test_each_kind_of_runtime_gets_its_own_remedy(audit):

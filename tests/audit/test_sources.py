@@ -4,14 +4,17 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, sources, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, sources, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 
 from ..support import ROOT, sh
 from ..support.ansible import environment
-from ..support.https import answer
+from ..support.https import Request, answer
 from .feeds import TODAY, between, index, record, vex, write
 
 TABLE = "OTP-27.1 : ssh-5.2.2 # erts-15.1 :\nOTP-27.0 : erts-15.0 ssh-5.2 # :\n"
@@ -54,10 +57,10 @@ def ids(gathered):
 def test_the_live_feeds_are_cached_and_revalidated(https, live):
     first = live()
     assert {"CVE-2030-0001", "CVE-2030-0003", "CVE-2025-32433"} <= ids(first) and "CVE-2030-0002" not in ids(first)
-    assert (first.facts.date, first.stale) == (TODAY, False) and "otp-26.json was not found" in first.warnings[0]
+    assert (first.date, first.staleness(0)) == (TODAY, None) and "otp-26.json was not found" in first.warnings[0]
     https.requests.clear()
     assert live() == first
-    asked = {request.path: request.revalidated for request in https.requests if "26" not in request.path}
+    asked = {request.path: request.revalidated for request in https.requests if request.path in https.routes}
     assert asked == {"/otp_versions.table": True, "/cves/index.json": True, "/otp-27.json": True}
 
     rescored = record("CVE-2030-0001", 9.9, between("27.0", "27.1"))
@@ -68,11 +71,12 @@ def test_the_live_feeds_are_cached_and_revalidated(https, live):
 
 def test_without_the_feeds_the_last_copy_and_the_shipped_table_serve(https, live):
     routes, https.routes = https.routes, {}
-    assert live().origins == ["the shipped table"] and "The live feeds failed" in live().warnings[0]
+    assert live().date == table.shipped().ends
+    assert live().origins == ["the shipped table"] and "A live feed failed" in live().warnings[0]
     https.routes = routes
     live()
     https.routes = {}
-    assert {"CVE-2030-0001", "CVE-2026-55953"} <= ids(live()) and live().facts.date == TODAY
+    assert {"CVE-2030-0001", "CVE-2026-55953"} <= ids(live()) and live().date == TODAY
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_without_the_feeds_the_last_copy_and_the_shipped_table_serve(https, live
         ("/otp-27.json", {"statements": [{"status": "affected"}]}, "'vulnerability' is missing"),
         ("/otp-27.json", vex(28), "has no advisories"),
         ("/otp_versions.table", TABLE[:-9], "line 2 is not a row"),
-        pytest.param("/otp-27.json", " " * (downloads.LIMIT + 1), "is over 16 MB", id="oversized"),
+        pytest.param("/otp-27.json", " " * (client.LIMIT + 1), "is over 16 MB", id="oversized"),
     ],
 )
 def test_a_bad_feed_is_an_error_and_never_an_empty_answer(https, live, path, body, cause):
@@ -98,11 +102,13 @@ def test_a_named_feed_is_all_that_is_fetched_and_shows_its_own_age(https, live):
     url = https.url.replace("//", "//user:secret@") + "/cves/index.json"
     gathered = sources.gather([url], https.ca)
     assert ids(gathered) == {"CVE-2030-0001"} and all(one.path.startswith("/cves/") for one in https.requests)
-    assert "Stale data. Advisory data of 2020-01-01" in gathered.all_warnings()[0]
+    assert "Stale data. Advisory data of 2020-01-01" in gathered.staleness(30)
     https.routes["/cves/index.json"] = answer(403)
     again = sources.gather([url], https.ca)
     assert (
-        ids(again) == ids(gathered) and "last copy" in again.warnings[0] and "secret" not in str(again.all_warnings())
+        ids(again) == ids(gathered)
+        and "last copy" in again.warnings[0]
+        and "secret" not in str([again.warnings, again.staleness(30)])
     )
     with pytest.raises(BeamError, match="HTTP 404"):
         sources.gather([f"{https.url}/other.json"], https.ca)
@@ -152,3 +158,72 @@ def test_the_tool_writes_a_table(folder):
     said = sh(sys.executable, tool, directory, "--output", folder / "table.json", env=environment(folder))
     assert "1 advisories, 2 releases" in said
     assert table.decode((folder / "table.json").read_bytes(), "table") == sources.named([directory], None).facts
+
+
+@pytest.mark.parametrize(
+    ("blocked", "kept", "fresh"),
+    [
+        ("/otp_versions.table", {"CVE-2030-0001", "CVE-2030-0003"}, True),
+        ("/cves/index.json", {"CVE-2030-0003", "CVE-2026-55953"}, False),
+        ("/otp-27.json", {"CVE-2030-0001", "CVE-2025-58050"}, False),
+    ],
+)
+def test_each_feed_fails_alone_and_the_older_one_dates_the_data(https, live, blocked, kept, fresh):
+    https.routes[blocked] = answer(403)
+    gathered = live()
+    assert kept <= ids(gathered) and gathered.date == (TODAY if fresh else table.shipped().ends)
+    assert [blocked in warning for warning in gathered.warnings if "feed failed" in warning] == [True]
+
+
+@pytest.mark.parametrize("reply", [answer(404), b"{", json.dumps({**HEX, "containers": 7}).encode()])
+def test_one_bad_record_is_not_covered_and_the_others_count(https, live, reply):
+    https.routes["/cves/CVE-2030-0002.json"] = reply
+    gathered = live()
+    exposure = Matcher(gathered.facts).assess(Subject("27.0"))
+    assert "CVE-2030-0002" in exposure.unassessed and "CVE-2030-0001" in [one.id for one in exposure.findings]
+    assert gathered.date == TODAY and "CVE-2030-0002.json" in gathered.warnings[0]
+
+
+def test_the_records_come_over_a_few_connections(https, live, monkeypatch):
+    monkeypatch.setattr(Request, "protocol_version", "HTTP/1.1")
+    records = [record(f"CVE-2030-{number}", 5, between("27.0", "27.1")) for number in range(1000, 1040)]
+    serve(https, "/cves/index.json", index(*records))
+    for one in records:
+        serve(https, f"/cves/{one['cveMetadata']['cveId']}.json", one)
+    assert "CVE-2030-1039" in ids(live()) and len({request.client_address for request in https.requests}) <= 10
+
+
+def test_a_redirect_is_followed_only_to_https_and_a_busy_server_is_asked_again(https, live):
+    https.routes["/moved"] = [answer(503), answer(302, Location="/cves/CVE-2030-0001.json")]
+    assert ids(sources.gather([f"{https.url}/moved"], https.ca)) == {"CVE-2030-0001"}
+    https.routes["/plain"] = answer(302, Location="http://127.0.0.1:9/x")
+    with pytest.raises(BeamError, match="which is not HTTPS"):
+        sources.gather([f"{https.url}/plain"], https.ca)
+    with pytest.raises(BeamError, match=r"not trusted.*otp_controller_ca_path"):
+        sources.gather([f"{https.url}/otp-27.json"], None)
+
+
+def test_without_requests_the_live_feeds_are_an_error_and_files_still_serve(live, monkeypatch):
+    monkeypatch.setitem(sys.modules, "requests", None)
+    with pytest.raises(BeamError, match="pip install requests"):
+        live()
+    assert sources.gather(["shipped"], None).facts.claims
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_record_in_any_encoding_of_json(https, folder, encoding):
+    https.routes["/one.json"] = folder / "one.json"
+    (folder / "one.json").write_text(json.dumps({**OURS, "title": "é"}, ensure_ascii=False), encoding)
+    for source in (str(folder / "one.json"), f"{https.url}/one.json"):
+        assert ids(sources.gather([source], https.ca)) == {"CVE-2030-0001"}
+    https.routes.clear()
+    assert ids(sources.gather([f"{https.url}/one.json"], https.ca)) == {"CVE-2030-0001"}  # From its copy.
+
+
+def test_the_age_of_named_sources(folder):
+    def age(*documents, more=()):
+        return sources.gather([write(Path(tempfile.mkdtemp(dir=folder)), *documents), *more], None).age_days
+
+    fresh = record("CVE-2030-0002", 5, between("27.0", "27.1"))
+    assert age(fresh) == age(fresh, more=["shipped"]) == 0 and age(fresh, vex(27, date="2020-01-01")) > 2000
+    assert age(record("CVE-2030-0002", 5, between("27.0", "27.1"), date="2999-01-01")) is None

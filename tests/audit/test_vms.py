@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import holds
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import packaging, procfs, runtime
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.processes import Process
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import packaging, procfs, runtime, units
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.view import View
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import backports
 
 from ..support import need, snapshot, until
-from .conftest import COOKIE, make_release
+from ..support.ansible import ONLINE
+from ..support.otp import runtime as real_runtime
+from .conftest import COOKIE, NOBODY, make_release
 
 
 @pytest.fixture
@@ -192,3 +195,130 @@ def test_the_ids_in_a_changelog(folder):
         (folder / name).write_bytes(data)
     named = [backports.named_in(folder / name) for name in ("plain", "packed", "damaged", "absent")]
     assert named == [["CVE-2025-4748", "CVE-2026-105236"]] * 2 + [[], []]
+
+
+def make_installation(root):
+    """As `make install` leaves one. Returns its erl."""
+    shutil.copytree(real_runtime(), root)
+    add_application(root / "lib", "ssh", "4.15.2")
+    (root / "bin/erl").write_text((root / "bin/erl").read_text().replace("/usr/lib/erlang", str(root)))
+    return root / "bin/erl"
+
+
+def add_application(lib, name, version):
+    (lib / f"{name}-{version}/ebin").mkdir(parents=True)
+    (lib / f"{name}-{version}/ebin/{name}.app").write_text(f'{{application,{name},[{{vsn,"{version}"}}]}}.')
+
+
+def test_files_that_are_newer_than_a_vm_do_not_count_for_it(start_vm, vm, folder):
+    root = folder / "otp"
+    erl = make_installation(root)
+    pid = start_vm(erl)
+    assert vm(pid)["restart_needed"] is False
+    add_application(root / "lib", "ssh", "4.15.3.12")
+    (root / "releases/25/OTP_VERSION").write_text("25.3.2.20\n")
+    old, new = vm(pid), vm(start_vm(erl))
+    assert (old["version"], old["applications"]["ssh"], old["restart_needed"]) == ("25.2.3", "4.15.2", True)
+    assert (new["version"], new["applications"]["ssh"], new["restart_needed"]) == ("25.3.2.20", "4.15.3.12", False)
+    shutil.rmtree(root / "lib/ssh-4.15.2")
+    assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
+
+
+def test_an_application_that_was_removed_under_a_vm_may_still_be_loaded(start_vm, vm, folder):
+    pid = start_vm(make_installation(folder / "otp"))
+    shutil.rmtree(folder / "otp/lib/ssh-4.15.2")
+    assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
+
+
+def test_an_emulator_of_any_name_is_found(start_vm, vm, folder):
+    erl = make_release(folder / "shop")
+    (emulator,) = folder.glob("shop/erts-*/bin/beam.smp")
+    shutil.copy(emulator, emulator.with_name("shop.smp"))
+    pid = start_vm(erl)
+    for name in (".nfs0001", "beam.smp~"):
+        emulator = emulator.rename(emulator.with_name(name))
+        assert vm(pid).items() >= {"version": "25.2.3", "restart_needed": True}.items()
+    erl.write_text(erl.read_text().replace("EMU=beam", "EMU=shop"))
+    assert vm(start_vm(erl)).items() >= {"version": "25.2.3", "origin": "release", "restart_needed": False}.items()
+
+
+def test_applications_on_the_code_path_count(start_vm, vm, folder):
+    erl = make_release(folder / "shop")
+    add_application(folder / "shop/lib", "ssl", "10.8.7")
+    for name, version in (("ssh", "4.15.2"), ("ssl", "10.0"), ("rabbit", "4.0.5")):
+        add_application(folder / "libs", name, version)
+    for name, version in (("inets", "8.2"), ("tftp", "1.0"), ("snmp", "5.13")):
+        add_application(folder / "other", name, version)
+    flags = ["-pa", "other/inets-8.2/ebin", folder / "other/tftp-1.0/ebin", "-pz", "other/snmp-5.13/ebin"]
+    found = vm(start_vm(erl, *flags, prefix=["env", f"ERL_LIBS=/absent:{folder}/libs"]))["applications"]
+    assert found.items() >= {"ssh": "4.15.2", "ssl": "10.0", "inets": "8.2", "tftp": "1.0", "snmp": "5.13"}.items()
+    assert "rabbit" not in found
+
+
+def test_root_that_may_not_trace_reads_a_vm_as_its_user(start_vm, vm, folder):
+    need("setpriv", root=True)
+    pid = start_vm(make_release(folder / "shop"), prefix=NOBODY)
+    found = vm(pid, _prefix=["setpriv", "--bounding-set=-sys_ptrace"])
+    assert found == vm(pid) and (found["version"], found["user"]) == ("25.2.3", "nobody")
+
+
+def test_another_users_vm_is_not_passed_off_as_fully_read(machine, start_vm, modules, folder):
+    host = machine("host")
+    pid = start_vm(make_release(folder / "shop"), prefix=host.enter)
+    as_nobody = [*host.enter, *NOBODY[:4], "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    info = modules("otp_info", _prefix=as_nobody)
+    assert info["vms"][0]["version"] == "25.2.3" and f"(pid {pid}) is hidden. Run with -b" in info["unseen"][0]
+
+
+def test_root_reads_the_default_homes_of_users(machine, install, modules, folder):
+    host, theirs = machine("host"), folder / "deploy/.erlmcp"
+    install(home=str(theirs))
+    host.run("sh", "-c", f"echo deploy:x:4321:4321::{theirs.parent}:/bin/sh >> /etc/passwd")
+    info = modules("otp_info", home=None, find_home=True, _prefix=host.enter)
+    (found,) = [one for one in info["runtimes"] if one["root"].startswith(str(theirs))]
+    assert (info["home"], found["origin"], found["active"]) == ("/opt/erlmcp", "ours", True)
+
+
+def test_an_epmd_that_an_upgrade_left_behind_is_found(machine, install, modules, home):
+    host = machine("host")
+    install("25.1")
+    tree = (home / "current").resolve()
+    host.run("sh", "-c", f"{tree}/bin/epmd -daemon")
+    until(lambda: modules("otp_info", _prefix=host.enter)["epmd"])
+    (home / "current").unlink()
+    (found,) = modules("otp_info", _prefix=host.enter)["epmd"]
+    assert (found["version"], found["restart_needed"], list(found["applications"])) == ("25.1", True, ["erts"])
+
+
+@pytest.mark.parametrize(
+    ("processes", "named"),
+    [
+        ([(1, "beam")], True),
+        ([(1, "/usr/sbin/epmd"), (1, "/bin/sh"), (3, "beam")], True),
+        ([(1, "/opt/shop/erts-15/bin/run_erl"), (2, "sh"), (3, "beam")], True),
+        ([(1, "/usr/sbin/cron"), (2, "/bin/sh"), (3, "beam")], False),
+        ([(1, "/usr/sbin/cron"), (1, "beam")], False),
+        ([(1, "/bin/sh"), (2, "/usr/bin/python3"), (3, "beam")], False),
+        ([(1, "/lib/systemd/systemd"), (2, "beam")], False),
+    ],
+)
+def test_a_unit_is_named_only_if_it_runs_the_vm(monkeypatch, processes, named):
+    """Each process is its parent and its program. Their pids begin at 2, and the VM is the last."""
+    table = dict(enumerate(processes, 2))
+    monkeypatch.setattr(units.processes, "everyone", lambda: [Process(pid, "", row[0]) for pid, row in table.items()])
+    monkeypatch.setattr(procfs, "unit", lambda _pid: "a.service")
+    monkeypatch.setattr(procfs, "arguments", lambda pid: [table[pid][1]])
+    assert units.is_run_by(max(table), "a.service") == named
+
+
+@pytest.mark.slow
+def test_a_release_keeps_the_backports_of_the_package_that_we_installed(modules, start_vm, vm, home, folder):
+    need("apt-get")
+    modules("otp_unpack", version="25.2.3", method="package", _env=ONLINE)
+    (tree,) = home.glob("store/*")
+    seal = json.loads((tree / ".erlmcp/install.json").read_text())
+    erl = make_release(folder / "shop", tree / "lib/erlang")
+    shutil.rmtree(home)
+    found = vm(start_vm(erl))
+    assert (found["origin"], found["revision"]) == ("release", seal["revision"])
+    assert found["backports"] == seal["backports"] and "CVE-2025-32433" in found["backports"]

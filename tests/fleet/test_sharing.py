@@ -153,7 +153,8 @@ def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, folder):
     next(folder.glob("a/current/lib/erlang/lib/stdlib-*/ebin/zip.beam")).unlink()
     fleet.add("bare")
     fleet.add("gone", ansible_host="127.0.0.1", ansible_port=9)
-    played = play("erlmcp.beam.status", hosts=fleet.hosts, vars={"otp_status_json": folder / "fleet.json"})
+    played = play.fails("erlmcp.beam.status", hosts=fleet.hosts, vars={"otp_status_json": folder / "fleet.json"})
+    assert [played.count("failed", name) for name in fleet.hosts] == [0, 0, 1]
     rows = json.loads((folder / "fleet.json").read_text())
     assert [(row["host"], row["version"], row["status"], row["method"], len(row["drift"])) for row in rows] == [
         ("a", "25.2.3", "installed", "source", 1),

@@ -97,4 +97,4 @@ def test_an_install_with_serious_advisories_warns_once_unless_that_is_off(play, 
     off = play("erlmcp.beam.install", "--check", hosts=hosts, vars={**variables, "otp_warn_advisories": False})
     assert "advisories" not in off.output
     output = said(play("erlmcp.beam.install", hosts=hosts, vars=variables))
-    assert output.count("otp_warn_advisories: false") == 1 and "28.5.0." in output
+    assert output.count("otp_warn_advisories: false") == 1 and "OTP 28.3.1 has " in output and " 28.5" in output

@@ -86,7 +86,7 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, fol
         r'version: "1\.19\.5"': f'version: "{ELIXIR}"\n    url: {elixir.as_uri()}\n    checksum: {elixir_checksum}',
         r'version: "3\.24\.0"': f'version: "{REBAR3}"\n    url: {rebar3.as_uri()}',
         r"'28\.x'\)\s*}}": "'28.x', index_url=mirror ~ '/otp_versions.table') }}",
-        r"(otp_advisories', [^,)]*)\)": r"\1, sources=['shipped'])",
+        r"(otp_advisories', [^,)]*)\)": r"\1, sources=['shipped'], max_age='never')",
     }
     texts, tasks = examples(folder), []
     for entry in ORDER[story]:

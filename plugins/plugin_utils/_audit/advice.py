@@ -35,11 +35,12 @@ class _Upgrade(t.NamedTuple):
     become: bool
     rolling: bool  # A VM of ours runs there.
     unit: str | None  # The one unit that has all those VMs.
+    home: str | None  # If the command must name it.
 
 
 def state(one: Assessed) -> str:
     """Such as "running (rabbitmq-server.service)"."""
-    labels = list(dict.fromkeys(vm.label for vm in one.runtime.vms))
+    labels = ["epmd"] if one.runtime.epmd else list(dict.fromkeys(vm.label for vm in one.runtime.vms))
     if not labels:
         return one.runtime.use.value
     more = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
@@ -79,12 +80,12 @@ def remedies(audit: Audit, invocation: Invocation) -> list[Remedy]:
     upgrades: dict[_Upgrade, list[str]] = {}
     others: dict[str, list[str]] = {}
     for host in audit.hosts:
-        if target := _target(host):
-            upgrade = _upgrade(host, target, invocation)
+        planned = _upgrades(host, invocation)
+        for upgrade in planned:
             upgrades.setdefault(upgrade, []).append(host.name)
             if upgrade.rolling and not upgrade.unit:
                 others.setdefault("set otp_rollout_restart to a command that restarts the VMs.", []).append(host.name)
-        for text in dict.fromkeys(filter(None, (_follow_up(one, bool(target)) for one in host.runtimes))):
+        for text in dict.fromkeys(filter(None, (_follow_up(one, bool(planned)) for one in host.runtimes))):
             others.setdefault(text, []).append(host.name)
     steps = [
         Remedy(f"Upgrade to {upgrade.target}:", _command(upgrade, names, invocation))
@@ -98,20 +99,34 @@ def listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
-def _target(host: AuditedHost) -> str | None:
+def _upgrades(host: AuditedHost, invocation: Invocation) -> list[_Upgrade]:
+    """One for each home that needs it. Root also reads the homes of users, and a command reaches only one."""
+    homes: dict[str | None, list[Assessed]] = {}
+    for one in host.runtimes:
+        if not one.runtime.epmd:
+            homes.setdefault(None if one.runtime.home == host.home else one.runtime.home, []).append(one)
+    upgrades = []
+    for home, runtimes in homes.items():
+        if target := _target(runtimes):
+            units = {vm.unit for one in runtimes if one.runtime.origin is Origin.OURS for vm in one.runtime.vms}
+            unit = _plain(next(iter(units))) if len(units) == 1 else None
+            become = invocation.become or (home or host.home) == _SYSTEM_HOME or bool(unit)
+            named = (_plain(home) or "<the home of that install>") if home else invocation.home
+            upgrades.append(_Upgrade(target, become, bool(units), unit, named))
+    return upgrades
+
+
+def _target(runtimes: list[Assessed]) -> str | None:
     """The version to install. Our active install decides; without one, the runtimes that ours could replace."""
-    deciding = [one for one in host.runtimes if one.runtime.active] or [
-        one for one in host.runtimes if one.runtime.in_use and not _is_bundled(one)
+    deciding = [one for one in runtimes if one.runtime.active] or [
+        one for one in runtimes if one.runtime.in_use and not _is_bundled(one)
     ]
     return max((one.fixed_in for one in deciding if one.fixed_in), key=order.parts, default=None)
 
 
-def _upgrade(host: AuditedHost, target: str, invocation: Invocation) -> _Upgrade:
-    units = {vm.unit for one in host.runtimes if one.runtime.origin is Origin.OURS for vm in one.runtime.vms}
-    unit = next(iter(units)) if len(units) == 1 else None
-    if unit and not re.fullmatch(r"[\w:.@-]+", unit, re.ASCII):
-        unit = None  # The name comes from the host, and Ansible would evaluate a template in it.
-    return _Upgrade(target, invocation.become or host.home == _SYSTEM_HOME or bool(unit), bool(units), unit)
+def _plain(name: str | None) -> str | None:
+    """The name comes from the host, and Ansible would evaluate a template in it."""
+    return name if name and re.fullmatch(r"[\w:.@/-]+", name, re.ASCII) else None
 
 
 def _is_bundled(one: Assessed) -> bool:
@@ -123,6 +138,10 @@ def _follow_up(one: Assessed, upgrading: bool) -> str | None:
     runtime = one.runtime
     units = sorted({vm.unit for vm in runtime.vms if vm.unit})
     vms = listed(units) if units else "the VMs"
+    if runtime.epmd and not runtime.container:
+        how = f"Stop every VM, restart {vms}" if units else f"Stop every VM, end pid {runtime.vms[0].pid}"
+        outdated = runtime.vms[0].restart_needed or one.fixed_in
+        return f"epmd still runs OTP {one.version}. {how}, then start the VMs again." if outdated else None
     if runtime.container and one.fixed_in:
         return f"rebuild the container's image on OTP {one.fixed_in}."
     if runtime.origin is Origin.RELEASE and one.fixed_in:
@@ -149,8 +168,8 @@ def _command(upgrade: _Upgrade, names: list[str], invocation: Invocation) -> str
         argv += ["-e", "otp_rollout_preset=rabbitmq"]
     elif upgrade.unit:
         argv += ["-e", f"otp_rollout_service={upgrade.unit}"]
-    if invocation.home:
-        argv += ["-e", f"otp_home={shlex.quote(invocation.home)}"]
+    if upgrade.home:
+        argv += ["-e", f"otp_home={shlex.quote(upgrade.home)}"]
     if upgrade.become:
         argv.append("-b")
     return shlex.join([*argv, "--limit", ",".join(names)])

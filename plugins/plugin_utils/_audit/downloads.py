@@ -12,13 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._host.http import chunks
 from ...module_utils._host.records import encode_record, read_rebuildable
 from ...module_utils._host.urls import redact
-from . import feeds
-from .client import client as requests_client
-
-LIMIT = 16 * 2**20  # Bytes. The largest real feed has 300 kB.
+from . import client, feeds
 
 
 class _Copy(t.NamedTuple):
@@ -38,10 +34,6 @@ def today() -> datetime.date:
     return datetime.datetime.now(datetime.timezone.utc).date()
 
 
-def oversized(origin: str) -> BeamError:
-    return BeamError(Code.INVALID_INPUT, f"{origin} is over {LIMIT >> 20} MB, which no feed is.", "Check the source.")
-
-
 def unrecognised(origin: str) -> BeamError:
     kinds = "a CVE JSON 5 record, an index of such records, an OpenVEX file or otp_versions.table"
     return BeamError(Code.INVALID_INPUT, f"{origin} is not {kinds}.", "Check the source.")
@@ -49,22 +41,21 @@ def unrecognised(origin: str) -> BeamError:
 
 @dataclass(frozen=True)
 class Downloader:
-    ca_path: str | None
-    offline: bool = False  # Use only the copies.
+    session: t.Any = None  # From client.new_session(). Without one, only the copies are used.
 
     def get(self, url: str, updated: str | None = None) -> Fetched:
         """`updated` is a record's time in its index. While that is unchanged, the server is not asked."""
         path = _cache_dir() / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.json"
         kept = _read(path)
-        if kept and (self.offline or (updated and kept.updated == updated)):
+        if kept and (kept.updated == updated if updated else not self.session):
             copy = kept
-        elif self.offline:
+        elif not self.session:
             raise BeamError(
-                Code.DOWNLOAD_FAILED, f"There is no copy of {redact(url)}.", "Check the network.", status=404
+                Code.DOWNLOAD_FAILED, f"There is no current copy of {redact(url)}.", "Check the network.", status=404
             )
         else:
             copy = self._revalidate(url, kept)._replace(updated=updated, checked=today().isoformat())
-        document = feeds.parse(copy.text, redact(url))
+        document = feeds.parse(copy.text.encode(errors="surrogateescape"), redact(url))
         if document is None:
             raise unrecognised(redact(url))
         if copy != kept:  # After parsing, so that a bad reply does not replace a good copy.
@@ -72,30 +63,16 @@ class Downloader:
         return Fetched(document, copy.checked)
 
     def _revalidate(self, url: str, kept: _Copy | None) -> _Copy:
-        client = requests_client(self.ca_path)
         headers = {}
         if kept and kept.etag:
             headers["If-None-Match"] = kept.etag
         if kept and kept.last_modified:
             headers["If-Modified-Since"] = kept.last_modified
-
-        def read() -> _Copy:
-            body = bytearray()
-            with client.open(url, headers) as reply:
-                for chunk in chunks(reply):
-                    body += chunk
-                    if len(body) > LIMIT:
-                        raise oversized(redact(url))
-            text = body.decode("utf-8-sig", errors="replace")
-            said = reply.headers
-            return _Copy(text, said.get("ETag"), said.get("Last-Modified"), None, "")
-
-        try:
-            return client.retrying(url, read)
-        except BeamError as error:
-            if kept and error.details.get("status") == 304:
-                return kept
-            raise
+        reply = client.get(self.session, url, headers)
+        if kept and reply.status == 304:
+            return kept
+        text = reply.body.decode(errors="surrogateescape")  # This keeps the bytes of any encoding.
+        return _Copy(text, reply.headers.get("ETag"), reply.headers.get("Last-Modified"), None, "")
 
 
 def _cache_dir() -> Path:

@@ -10,6 +10,10 @@ from . import order
 Applications = t.Mapping[str, str]  # The version of each, by name. ERTS is one of them.
 
 
+# Advisories in epmd name erts. Their ranges are repeated under this name, since an epmd runs none of the rest of erts.
+EPMD = "epmd"
+
+
 class Range(t.NamedTuple):
     """The affected versions of one application, or of OTP as a whole if `application` is None."""
 
@@ -38,7 +42,12 @@ class Claim(t.NamedTuple):
     ranges: tuple[Range, ...]
     date: str = ""  # As all dates here: YYYY-MM-DD, or empty if unknown.
     majors: tuple[int, ...] = ()  # An OpenVEX file speaks only of its own major. Empty means all.
-    investigating: bool = False
+    investigating: bool = False  # The source does not know yet, or we cannot read what it says.
+
+    @classmethod
+    def unreadable(cls, advisory: str) -> Claim:
+        """For a record that cannot be had: any version may be affected."""
+        return cls(advisory, None, (Range(None, "0"),), investigating=True)
 
     @property
     def applications(self) -> list[str]:
@@ -81,6 +90,11 @@ class Facts:
         if self.vex_dates:
             dates.append(max(self.vex_dates.values()))
         return min(dates, default="")
+
+    @property
+    def ends(self) -> str:
+        """The newest date of all."""
+        return max([self.records_date or "", *self.vex_dates.values()])
 
 
 def url_of(advisory: str) -> str:

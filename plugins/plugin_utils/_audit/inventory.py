@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import os
 import typing as t
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ...module_utils._otp.inspection import packaging
 from ...module_utils._otp.inspection.runtime import Origin
 from .matching import Subject
 
@@ -45,6 +47,7 @@ class Deployed:
     newer_revision: str | None = None
     active: bool = False
     vms: list[Node] = field(default_factory=list)
+    epmd: bool = False  # Only its epmd runs, and that is what `vms` has.
 
     @classmethod
     def parse(cls, found: t.Mapping[str, t.Any]) -> Deployed:
@@ -68,6 +71,12 @@ class Deployed:
         return Use.ACTIVE if self.active else Use.INACTIVE
 
     @property
+    def home(self) -> str | None:
+        """For a tree of ours, the home that has it."""
+        tree = packaging.tree_of(self.root) if self.root and self.origin is Origin.OURS else None
+        return os.path.dirname(os.path.dirname(tree)) if tree else None
+
+    @property
     def in_use(self) -> bool:
         return self.use in (Use.RUNNING, Use.ACTIVE)
 
@@ -76,7 +85,7 @@ class Deployed:
         # ** marks a system with applications of several releases, which only their own versions describe.
         release = self.version.removesuffix("**") if self.version else None
         applications = None if self.applications is None else tuple(sorted(self.applications.items()))
-        return Subject(release, applications, backports=frozenset(self.backports or ()))
+        return Subject(release, applications, backports=frozenset(self.backports or ()), epmd=self.epmd)
 
 
 @dataclass
@@ -85,7 +94,7 @@ class Surveyed:
     home: str | None = None
     runtimes: list[Deployed] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Why the list may be incomplete. Each fails the audit.
-    vms_known: bool = True  # False on a system with no /proc, where no privilege would help.
+    vms_known: bool = True  # False if a VM runs on a system with no /proc, where no privilege would help.
 
     @classmethod
     def parse(cls, name: str, info: t.Mapping[str, t.Any]) -> Surveyed:
@@ -106,5 +115,12 @@ class Surveyed:
             runtime.newer_revision = runtime.newer_revision or found.get("newer_revision")
         for vm in info["vms"] or ():
             add(vm).vms.append(Node(*(vm[key] for key in Node._fields)))
-        host.runtimes = sorted(known.values(), key=lambda runtime: list(Use).index(runtime.use))
+        runtimes = list(known.values())
+        in_use = {(one.root, one.container, one.version) for one in runtimes if one.in_use}
+        for daemon in info.get("epmd") or ():
+            epmd = replace(Deployed.parse(daemon), vms=[Node(*(daemon[key] for key in Node._fields))], epmd=True)
+            # One that runs the files of a runtime in use is judged with that runtime.
+            if daemon["restart_needed"] or (epmd.root, epmd.container, epmd.version) not in in_use:
+                runtimes.append(epmd)
+        host.runtimes = sorted(runtimes, key=lambda runtime: list(Use).index(runtime.use))
         return host

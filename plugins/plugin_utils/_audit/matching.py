@@ -8,7 +8,7 @@ import typing as t
 from dataclasses import dataclass
 
 from . import order
-from .facts import Applications, Claim, Facts, url_of
+from .facts import EPMD, Applications, Claim, Facts, url_of
 from .older import OLDER
 
 _SUPPORTED_MAJORS = 3
@@ -21,6 +21,7 @@ class Subject(t.NamedTuple):
     applications: tuple[tuple[str, str], ...] | None = None  # None: those of the release, less `left_out`.
     left_out: frozenset[str] = frozenset()
     backports: frozenset[str] = frozenset()
+    epmd: bool = False  # Only its epmd runs.
 
 
 class Finding(t.NamedTuple):
@@ -76,6 +77,9 @@ class Matcher:
         self._claims: dict[str, list[Claim]] = {}
         for claim in facts.claims:
             self._claims.setdefault(claim.id, []).append(claim)
+        self._named: dict[str, dict[str, None]] = {}  # The applications that any source names for an advisory.
+        for claim in (*facts.claims, *OLDER):
+            self._named.setdefault(claim.id, {}).update(dict.fromkeys(claim.applications))
         fixes = {fix for claim in facts.claims for one in claim.ranges_of(None) for fix in one.fixes}
         self._table = sorted(facts.releases, key=order.parts)
         self._releases = sorted({*self._table, *(fix for fix in fixes if "." in fix)}, key=order.parts)
@@ -85,6 +89,10 @@ class Matcher:
         self._verdict = functools.cache(self._decide)
         self._carried_fixes = functools.cache(self._find_carried_fixes)
         self._of_release = functools.cache(self._find_versions)
+
+    def score(self, advisory: str) -> float | None:
+        claims = [*self._claims.get(advisory, ()), *(claim for claim in OLDER if claim.id == advisory)]
+        return max((claim.score for claim in claims if claim.score is not None), default=None)
 
     def lowest_fix(self, subject: Subject, findings: t.Iterable[Finding]) -> str | None:
         """The lowest release that fixes all of `findings` that can be fixed, and needs no patch of its own."""
@@ -121,10 +129,12 @@ class Matcher:
             versions = _Versions(release, dict(subject.applications), exact=True)
         findings, unassessed = [], []
         for advisory, claims in self._claims.items():
+            if subject.epmd and EPMD not in self._named[advisory]:
+                continue
             verdict = self._judge(claims, versions)
             if verdict.state is _RangeState.AFFECTED:
-                score = max((claim.score for claim in claims if claim.score is not None), default=None)
-                findings.append(Finding(advisory, verdict.applications, score, self._fix(advisory, release, absent)))
+                fix = self._fix(advisory, release, absent)
+                findings.append(Finding(advisory, verdict.applications, self.score(advisory), fix))
             elif verdict.state is _RangeState.UNASSESSED:
                 unassessed.append(advisory)
         # A user's own sources may lack the older advisories, and silence must not pass for safety.
@@ -146,6 +156,9 @@ class Matcher:
         """The union of the sources: one that says "affected" is enough."""
         own = [claim for claim in claims if _speaks_of(claim, versions)]
         hits = [(claim, hit) for claim in own if (hit := self._hit(claim, versions))]
+        if not versions.exact and any(_has_fixed_release(claim, versions) for claim in own):
+            # We do not know this release's applications, so a fix that is given only by application cannot be seen.
+            hits = [(claim, hit) for claim, hit in hits if not _names_no_fixed_release(claim)]
         if certain := [hit for claim, hit in hits if not claim.investigating]:
             names = dict.fromkeys(name for hit in certain for name in hit.applications)
             return _Ruling(_RangeState.AFFECTED, tuple(names))
@@ -163,7 +176,9 @@ class Matcher:
         by_release = claim.ranges_of(None)
         release_is_affected = any(one.holds(versions.release) for one in by_release)
         if not claim.applications:
-            return _Ruling(_RangeState.AFFECTED) if release_is_affected else None
+            named = self._named.get(claim.id, {})
+            present = tuple(name for name in named if name in versions.applications)
+            return _Ruling(_RangeState.AFFECTED, present) if release_is_affected and (present or not named) else None
         if by_release and not versions.exact and not release_is_affected:
             return None
         installed = [name for name in claim.applications if name in versions.applications]
@@ -215,7 +230,13 @@ class Matcher:
         return frozenset(usual).difference(name for name, _version in subject.applications)
 
     def _upgrades(self, release: str) -> list[str]:
-        return [candidate for candidate in self._releases if order.parts(candidate) > order.parts(release)]
+        """Later releases. While a major gets fixes, only its own: what runs on it may not support the next."""
+        later = [candidate for candidate in self._releases if order.parts(candidate) > order.parts(release)]
+        major = order.major(release)
+        return [candidate for candidate in later if order.major(candidate) == major or self._has_ended(major)]
+
+    def _has_ended(self, major: int) -> bool:
+        return major <= order.major(self._releases[-1]) - _SUPPORTED_MAJORS
 
     def _fix(self, advisory: str, release: str, absent: frozenset[str]) -> str | None:
         upgrades = self._upgrades(release)
@@ -244,7 +265,7 @@ class Matcher:
     def _unmaintained(self, release: str) -> str | None:
         """The three newest majors get fixes, each on its newest line only."""
         major = order.major(release)
-        if major <= order.major(self._releases[-1]) - _SUPPORTED_MAJORS:
+        if self._has_ended(major):
             return str(major)
         later = (order.parts(other)[:2] for other in self._releases if order.major(other) == major)
         return order.line(release) if max(later, default=()) > order.parts(release)[:2] else None
@@ -254,9 +275,18 @@ def _speaks_of(claim: Claim, versions: _Versions) -> bool:
     return not claim.majors or order.major(versions.release) in claim.majors
 
 
+def _has_fixed_release(claim: Claim, versions: _Versions) -> bool:
+    return any(one.is_fixed_in(versions.release) for one in claim.ranges_of(None))
+
+
+def _names_no_fixed_release(claim: Claim) -> bool:
+    """Whether it has a fix, but only as a version of an application."""
+    return {one.application is None for one in claim.ranges if one.fixes} == {False}
+
+
 def _rules_out(claim: Claim, versions: _Versions) -> bool:
     """Whether another major's statement clears a runtime: it has the fix, or lacks the application."""
-    if any(one.is_fixed_in(versions.release) for one in claim.ranges_of(None)):
+    if _has_fixed_release(claim, versions):
         return True
     installed = [name for name in claim.applications if name in versions.applications]
     fixed = [any(one.is_fixed_in(versions.applications[name]) for one in claim.ranges_of(name)) for name in installed]

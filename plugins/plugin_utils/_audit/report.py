@@ -6,9 +6,10 @@ import datetime
 import typing as t
 from dataclasses import dataclass
 
+from . import order
 from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
-from .settings import AuditSettings, Ignore
+from .settings import DEFAULT_MAX_AGE, AuditSettings, Ignore
 from .sources import Gathered
 
 
@@ -19,7 +20,12 @@ class Assessed:
     open: tuple[Finding, ...]  # The exposure's findings, less the ignored ones.
     ignored: tuple[Finding, ...]
     fixed_in: str | None
-    fails: bool
+    exposed: bool  # It is in use, with an advisory that is scored at or over the limit.
+    doubtful: bool  # It is in use, and may have such an advisory: the data does not cover it, or has no score.
+
+    @property
+    def fails(self) -> bool:
+        return self.exposed or self.doubtful
 
     @property
     def worst(self) -> float | None:
@@ -39,6 +45,8 @@ class AuditedHost:
     runtimes: list[Assessed]
     problems: list[str]
     vms_known: bool
+    doubtful: bool  # As for a runtime; or its VMs are unknown.
+    stale: bool  # The data is too old to pass any host.
 
     @property
     def status(self) -> str:
@@ -48,13 +56,17 @@ class AuditedHost:
             return "unreadable"
         if any(one.open for one in in_use):
             return "exposed"
-        if not self.vms_known or any(not one.exposure.covered or one.exposure.unassessed for one in in_use):
+        if (
+            self.stale
+            or not self.vms_known
+            or any(not one.exposure.covered or one.exposure.unassessed for one in in_use)
+        ):
             return "not_covered"
         return "clean" if in_use else "unused"
 
     @property
     def fails(self) -> bool:
-        return bool(self.problems) or any(one.fails for one in self.runtimes)
+        return bool(self.problems) or self.stale or self.doubtful or any(one.exposed for one in self.runtimes)
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class Audit:
     hosts: list[AuditedHost]
     data: Gathered
     fail_on: float | None
+    max_age: int | None
     ignores: dict[str, Ignore]  # Those that still apply, by id.
     warnings: list[str]
     otp_applications: frozenset[str]
@@ -70,14 +83,17 @@ class Audit:
     @classmethod
     def of(cls, hosts: t.Iterable[Surveyed], data: Gathered, settings: AuditSettings, now: datetime.datetime) -> Audit:
         ignores = {one.id: one for one in settings.ignore if one.applies_on(now.date())}
-        warnings = data.all_warnings() + [
+        warnings = data.warnings + [
             f"The exception for {one.id} expired on {one.expires}, so it counts again. Review otp_audit_ignore."
             for one in settings.ignore
             if one.id not in ignores
         ]
-        assessor = _Assessor(Matcher(data.facts), ignores, settings.fail_on)
-        audited = [assessor.host(host) for host in hosts]
-        return cls(audited, data, settings.fail_on, ignores, warnings, assessor.matcher.otp_applications, now)
+        if settings.max_age is None and data.is_older_than(DEFAULT_MAX_AGE):
+            warnings.append(f"Stale data. {data.describe()} It lacks newer advisories, and the patches that fix them.")
+        matcher = Matcher(data.facts)
+        assessor = _Assessor(matcher, ignores, settings.fail_on)
+        audited = [assessor.host(host, stale=bool(data.staleness(settings.max_age))) for host in hosts]
+        return cls(audited, data, settings.fail_on, settings.max_age, ignores, warnings, matcher.otp_applications, now)
 
     @property
     def timestamp(self) -> str:
@@ -88,12 +104,14 @@ class Audit:
             "format": 1,
             "generated_at": self.timestamp,
             "data": {
-                "date": self.data.facts.date or None,
+                "date": self.data.date or None,
                 "age_days": self.data.age_days,
-                "stale": self.data.stale,
+                "stale": self.data.is_older_than(DEFAULT_MAX_AGE if self.max_age is None else self.max_age),
                 "sources": self.data.origins,
+                "gaps": self.data.gaps,
             },
             "fail_on": self.fail_on,
+            "max_age": self.max_age,
             "failed": any(host.fails for host in self.hosts),
             "warnings": self.warnings,
             "hosts": [
@@ -117,6 +135,7 @@ class Audit:
             "root": runtime.root,
             "origin": runtime.origin.value,
             "container": runtime.container,
+            "epmd": runtime.epmd,
             "state": runtime.use.value,
             "active": runtime.active,
             "revision": runtime.revision,
@@ -143,7 +162,7 @@ class _Assessor:
         self.matcher, self._ignores, self._fail_on = matcher, ignores, fail_on
         self._fixes: dict[Subject, str | None] = {}
 
-    def host(self, host: Surveyed) -> AuditedHost:
+    def host(self, host: Surveyed, stale: bool) -> AuditedHost:
         runtimes = [self._runtime(runtime) for runtime in host.runtimes]
         problems = host.problems + [
             f"the version that {vm.label} runs cannot be read. Only root (-b) sees all of a VM."
@@ -151,7 +170,8 @@ class _Assessor:
             if not one.exposure.release
             for vm in one.runtime.vms
         ]
-        return AuditedHost(host.name, host.home, runtimes, problems, host.vms_known)
+        doubtful = any(one.doubtful for one in runtimes) or (not host.vms_known and self._fail_on is not None)
+        return AuditedHost(host.name, host.home, runtimes, problems, host.vms_known, doubtful, stale)
 
     def _runtime(self, runtime: Deployed) -> Assessed:
         subject = runtime.subject
@@ -160,5 +180,17 @@ class _Assessor:
         counted = tuple(finding for finding in exposure.findings if finding not in ignored)
         if subject not in self._fixes:
             self._fixes[subject] = self.matcher.lowest_fix(subject, counted)
-        serious = self._fail_on is not None and any((finding.score or 0) >= self._fail_on for finding in counted)
-        return Assessed(runtime, exposure, counted, ignored, self._fixes[subject], serious and runtime.in_use)
+        exposed = doubtful = False
+        if runtime.in_use and self._fail_on is not None:
+            exposed = any((finding.score or 0) >= self._fail_on for finding in counted)
+            doubtful = any(finding.score is None for finding in counted) or self._is_uncovered(exposure, self._fail_on)
+        return Assessed(runtime, exposure, counted, ignored, self._fixes[subject], exposed, doubtful)
+
+    def _is_uncovered(self, exposure: Exposure, fail_on: float) -> bool:
+        """Whether the data cannot rule out a serious advisory, and no exception accepts that."""
+        release = exposure.release or ""
+        accepted = {f"OTP-{release}".upper(), f"OTP-{order.major(release)}"} & self._ignores.keys()
+        if not exposure.covered:
+            return not accepted
+        scores = [self.matcher.score(one) for one in exposure.unassessed if one.upper() not in self._ignores]
+        return any(score is None or score >= fail_on for score in scores)

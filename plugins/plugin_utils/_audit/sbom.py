@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import typing as t
 import urllib.parse
 import uuid
+from pathlib import Path
 
 from .facts import url_of
 from .matching import Finding
@@ -20,18 +22,27 @@ def documents(audit: Audit) -> t.Iterator[tuple[str, dict[str, object]]]:
     for host in audit.hosts:
         for one in host.runtimes:
             runtime = one.runtime
-            if one.exposure.release:
+            if one.exposure.release and not runtime.epmd:
                 identity = (host.name, runtime.root, runtime.container, runtime.revision, runtime.subject.applications)
                 digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
                 stem = re.sub(r"[^A-Za-z0-9._-]+", "_", f"{host.name[:100]}-{one.exposure.release}").lstrip(".-")
                 yield f"{stem}-{digest}.cdx.json", _document(audit, host.name, one)
 
 
+def host_of(path: Path) -> str | None:
+    """The host that one of our SBOMs is about. None for any other file."""
+    try:
+        properties = json.loads(path.read_bytes())["metadata"]["properties"]
+        return next((str(one["value"]) for one in properties if one["name"] == "erlmcp:host"), None)
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
 def _document(audit: Audit, host: str, one: Assessed) -> dict[str, object]:
     runtime, release = one.runtime, one.exposure.release or ""
     applications = runtime.applications or {}
     facts = {"host": host, "root": runtime.root, "state": runtime.use.value, "revision": runtime.revision}
-    facts["advisory-data-date"] = audit.data.facts.date
+    facts["advisory-data-date"] = audit.data.date
     facts["covered-by-advisory-data"] = str(one.exposure.covered).lower()
     vulnerabilities = [_vulnerability(finding, applications) for finding in one.open]
     for finding in one.ignored:

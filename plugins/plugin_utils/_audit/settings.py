@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import datetime
-import os
 import typing as t
 from dataclasses import dataclass
-from pathlib import Path
 
 from ...module_utils._host.errors import BeamError, Code
+from .._https import controller_ca
+
+DEFAULT_MAX_AGE = 30  # days
 
 
 class Ignore(t.NamedTuple):
-    id: str
+    id: str  # Of an advisory; or OTP-25 or OTP-25.3.2, to accept that no source covers that major or release.
     reason: str
     expires: datetime.date | None  # The last day on which it applies.
 
@@ -26,18 +27,16 @@ class AuditSettings:
     ca_path: str | None
     fail_on: float | None  # None: exposure never fails a host.
     ignore: list[Ignore]
-    json: Path | None
-    html: Path | None
-    sbom: Path | None
+    max_age: int | None  # In days. None: old data never fails.
 
     @classmethod
     def parse(cls, args: t.Mapping[str, t.Any]) -> AuditSettings:
         return cls(
             source_list(args["sources"], "otp_audit_sources"),
-            args["ca_path"] or None,
+            controller_ca(args["controller_ca_path"], args["ca_path"]),
             _threshold(args["fail_on"]),
             _ignores(args["ignore"]),
-            *(_output(args[name], f"otp_audit_{name}") for name in ("json", "html", "sbom")),
+            max_age(args["max_age"]),
         )
 
 
@@ -47,6 +46,15 @@ def source_list(value: object, variable: str) -> list[str]:
     if not isinstance(items, (list, tuple)) or not all(isinstance(item, str) for item in items):
         raise BeamError(Code.INVALID_INPUT, f"{variable} must be a list of files, directories or https:// addresses.")
     return [str(item).strip() for item in items if item.strip()]
+
+
+def max_age(value: object) -> int | None:
+    text = str(value).strip().lower()
+    if text == "never":
+        return None
+    if not text.isdecimal() or len(text) > 9:
+        raise BeamError(Code.INVALID_INPUT, f"otp_audit_max_age is {value!r}.", "Give a number of days, or `never`.")
+    return int(text)
 
 
 def _threshold(value: object) -> float | None:
@@ -89,11 +97,3 @@ def _day(value: object, where: str) -> datetime.date | None:
         return datetime.datetime.fromisoformat(str(value).strip()).date()
     except ValueError:
         raise BeamError(Code.INVALID_INPUT, f"{where} expires on {value!r}.", "Write the date as YYYY-MM-DD.") from None
-
-
-def _output(value: object, variable: str) -> Path | None:
-    if not value:
-        return None
-    if not isinstance(value, str):
-        raise BeamError(Code.INVALID_INPUT, f"{variable} is {value!r}.", "Give a path on the controller.")
-    return Path(os.path.expanduser(value))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import functools
 import hashlib
 import json
 import os
@@ -16,13 +18,13 @@ from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.urls import redact
 from .._releases import INDEX_URL
 from .._run import once, run_dir
-from . import downloads, feeds, order, table
+from . import client, downloads, feeds, order, table
 from .downloads import Downloader
-from .facts import Facts
+from .facts import Claim, Facts
 from .older import OLDER
 
 SHIPPED = "shipped"
-STALE_AFTER = 30  # days
+_SHIPPED_TABLE, _LIVE_FEEDS = "the shipped table", "the feeds of Erlang/OTP and the EEF"
 _MOST_RECORDS = 20000
 _FIRST_VEX_MAJOR = 26
 
@@ -40,27 +42,31 @@ LIVE = LiveFeeds()
 class Gathered:
     facts: Facts
     origins: list[str]  # As reports name them.
+    date: str = ""  # Up to which day it is believed to have every advisory. Empty if unknown.
     warnings: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # Of the shipped table, if it was used.
 
     @property
     def age_days(self) -> int | None:
-        if not self.facts.date:
-            return None
-        return max(0, (downloads.today() - datetime.date.fromisoformat(self.facts.date)).days)
+        """None if unknown. A date after tomorrow is a mistake, which would keep the data fresh for good."""
+        days = (downloads.today() - datetime.date.fromisoformat(self.date)).days if self.date else None
+        return None if days is None or days < -1 else max(0, days)
 
-    @property
-    def stale(self) -> bool:
-        return self.age_days is None or self.age_days > STALE_AFTER
+    def is_older_than(self, days: int) -> bool:
+        return self.age_days is None or self.age_days > days
 
     def describe(self) -> str:
-        age = f"{self.facts.date}, {self.age_days} days old" if self.facts.date else "unknown date"
+        age = "unknown date" if self.age_days is None else f"{self.date}, {self.age_days} days old"
         return f"Advisory data of {age}, from {', '.join(self.origins)}."
 
-    def all_warnings(self) -> list[str]:
-        if not self.stale:
-            return self.warnings
-        remedy = "Newer advisories are missing from it. Use the live feeds, or update your copy of them."
-        return [*self.warnings, f"Stale data. {self.describe()} {remedy}"]
+    def staleness(self, max_age: int | None) -> str | None:
+        """Why the data is too old to pass anything, if it is."""
+        if max_age is None or not self.is_older_than(max_age):
+            return None
+        return (
+            f"Stale data. {self.describe()} It lacks newer advisories. Use the live feeds, or update your copy of "
+            f"them. To accept data that is over {max_age} days old, raise otp_audit_max_age, or set it to never."
+        )
 
 
 def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
@@ -68,12 +74,12 @@ def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
 
     def fill(stream: t.BinaryIO) -> None:
         gathered = gather(sources, ca_path)
-        stream.write(json.dumps([table.encode(gathered.facts), gathered.origins, gathered.warnings]).encode())
+        stream.write(json.dumps({**vars(gathered), "facts": table.encode(gathered.facts)}).encode())
 
     name = hashlib.sha256(json.dumps([list(sources), ca_path]).encode()).hexdigest()[:16]
     path = once(run_dir() / f"advisories-{name}", fill)
-    facts, origins, warnings = json.loads(path.read_bytes())
-    return Gathered(table.decode(facts.encode(), str(path)), origins, warnings)
+    fields = json.loads(path.read_bytes())
+    return Gathered(**{**fields, "facts": table.decode(fields["facts"].encode(), str(path))})
 
 
 def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:
@@ -86,93 +92,158 @@ def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE
 
 def named(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
     gathered = Gathered(Facts(), [])
-    for source in sources:
-        origin = redact(source)
-        if source == SHIPPED:
-            facts, origin = table.shipped(), "the shipped table"
-        elif "://" in source and not source.startswith("file://"):
-            facts = _feed_or_copy(source, ca_path, gathered.warnings)
-        else:
-            facts = _from_path(source)
-        if not facts.has_advisories and not facts.releases:
-            raise _nothing_in(origin)
-        gathered.facts.add(facts)
-        gathered.origins.append(origin)
+    with contextlib.ExitStack() as stack:
+        session = functools.cache(lambda: stack.enter_context(client.new_session(ca_path)))
+        for source in sources:
+            if source == SHIPPED:
+                continue
+            if "://" in source and not source.startswith("file://"):
+                facts = _feed_or_copy(source, Downloader(session()), gathered.warnings)
+            else:
+                facts = _from_path(source)
+            if not facts.has_advisories and not facts.releases:
+                raise _nothing_in(redact(source))
+            gathered.facts.add(facts)
+            gathered.origins.append(redact(source))
+    gathered.date = gathered.facts.date
+    if SHIPPED in sources:  # Adding it never makes the data older.
+        shipped = table.shipped()
+        gathered.date, gathered.gaps = max(gathered.date, shipped.ends), table.gaps(shipped)
+        shipped.add(gathered.facts)
+        gathered.facts, gathered.origins = shipped, [_SHIPPED_TABLE, *gathered.origins]
     if not gathered.facts.has_advisories:
         raise _nothing_in(", ".join(gathered.origins))
     return gathered
 
 
-def from_live(downloader: Downloader, live: LiveFeeds = LIVE) -> Gathered:
-    gathered = Gathered(_feed(live.releases, downloader, live), ["the feeds of Erlang/OTP and the EEF"])
-    records = _feed(live.records, downloader, live)
-    if not records.claims or not gathered.facts.releases:
-        raise _nothing_in(live.releases if records.claims else live.records)
-    gathered.facts.add(records)
-    for major in range(_FIRST_VEX_MAJOR, max(map(order.major, gathered.facts.releases)) + 1):
-        url = live.vex.format(major=major)
-        try:
-            statements = _feed(url, downloader, live)
-        except BeamError as error:
-            if error.details.get("status") != 404:
-                raise
-            gathered.warnings.append(f"{url} was not found, so OTP {major} is checked against the CVE records alone.")
-            continue
-        if major not in statements.vex_dates:
-            raise _nothing_in(url)
-        gathered.facts.add(statements)
+def from_live(ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:
+    """The live feeds alone, all of which must answer."""
+    gathered = Gathered(Facts(), [_LIVE_FEEDS])
+    with client.new_session(ca_path) as session:
+        for read in (_releases, _records, _statements):
+            gathered.facts.add(read(Downloader(session), live, gathered))
+    gathered.date = gathered.facts.date
     return gathered
 
 
 def _default(ca_path: str | None, live: LiveFeeds) -> Gathered:
-    try:
-        gathered = from_live(Downloader(ca_path), live)
-    except BeamError as error:
-        if error.code not in (Code.DOWNLOAD_FAILED, Code.MISSING_TOOLS, Code.MISSING_PYTHON_LIBRARY):
-            raise
-        remedy = f"On a closed network, name your own sources, or `{SHIPPED}`."
-        gathered = Gathered(
-            table.shipped(), ["the shipped table"], [f"The live feeds failed. {error.message} {remedy}"]
-        )
-        try:
-            gathered.facts.add(from_live(Downloader(ca_path, offline=True), live).facts)
-        except BeamError:
-            return gathered
-        gathered.origins.append("the last copy of the live feeds")
-        return gathered
-    gathered.facts.add(Facts(list(OLDER)))
+    """Each feed fails alone. Its last copy and its part of the shipped table then stand in, with their dates."""
+    shipped = table.shipped()
+    gathered = Gathered(Facts(list(OLDER), dict(shipped.releases)), [])
+    records = Facts([claim for claim in shipped.claims if not claim.majors], records_date=shipped.records_date)
+    statements = Facts([claim for claim in shipped.claims if claim.majors], vex_dates=shipped.vex_dates)
+    dates = []
+    with client.new_session(ca_path) as session:
+        for read, stand_in in ((_releases, Facts()), (_records, records), (_statements, statements)):
+            try:
+                facts, origins = read(Downloader(session), live, gathered), [_LIVE_FEEDS]
+                date = facts.date
+            except BeamError as error:
+                if error.code is not Code.DOWNLOAD_FAILED:
+                    raise
+                remedy = f"On a closed network, name your own sources, or `{SHIPPED}`."
+                gathered.warnings.append(f"A live feed failed. {error.message} {remedy}")
+                facts, origins, date = stand_in, [_SHIPPED_TABLE], shipped.ends
+                if copy := _last_copy(functools.partial(read, live=live, gathered=gathered)):
+                    facts.add(copy)
+                    origins, date = [*origins, "the last copy of a live feed"], max(date, copy.date)
+            gathered.facts.add(facts)
+            if facts.has_advisories:
+                dates.append(date)
+                gathered.origins = list(dict.fromkeys([*gathered.origins, *origins]))
+    unserved = statements.vex_dates.keys() - gathered.facts.vex_dates.keys()
+    gathered.facts.add(Facts([claim for claim in statements.claims if unserved & set(claim.majors)]))
+    gathered.date = min(dates)
+    gathered.gaps = table.gaps(shipped) if _SHIPPED_TABLE in gathered.origins else []
     return gathered
 
 
-def _feed_or_copy(url: str, ca_path: str | None, warnings: list[str]) -> Facts:
-    try:
-        return _feed(url, Downloader(ca_path))
-    except BeamError as error:
-        if error.code != Code.DOWNLOAD_FAILED:
-            raise
+def _releases(downloader: Downloader, live: LiveFeeds, gathered: Gathered) -> Facts:
+    facts = _feed(live.releases, downloader, gathered.warnings, live)
+    if not facts.releases:
+        raise _nothing_in(live.releases)
+    return facts
+
+
+def _records(downloader: Downloader, live: LiveFeeds, gathered: Gathered) -> Facts:
+    facts = _feed(live.records, downloader, gathered.warnings, live)
+    if not facts.claims:
+        raise _nothing_in(live.records)
+    return facts
+
+
+def _statements(downloader: Downloader, live: LiveFeeds, gathered: Gathered) -> Facts:
+    """The OpenVEX file of each major. A new major may not have one yet."""
+    known = gathered.facts
+    fixes = [fix for claim in known.claims for one in claim.ranges_of(None) for fix in one.fixes]
+    facts, missing = Facts(), {}
+    for major in range(_FIRST_VEX_MAJOR, min(max(map(order.major, [*known.releases, *fixes])), 99) + 1):
+        url = live.vex.format(major=major)
         try:
-            facts = _feed(url, Downloader(ca_path, offline=True))
-        except BeamError:
-            raise error from None
+            statements = _feed(url, downloader, gathered.warnings, live)
+        except BeamError as error:
+            if error.details.get("status") != 404:
+                raise
+            missing[major] = url
+            continue
+        if major not in statements.vex_dates:
+            raise _nothing_in(url)
+        facts.add(statements)
+    if not facts.vex_dates:
+        raise BeamError(Code.DOWNLOAD_FAILED, f"{live.vex} was not found for any major.", "Check any proxy.")
+    for major, url in missing.items():
+        gathered.warnings.append(f"{url} was not found, so newer statements about OTP {major} are missing.")
+    return facts
+
+
+def _last_copy(read: t.Callable[[Downloader], Facts]) -> Facts | None:
+    try:
+        return read(Downloader())
+    except BeamError as error:
+        if error.code is Code.NEWER_FORMAT:
+            raise
+        return None
+
+
+def _feed_or_copy(url: str, downloader: Downloader, warnings: list[str]) -> Facts:
+    try:
+        return _feed(url, downloader, warnings)
+    except BeamError as error:
+        copy = _last_copy(lambda offline: _feed(url, offline, warnings)) if error.code is Code.DOWNLOAD_FAILED else None
+        if not copy:
+            raise
         warnings.append(f"{error.message} Its last copy was used.")
-        return facts
+        return copy
 
 
-def _feed(url: str, downloader: Downloader, live: LiveFeeds = LIVE) -> Facts:
+def _feed(url: str, downloader: Downloader, warnings: list[str], live: LiveFeeds = LIVE) -> Facts:
     document, checked = downloader.get(url)
     if len(document.index) > _MOST_RECORDS:
         raise BeamError(Code.INVALID_INPUT, f"{redact(url)} lists over {_MOST_RECORDS} records.", "Check the source.")
+    failures: dict[str, BeamError] = {}
 
     def record(entry: feeds.IndexEntry) -> Facts:
         address = urllib.parse.urljoin(url, entry.address)
         if urllib.parse.urlsplit(address)[:2] != urllib.parse.urlsplit(url)[:2]:
             raise BeamError(Code.INVALID_INPUT, f"{redact(url)} lists a record on another server.", "Check the source.")
-        return downloader.get(address, entry.updated).document.facts
+        try:
+            return downloader.get(address, entry.updated).document.facts
+        except BeamError as error:
+            if error.code is not Code.INVALID_INPUT and "status" not in error.details:
+                raise  # The server is out of reach, which says nothing of this record.
+            failures[entry.id] = error
+            return Facts([Claim.unreadable(entry.id)])
 
     # The index does not say which records are about OTP, so the first run reads them all.
     with ThreadPoolExecutor(8) as pool:
         for facts in pool.map(record, document.index):
             document.facts.add(facts)
+    if failures:
+        first = min(failures)
+        if len(failures) == len(document.index):
+            raise failures[first]
+        more = f" and {len(failures) - 1} more" if len(failures) > 1 else ""
+        warnings.append(f"No runtime is covered for {first}{more}. {failures[first].cause}")
     # A publisher's feed is current on the day of the fetch. A mirror may have stopped, so its own dates count.
     if _is_publisher(url, live):
         document.facts.confirm(checked)
@@ -221,9 +292,9 @@ def _from_file(path: Path) -> feeds.Document | None:
     size = path.stat().st_size
     if not path.is_file():
         raise downloads.unrecognised(str(path))
-    if size > downloads.LIMIT:
-        raise downloads.oversized(str(path))
-    return feeds.parse(path.read_text("utf-8-sig", errors="replace"), str(path))
+    if size > client.LIMIT:
+        raise client.oversized(str(path))
+    return feeds.parse(path.read_bytes(), str(path))
 
 
 def _nothing_in(origin: str) -> BeamError:

@@ -25,6 +25,18 @@ def shipped() -> Facts:
     return facts
 
 
+def gaps(facts: Facts) -> list[str]:
+    """What a table of these facts is known or likely to lack."""
+    found = [f"The shipped table ends on {facts.ends}, and may be incomplete: no upstream list has every advisory."]
+    behind = [f"{date} for OTP {major}" for major, date in sorted(facts.vex_dates.items()) if date[:7] < facts.ends[:7]]
+    if behind:
+        found.append(f"Its OpenVEX statements, which add the advisories of other CNAs, end on {', '.join(behind)}.")
+    fixes = {fix for claim in facts.claims for one in claim.ranges_of(None) for fix in one.fixes if "." in fix}
+    if unlisted := sorted(fixes - facts.releases.keys(), key=order.parts):
+        found.append(f"It does not have the application versions of {', '.join(unlisted)}.")
+    return found
+
+
 def encode(facts: Facts) -> str:
     """JSON with one claim or release on a line, so that an update gives a short diff."""
     releases = []
@@ -39,7 +51,8 @@ def encode(facts: Facts) -> str:
     head = {
         "format": 1,
         "credit": _CREDIT,
-        "date": facts.date,
+        "date": facts.ends,
+        "gaps": gaps(facts),
         "records_date": facts.records_date,
         "vex_dates": dict(sorted(facts.vex_dates.items())),
     }

@@ -14,7 +14,7 @@ def render(audit: Audit, remedies: list[Remedy]) -> str:
     rows: list[list[object]] = [["HOST", "OTP", "STATE", "WORST", "OPEN", "FIXED IN", "NOTES"]]
     for host in audit.hosts:
         rows += _rows(host)
-    lines = [verdict(audit), audit.data.describe(), *_homes(audit)]
+    lines = [verdict(audit), audit.data.describe(), *audit.data.gaps[:1], *_homes(audit)]
     if remedies:
         lines.append("")
     for remedy in remedies:
@@ -30,13 +30,15 @@ def verdict(audit: Audit) -> str:
         exposed, what = sum(any(one.open and one.runtime.in_use for one in h.runtimes) for h in audit.hosts), ""
     else:
         exposed, what = (
-            sum(any(one.fails for one in h.runtimes) for h in audit.hosts),
+            sum(any(one.exposed for one in h.runtimes) for h in audit.hosts),
             f" scored {audit.fail_on:g} or more",
         )
     said = f"Exposed to an advisory{what}: {exposed} of {total} {'host' if total == 1 else 'hosts'}."
     if unreadable := sum(bool(host.problems) for host in audit.hosts):
         said += f" Could not be read: {unreadable}."
-    if uncovered := sum(host.status == "not_covered" for host in audit.hosts):
+    if audit.data.staleness(audit.max_age):
+        said += " The data is too old to pass any host."
+    elif uncovered := sum(host.doubtful or host.status == "not_covered" for host in audit.hosts):
         said += f" Not fully covered by the data: {uncovered}."
     return said
 
@@ -64,6 +66,23 @@ def _rows(host: AuditedHost) -> list[list[object]]:
     if not host.vms_known:
         rows.append([host.name, "?", "not read", "?", "?", None, "running VMs are unknown: the system has no /proc"])
     return rows or [[host.name, None, "no Erlang found", None, None, None, None]]
+
+
+def why_failed(audit: Audit, host: AuditedHost) -> str:
+    """The message of a host that fails."""
+    reasons = [audit.data.staleness(audit.max_age)]
+    if any(one.exposed for one in host.runtimes):
+        reasons.append(f"Exposed to an advisory scored {audit.fail_on:g} or more.")
+    if host.problems:
+        reasons.append("Not fully read.")
+    if not host.vms_known and host.doubtful:
+        reasons.append("A VM runs that cannot be read without /proc. For a report alone, set otp_audit_fail_on=never.")
+    if any(one.doubtful for one in host.runtimes):
+        reasons.append(
+            "The data does not cover an OTP in use, or has no score for one of its advisories. Upgrade it, or add the "
+            "advisory's id, or the major as in OTP-25, to otp_audit_ignore."
+        )
+    return " ".join([*filter(None, reasons), "See the table above."])
 
 
 def _homes(audit: Audit) -> list[str]:

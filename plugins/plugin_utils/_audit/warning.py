@@ -13,8 +13,10 @@ def install_warning(version: str, left_out: t.Iterable[str] = (), backports: t.I
     `left_out` names applications that the build lacks, and `backports` the CVE ids that its package has fixed.
     """
     # Most runs install nothing, and should not pay for these imports.
-    from . import table
+    from . import order, table
     from .matching import Matcher, Subject
+    from .settings import DEFAULT_MAX_AGE
+    from .sources import Gathered
 
     matcher = Matcher(table.shipped())
     subject = Subject(version, left_out=frozenset(left_out), backports=frozenset(backports))
@@ -24,8 +26,14 @@ def install_warning(version: str, left_out: t.Iterable[str] = (), backports: t.I
         return None
     count = "1 advisory" if len(serious) == 1 else f"{len(serious)} advisories"
     fix = matcher.lowest_fix(subject, findings)
-    remedy = f"Install {fix} or a later patch to fix all that can be fixed." if fix else "No release has a fix yet."
+    date = matcher.facts.ends
+    if Gathered(matcher.facts, [], date).is_older_than(DEFAULT_MAX_AGE):
+        # The patch that was clean on the table's last day has probably been superseded.
+        newest = fix or version
+        remedy = f"Install the newest patch of OTP {order.line(newest)}: otp_version {order.major(newest)}.x finds it."
+    else:
+        remedy = f"Install {fix} or a later patch to fix all that can be fixed." if fix else "No release has a fix yet."
     return (
-        f"OTP {version} has {count} scored 7 or more, as of {matcher.facts.date}; the worst is {serious[0].id} "
+        f"OTP {version} has {count} scored 7 or more, as of {date}; the worst is {serious[0].id} "
         f"({serious[0].score}). {remedy} The playbook erlmcp.beam.audit has the details."
     )

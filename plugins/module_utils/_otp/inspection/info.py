@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import pwd
 import shutil
 import typing as t
 from dataclasses import replace
@@ -14,7 +16,7 @@ from ..._host.home import Home
 from ..attempt.lease import Lease, job_named
 from ..attempt.status import status_of
 from ..methods import revisions
-from ..model import platform
+from ..model import names, platform
 from ..model.versions import Wanted
 from ..store import state
 from ..store.notes import listed
@@ -23,7 +25,7 @@ from ..store.tree import Tree
 from ..verify.verify import drift, last_pass
 from . import procfs, runtime, search, vms
 from .runtime import Origin, Runtime
-from .view import View
+from .view import View, as_text
 
 _SYSTEM_HOME = "/opt/erlmcp"
 _USUAL_ROOTS = ("usr/lib/erlang", "usr/lib64/erlang", "usr/local/lib/erlang", "opt/homebrew/lib/erlang")
@@ -31,7 +33,10 @@ _MANAGERS = (".asdf/installs/erlang/*", ".local/share/mise/installs/erlang/*")
 
 
 def homes_with_installs(default: Home) -> list[Home]:
-    """The user's default home and the system's, which an install with `become` uses: those that have an install."""
+    """Of the user's default home and the system's, which an install with `become` uses, those that have an install.
+
+    Root also gets the default homes of other users, always after the first: only their runtimes are read.
+    """
     homes = [default] if Store(default).published() else []
     system = Home.at(_SYSTEM_HOME)
     try:
@@ -40,7 +45,23 @@ def homes_with_installs(default: Home) -> list[Home]:
     except PermissionError:
         if not homes:  # It may hold the install that the user is asking about.
             raise
-    return homes or [default]
+    homes = homes or [default]
+    known = {str(home.root) for home in homes}
+    return homes + [Home.at(path) for path in _users_homes() if path not in known and _published(path)]
+
+
+def _users_homes() -> list[str]:
+    if os.geteuid() != 0:
+        return []
+    # A directory service may not list its users.
+    directories = [*(entry.pw_dir for entry in pwd.getpwall()), *glob.glob("/home/*")]
+    return sorted(set(filter(None, (View().resolve(f"{directory}/.erlmcp") for directory in directories))))
+
+
+def _published(home: str) -> list[Tree]:
+    """Through a View, since the home may be another user's, who must not be able to block or crash this read."""
+    trees = [Tree(Path(home, "store", name)) for name in View().names(f"{home}/store") if names.is_name(name)]
+    return [tree for tree in trees if View().resolve(str(tree.mark))]
 
 
 def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequence[str], offers: bool) -> Result:
@@ -63,12 +84,16 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
     install = next((entry for entry in installs if entry["version"] == subject), {})
     others = _others(home)
     shadow = next((other["erl"] for other in others if other["first_on_path"]), None) if current else None
-    running = vms.discover(*homes)
+    running, epmds = vms.discover(*homes), vms.discover_epmd(*homes)
     searched = search.below(paths)
-    if running is not None and procfs.hides_processes():
-        searched.unseen.append("/proc hides the processes of other users. Run with -b.")
+    if running is not None:
+        searched.unseen += _unseen(running)
+    elif vms.ps_shows_no_vm():
+        running = []
     warnings = [f"{path} does not exist on some hosts, so it was not searched there." for path in searched.missing]
-    warnings += [f"{other.root} has installs too. Set otp_home to see their status." for other in homes[1:]]
+    warnings += [
+        f"{as_text(str(other.root))} has installs too. Set otp_home to see their status." for other in homes[1:]
+    ]
     if shadow:
         warnings.append(f"{shadow} comes before ours on PATH. Source {home.root}/env.sh first.")
     runtimes = _runtimes(homes, [*(_root_of(other["erl"]) for other in others), *searched.roots])
@@ -92,10 +117,19 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         "platform": platform.describe(),
         "others": others,
         "vms": None if running is None else [vm.as_result() for vm in running],
+        "epmd": None if epmds is None else [epmd.as_result() for epmd in epmds],
         "runtimes": runtimes,
         "unseen": searched.unseen,
         "warnings": warnings,
     }
+
+
+def _unseen(running: list[vms.Vm]) -> list[str]:
+    if procfs.hides_processes():
+        return ["/proc hides the processes of other users. Run with -b."]
+    # A VM with no version is reported as such. These would look complete.
+    partly = [str(vm.pid) for vm in running if vm.runtime.version and not vm.fully_read]
+    return [f"The code path of another user's VM (pid {', '.join(partly)}) is hidden. Run with -b."] if partly else []
 
 
 def _install(home: Home, tree: Tree, active: bool, hashes: bool) -> Result:
@@ -125,9 +159,10 @@ def _runtime_of(tree: Tree) -> Runtime:
 def _runtimes(homes: t.Sequence[Home], roots: list[str]) -> list[Result]:
     """What is on disk, apart from the first home's installs."""
     found_on_disk: list[Result] = []
-    for store in map(Store, homes[1:]):
-        current = store.links().get("current")
-        found_on_disk += [{**_runtime_of(tree).as_result(), "active": tree == current} for tree in store.published()]
+    for other in homes[1:]:
+        current = View().resolve(f"{other.root}/current")
+        for tree in _published(str(other.root)):
+            found_on_disk.append({**_runtime_of(tree).as_result(), "active": str(tree.path) == current})
     for root in dict.fromkeys(roots):
         if not any(Path(root).is_relative_to(home.root) for home in homes):
             found = runtime.read(View(), root)

@@ -42,8 +42,17 @@ def tree_of(path: str) -> str | None:
 
 def of_tree(view: View, tree: str) -> Revision:
     """What a tree's seal says. The first release of the collection recorded only the package's address."""
+    return _recorded_in(view, f"{tree}/.erlmcp/install.json")
+
+
+def of_copy(view: View, erts: str) -> Revision:
+    """What a release's ERTS says of the package that we took it from."""
+    return _recorded_in(view, f"{erts}/{backports.IN_ERTS}")
+
+
+def _recorded_in(view: View, path: str) -> Revision:
     try:
-        seal = json.loads(view.text(f"{tree}/.erlmcp/install.json", 2**20))
+        seal = json.loads(view.text(path, 2**20))
     except (ValueError, RecursionError):
         return Revision()
     if not isinstance(seal, dict):

@@ -42,6 +42,32 @@ def program(pid: int) -> Program | None:
     return Program(path.removesuffix(_DELETED), path.endswith(_DELETED))
 
 
+def program_name(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(_DELETED)
+    except OSError:
+        return name(pid)
+
+
+def directory(pid: int) -> str | None:
+    """Its working directory, as it sees it."""
+    try:
+        path, root = os.readlink(f"/proc/{pid}/cwd"), os.readlink(f"/proc/{pid}/root")
+    except OSError:
+        return None
+    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+
+def variable(pid: int, wanted: str) -> str | None:
+    """One variable that it was started with: empty if that is unset, and None if its environment cannot be read."""
+    try:
+        entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return None
+    start = f"{wanted}=".encode()
+    return next((os.fsdecode(entry[len(start) :]) for entry in entries if entry.startswith(start)), "")
+
+
 def arguments(pid: int) -> list[str]:
     """These may hold a cookie, so they must never reach a result or a message."""
     return _text(pid, "cmdline").split("\0")
@@ -77,11 +103,28 @@ def has_own_root(pid: int) -> bool | None:
     return theirs != ours if theirs else None
 
 
-def started_at(pid: int) -> float | None:
-    fields = _text(pid, "stat").rpartition(")")[2].split()
-    if len(fields) < 20:
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def booted_at(pid: int) -> float | None:
+    """When its program began: the start of its first extra thread, if it has one.
+
+    The process itself is older if a script unpacked the program, and then became it by exec.
+    """
+    ticks = {}
+    for thread in threads(pid):
+        fields = _text(pid, f"task/{thread}/stat").rpartition(")")[2].split()
+        if len(fields) >= 20:
+            ticks[thread] = int(fields[19])
+    tick = min((tick for thread, tick in ticks.items() if thread != pid), default=ticks.get(pid))
+    if tick is None:
         return None
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    # Ticks are rounded down, and a file that was written just before must not seem newer.
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + (tick + 2) / os.sysconf("SC_CLK_TCK")
 
 
 def maps_deleted_library(pid: int) -> bool | None:

@@ -82,12 +82,13 @@ def read(view: View, root: str, boot: str | None = None, erts: str | None = None
     if not version and applications.get("erts") in bundled:
         program = view.read(f"{root}/erts-{applications['erts']}/bin/beam.smp", _LARGEST_EMULATOR)
         version = Emulator.parse(program).otp
-    revision = packaging.Revision()
     if tree := packaging.tree_of(root):
-        revision = packaging.of_tree(view, tree)
-    elif root == packaging.DISTRIBUTION_ROOT:
-        revision = packaging.of_distribution(view)
+        revision = packaging.of_tree(View(view.top), tree)
+    elif root == packaging.DISTRIBUTION_ROOT:  # dpkg's database is newer than most VMs, whatever they run.
+        revision = packaging.of_distribution(View(view.top))
         origin = Origin.PACKAGE if revision.name else origin
+    else:
+        revision = packaging.of_copy(View(view.top), f"{root}/erts-{applications.get('erts')}")
     if "kernel" not in applications:  # A list that lacks it is not the whole list, and would hide advisories.
         return Runtime(root, version, None, origin if version else Origin.OTHER, *revision)
     return Runtime(root, version, applications, origin, *revision)
@@ -109,13 +110,17 @@ def libraries(view: View, directory: str, chosen: t.Mapping[str, str]) -> dict[s
     for entry in view.names(directory):
         if versioned := _VERSIONED.fullmatch(entry):
             # A distribution's source and header packages make directories with no code. erl_interface is all C.
-            if view.is_dir(f"{directory}/{entry}/ebin") or versioned[1] == "erl_interface":
+            if view.is_dir(f"{directory}/{entry}" + ("" if versioned[1] == "erl_interface" else "/ebin")):
                 found.setdefault(versioned[1], []).append(versioned[2])
-        elif _PLAIN.fullmatch(entry):
-            vsn = _VSN.search(view.text(f"{directory}/{entry}/ebin/{entry}.app", _LARGEST_TERM))
-            if vsn:
-                found.setdefault(entry, []).append(vsn[1])
+        elif _PLAIN.fullmatch(entry) and (version := vsn(view, f"{directory}/{entry}/ebin", entry)):
+            found.setdefault(entry, []).append(version)
     return {name: _pick(versions, chosen.get(name)) for name, versions in found.items()}
+
+
+def vsn(view: View, ebin: str, application: str) -> str | None:
+    """The version in an application's .app file."""
+    found = _VSN.search(view.text(f"{ebin}/{application}.app", _LARGEST_TERM))
+    return found[1] if found else None
 
 
 def _pick(versions: list[str], chosen: str | None) -> str:

@@ -21,6 +21,7 @@ class View:
     """A file system as some process sees it. Paths are absolute in that view. What cannot be read is None or empty."""
 
     top: str = ""  # Such as /proc/123/root. Empty for our own.
+    until: float | None = None  # Files and directories that changed after this time are taken to be absent.
 
     def resolve(self, path: str) -> str | None:
         """The path without symlinks. The kernel would resolve an absolute link in a container against our own root."""
@@ -50,7 +51,22 @@ class View:
 
     def is_dir(self, path: str) -> bool:
         real = self.resolve(path)
-        return real is not None and os.path.isdir(self.top + real)
+        return real is not None and os.path.isdir(self.top + real) and not self.is_too_new(real)
+
+    def is_too_new(self, path: str) -> bool:
+        """Whether it changed after `until`, or is gone. This goes by ctime, since tar and dpkg keep an old mtime."""
+        if self.until is None:
+            return False
+        real = self.resolve(path)
+        try:
+            return real is None or os.stat(self.top + real).st_ctime > self.until
+        except OSError:
+            return True
+
+    def has_lost_entries(self, directory: str) -> bool:
+        """Whether a directory changed after `until`, with no new entry to explain that."""
+        entries = (f"{directory}/{name}" for name in self.names(directory))
+        return self.is_too_new(directory) and not any(map(self.is_too_new, entries))
 
     def names(self, directory: str) -> list[str]:
         real = self.resolve(directory)
@@ -63,7 +79,7 @@ class View:
         """A regular file of at most `limit` bytes, which must not itself be a symlink."""
         directory, name = os.path.split(path)
         real = self.resolve(directory)
-        return None if real is None else read_regular(f"{self.top}{real}/{name}", limit)
+        return None if real is None or self.is_too_new(path) else read_regular(f"{self.top}{real}/{name}", limit)
 
     def text(self, path: str, limit: int) -> str:
         return (self.read(path, limit) or b"").decode(errors="replace")

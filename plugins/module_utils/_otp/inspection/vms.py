@@ -1,45 +1,56 @@
-"""The Erlang VMs that run on a host, ours or not. This reads /proc and files, and executes nothing."""
+"""The Erlang VMs and the epmd that run on a host, ours or not. This reads /proc, and executes none of them."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import subprocess
 import typing as t
 from dataclasses import dataclass, replace
 
-from ..._host import holds, processes
+from ..._host import holds, privilege, processes
+from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..model import names
-from . import packaging, procfs, runtime
+from . import launch, loaded, packaging, procfs, runtime, units
+from .launch import Launch
+from .loaded import Loaded
 from .runtime import Emulator, Origin, Runtime
 from .view import View
-
-_EMULATOR = re.compile(r"beam(\.[a-z.]*)?")  # beam.smp, beam.debug.smp, beam.jit
-_IN_ERTS = re.compile(r"(.*)/erts-(\d[\d.]{0,30})/bin/[^/]+")
-_NODE = re.compile(r"[\w.-]{1,255}(@[\w.:-]{1,255})?", re.ASCII)
-_CLOCK_SLACK = 2  # seconds
 
 
 @dataclass(frozen=True)
 class Vm:
-    """A running VM. None means unknown, or for `unit`, `node` and `tree` that there is none."""
+    """A running VM, or an epmd. None means unknown, or for `unit`, `node` and `tree` that there is none."""
 
     pid: int
     user: str | None
-    unit: str | None
+    unit: str | None  # The service that contains it, which may be cron or a user's whole session.
     node: str | None
     container: bool | None
     tree: str | None  # The tree of ours that it runs.
     restart_needed: bool | None
     runtime: Runtime
+    runs_unit: bool = True  # The unit's main process is this one, or its launcher.
+    fully_read: bool = True  # If not, there was only its command line to go by.
 
     @property
     def ours(self) -> bool:
         return self.tree is not None
 
     def as_result(self) -> dict[str, object]:
-        own = {name: value for name, value in vars(self).items() if name != "runtime"}
-        return {**own, "ours": self.ours, **self.runtime.as_result()}
+        own = {name: value for name, value in vars(self).items() if name not in ("runtime", "runs_unit", "fully_read")}
+        return {**own, "unit": self.unit if self.runs_unit else None, "ours": self.ours, **self.runtime.as_result()}
+
+    def as_record(self) -> dict[str, t.Any]:
+        """As JSON, for another process of ours."""
+        return {**vars(self), "runtime": {**vars(self.runtime), "origin": self.runtime.origin.value}}
+
+    @classmethod
+    def from_record(cls, record: dict[str, t.Any]) -> Vm:
+        found = Runtime(**{**record["runtime"], "origin": Origin(record["runtime"]["origin"])})
+        return cls(**{**record, "runtime": found})
 
 
 def discover(*homes: Home) -> list[Vm] | None:
@@ -47,131 +58,110 @@ def discover(*homes: Home) -> list[Vm] | None:
 
     Without root, procfs.hides_processes() tells whether other users' VMs are missing from the list.
     """
-    if not processes.HAS_PROC:
-        return None
-    finder = _Finder(homes)
-    found = (finder.vm(pid) for pid in procfs.all_pids() if _is_emulator(pid))
-    return [vm for vm in found if vm and processes.find(vm.pid)]  # One that ended meanwhile would read as unknown.
+    return _find(launch.is_emulator, lambda pid: _read_vm(pid, homes)) if processes.HAS_PROC else None
 
 
-def _is_emulator(pid: int) -> bool:
+def discover_epmd(*homes: Home) -> list[Vm] | None:
+    """As discover(), for the port mappers. One outlives the VM that started it, and so every upgrade."""
+    return _find(launch.is_epmd, lambda pid: _read_epmd(pid, homes)) if processes.HAS_PROC else None
+
+
+def ps_shows_no_vm() -> bool:
+    """For a system with no /proc, where a VM can be noticed but not read."""
     try:
-        name = os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
-    except OSError:
-        name = procfs.name(pid)
-    # Other programs are called `beam` too. erlexec always passes -bindir.
-    return _EMULATOR.fullmatch(name) is not None and (name.endswith("smp") or "-bindir" in procfs.arguments(pid))
+        listing = subprocess.run(["ps", "-axww", "-o", "args="], capture_output=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return not re.search(rb" -- -root .* -progname ", listing)
 
 
-class _Flags(t.NamedTuple):
-    """The few parts of a command line that we use. The rest, with any cookie, is dropped here."""
-
-    bindir: str | None
-    root: str | None
-    boot: str | None
-    libraries: tuple[str, ...]
-    node: str | None
-
-    @classmethod
-    def parse(cls, argv: list[str]) -> _Flags:
-        argv = argv[: argv.index("-extra")] if "-extra" in argv else argv
-
-        def values(*flags: str, offset: int = 1) -> list[str]:
-            return [value for flag, value in zip(argv, argv[offset:]) if flag in flags]
-
-        def paths(flag: str, offset: int = 1) -> list[str]:
-            return [value for value in values(flag, offset=offset) if value.startswith("/")]
-
-        return cls(
-            next(iter(paths("-bindir")), None),
-            next(iter(paths("-root")), None),
-            next(map(os.path.dirname, paths("-boot")), None),
-            tuple(paths("-boot_var", offset=2)[:8]),
-            next(filter(_NODE.fullmatch, values("-name", "-sname")), None),
-        )
+def _find(matches: t.Callable[[int], bool], read: t.Callable[[int], Vm | None]) -> list[Vm]:
+    found = (_as_whoever_can(pid, read) for pid in procfs.all_pids() if matches(pid))
+    alive = [vm for vm in found if vm and processes.find(vm.pid)]  # One that ended meanwhile would read as unknown.
+    return [replace(vm, runs_unit=units.is_run_by(vm.pid, vm.unit)) if vm.unit else vm for vm in alive]
 
 
-class _Finder:
-    def __init__(self, homes: t.Sequence[Home]) -> None:
-        self._homes = homes
-        self._runtimes: dict[tuple[str, _Flags], Runtime] = {}  # Of the host's own file system.
+def _as_whoever_can(pid: int, read: t.Callable[[int], Vm | None]) -> Vm | None:
+    """In a container root usually lacks CAP_SYS_PTRACE, and only a process's own user can read its program."""
 
-    def vm(self, pid: int) -> Vm | None:
-        """None for a program that only has a VM's name."""
-        flags = _Flags.parse(procfs.arguments(pid))
-        container = procfs.has_own_root(pid)
-        program = procfs.program(pid)
-        path = program.path if program else self._claimed_program(flags, container)
-        if program and program.deleted:
-            found = _replaced(program.path)
-        elif program:
-            found = self._read(View(f"/proc/{pid}/root"), program.path, flags, shared=container is False)
-        elif path and not _changed_since_start(pid, os.path.dirname(path)):
-            found = self._read(View(), path, flags, shared=True)
-        else:
-            found = Runtime()
-        if not found.version and (emulator := Emulator.of_process(pid)):
-            if not emulator.erts and not found.applications:
-                return None
-            found = replace(found, version=emulator.otp)
-        tree = packaging.tree_of(path) if path and container is False else None
-        home = next((home for home in self._homes if tree and os.path.dirname(tree) == str(home.root / "store")), None)
-        reasons = [program and program.deleted, procfs.maps_deleted_library(pid)]
-        if home and tree:
-            found = replace(found, origin=Origin.OURS)
-            reasons.append(_is_left_behind(home, tree))
-        restart_needed = True if any(reasons) else None if None in reasons else False
-        user, unit = procfs.user(pid), procfs.unit(pid)
-        return Vm(pid, user, unit, flags.node, container, tree if home else None, restart_needed, found)
+    def record() -> dict[str, t.Any] | None:
+        vm = read(pid)
+        return vm.as_record() if vm else None
 
-    def _claimed_program(self, flags: _Flags, container: bool | None) -> str | None:
-        """For another user's VM there is only its command line to go by. Root never depends on it."""
-        if not flags.bindir or container is not False or os.geteuid() == 0:
+    if os.geteuid() == 0 and not procfs.program(pid):
+        with contextlib.suppress(OSError, BeamError):  # It has ended, or root may not change its user either.
+            facts = os.stat(f"/proc/{pid}")
+            if facts.st_uid != 0:
+                seen = privilege.run_as(privilege.User.of(facts.st_uid)._replace(gid=facts.st_gid), record)
+                return Vm.from_record(seen) if seen else None
+    return read(pid)
+
+
+def _read_vm(pid: int, homes: t.Sequence[Home]) -> Vm | None:
+    """None for a program that only has a VM's name."""
+    started = Launch.of(pid)
+    claimed = started.bindir and f"{started.bindir}/{os.path.basename(started.program)}"
+    vm = _read(pid, started, claimed, homes).vm
+    if not vm.runtime.version and (emulator := Emulator.of_process(pid)):
+        if not emulator.erts and not vm.runtime.applications and not launch.is_started_as_vm(pid):
             return None
-        return f"{View().resolve(flags.bindir) or flags.bindir}/beam.smp"
-
-    def _read(self, view: View, program: str, flags: _Flags, shared: bool) -> Runtime:
-        key = program, flags._replace(node=None)
-        if not shared:
-            return _read(view, program, flags)
-        if key not in self._runtimes:
-            self._runtimes[key] = _read(view, program, flags)
-        return self._runtimes[key]
+        return replace(vm, runtime=replace(vm.runtime, version=emulator.otp))
+    return vm
 
 
-def _read(view: View, program: str, flags: _Flags) -> Runtime:
-    """The program decides. The command line only says where a release that bundles no ERTS has its applications."""
-    located = _IN_ERTS.fullmatch(program)
-    root, erts = (located[1] or "/", located[2]) if located else (None, None)
-    claimed = view.resolve(flags.root) if flags.root else None
-    if claimed and claimed != root and not any(name.startswith("erts-") for name in view.names(claimed)):
-        found = runtime.read(view, claimed, flags.boot, erts)
-        if found.applications or not root:
-            return replace(found, version=found.version or (root and runtime.labelled_version(view, root)))
-    if not root:
-        return Runtime()
-    found = runtime.read(view, root, flags.boot, erts)
-    if found.applications is None:
-        return found
-    applications = dict(found.applications)
-    for directory in flags.libraries:
-        applications = {**runtime.libraries(view, directory, {}), **applications}
-    return replace(found, applications=applications)
+def _read_epmd(pid: int, homes: t.Sequence[Home]) -> Vm:
+    """Its program has no version in it, so its path tells: the directory of ERTS, and the name of a tree of ours."""
+    program = procfs.arguments(pid)[0]
+    vm, path = _read(pid, Launch(program), program if os.path.isabs(program) else None, homes)
+    located, tree = loaded.IN_ERTS.fullmatch(path or ""), packaging.tree_of(path or "")
+    found = vm.runtime
+    if path and not located:  # A copy in the runtime's own bin, where there is usually a link.
+        found = runtime.read(View(f"/proc/{pid}/root", procfs.booted_at(pid)), os.path.dirname(os.path.dirname(path)))
+        found = replace(found, origin=Origin.OURS) if vm.ours else found
+    erts = located[2] if located else (found.applications or {}).get("erts")
+    version = found.version or (names.Name.parse(os.path.basename(tree)).version if tree else None)
+    return replace(vm, runtime=replace(found, version=version, applications={"erts": erts} if erts else None))
 
 
-def _replaced(program: str) -> Runtime:
-    """The files on disk, such as a newer package with its backports, say nothing of what still runs."""
-    located = _IN_ERTS.fullmatch(program)
-    root = located[1] if located else None
-    origin = Origin.PACKAGE if root == packaging.DISTRIBUTION_ROOT else Origin.OTHER
-    return Runtime(root, origin=origin)
+class _Reading(t.NamedTuple):
+    vm: Vm
+    program: str | None
 
 
-def _changed_since_start(pid: int, directory: str) -> bool:
-    try:
-        return os.stat(directory).st_ctime > (procfs.started_at(pid) or 0) + _CLOCK_SLACK
-    except OSError:
-        return True
+def _read(pid: int, started: Launch, claimed: str | None, homes: t.Sequence[Home]) -> _Reading:
+    """`claimed` is the program by the command line, which is all there is of another user's process."""
+    container, program, booted_at = procfs.has_own_root(pid), procfs.program(pid), procfs.booted_at(pid)
+    path, found = None, Loaded(Runtime())
+    if program:
+        path, view = program.path, View(f"/proc/{pid}/root")
+        # NFS and some installers keep a program that is in use under another name.
+        renamed = os.path.basename(path) != os.path.basename(started.program)
+        if program.deleted or (renamed and replace(view, until=booted_at).is_too_new(path)):
+            found = loaded.replaced(path)
+        else:
+            found = loaded.read(view, path, started, booted_at)
+    elif claimed and container is False and os.geteuid() != 0:  # Root never depends on a command line.
+        path = View().resolve(claimed) or claimed
+        if not View(until=booted_at).is_too_new(path):
+            found = loaded.read(View(), path, started, booted_at)
+    tree = packaging.tree_of(path) if path and container is False else None
+    home = next((home for home in homes if tree and os.path.dirname(tree) == str(home.root / "store")), None)
+    reasons = [found.outdated or (False if program else None), procfs.maps_deleted_library(pid)]
+    if home and tree:
+        reasons.append(_is_left_behind(home, tree))
+    restart_needed = True if any(reasons) else None if None in reasons else False
+    vm = Vm(
+        pid,
+        procfs.user(pid),
+        procfs.unit(pid),
+        started.node,
+        container,
+        tree if home else None,
+        restart_needed,
+        replace(found.runtime, origin=Origin.OURS) if home else found.runtime,
+        fully_read=bool(program) and started.erl_libs is not None,
+    )
+    return _Reading(vm, path)
 
 
 def _is_left_behind(home: Home, tree: str) -> bool | None:
@@ -180,5 +170,5 @@ def _is_left_behind(home: Home, tree: str) -> bool | None:
         return False
     try:
         return names.Name.parse(os.path.basename(tree)).version not in holds.held_versions(home)
-    except OSError:
+    except (OSError, BeamError):
         return None

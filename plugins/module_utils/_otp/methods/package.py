@@ -5,7 +5,9 @@ from __future__ import annotations
 import shutil
 
 from ..._host.errors import BeamError, Code
+from ..._host.records import encode_record
 from ..attempt.staging import Filled
+from ..model import backports
 from ..store.store import Store
 from ..store.tree import Tree
 from . import apt, dnf, relocation
@@ -33,6 +35,9 @@ class PackageMethod(BinaryMethod):
         filled = self.packages.unpack(scratch, unpacked)
         relocation.move_in(unpacked, relocation.root_in(unpacked, "The package"), tree)
         shutil.rmtree(unpacked)
+        for programs in tree.path.glob("lib/erlang/erts-*/bin"):
+            record = {"revision": filled.get("revision"), "backports": filled.get("backports")}
+            (programs.parent / backports.IN_ERTS).write_bytes(encode_record(record))
         lacking = [name for name in _FOR_BUILD_TOOLS if not any(tree.path.glob(f"lib/erlang/lib/{name}-*"))]
         if lacking and isinstance(self.packages, dnf.Rpms):
             filled["warnings"] = [

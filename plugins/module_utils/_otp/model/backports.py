@@ -10,6 +10,8 @@ import zlib
 from pathlib import Path
 
 LIMIT = 4 * 2**20  # Bytes, packed or not. Debian's changelog of Erlang has under 100 kB.
+# A record of the package, below erts-<version>. Mix and rebar3 copy that bin directory whole into a release.
+IN_ERTS = "bin/erlmcp-package.json"
 _ID = re.compile(rb"\bCVE-\d{4}-\d{4,12}\b")
 
 

@@ -1,7 +1,7 @@
 """SHA-256 of each release's otp_src_<version>.tar.gz.
 
-These are the values that erlang/docker-erlang-otp, docker-library/rabbitmq and nerves_system_br pin, where
-they agree. They were not recomputed from the tarballs.
+These are the values that erlang/docker-erlang-otp, docker-library/rabbitmq, nerves_system_br, Homebrew and other
+public projects pin, where they agree. They were not recomputed from the tarballs.
 """
 
 from __future__ import annotations
@@ -9,11 +9,15 @@ from __future__ import annotations
 SOURCE_URL = "https://github.com/erlang/otp/releases/download/OTP-{version}/otp_src_{version}.tar.gz"
 
 PINS = {
+    "29.1.3": "44d8ee7f0964537ddb328fe2f6307d3338c3fdd1b2826938d490907771ba70d2",
+    "29.1.2": "c79966661e35fe4aff8ec003db63682e3b33b10b672220d51bf93c0a9244b049",
     "29.0.4": "67426425f0eed0dbd6c8cd3d500de4c47bbf1bbe337be0e2c13fc8f8f3e4997a",
     "29.0.3": "f920c660b16794bcb7270d1cbf680f7747c719650bcd6ac449508a32c2a8972a",
     "29.0.2": "b9a7714fdd282c4a7113651b1e2728a58799e60ffe20e545f5cc94c621527b15",
     "29.0.1": "42299cd4674a898d354ccfcd16651a7940e0125af59ee3733f7bd5f4a0dd50cf",
     "29.0": "149bb67708427ae50fce861d54ff676134e003438012efb41187d28122938564",
+    "28.5.0.9": "3ecc6abcaed81fa45f17aabe7677136aaf53247d533727fe51a778c369d2142c",
+    "28.5.0.8": "8a696e15bcbe5d57197b1f4c03c92d415f9fd9af70f9222a05911c8a5463cba6",
     "28.5.0.4": "efb045f96ee56d274f6c1fe3a9612b45caa01d2f82e35fe4e0ac9b0c501f6e53",
     "28.5.0.3": "63c56a954fe6134f283a01312ebefad00fb0f3ac7d7d42062ca3aa8e92ccd21d",
     "28.5.0.2": "70d000de601c1cf695b551bab5209226555363ad3cb810639810a3fc6c5306eb",
@@ -32,6 +36,7 @@ PINS = {
     "28.0.2": "ce43dc8a29ad6bc1b6dbfc97f053d2e850b4a4c290eca065058d6b33ce476db5",
     "28.0.1": "a1d26330e3089d4d70a752210f8794385e8844e3d19684835810f1a59a752158",
     "28.0": "71b5bf16e5b7b5d9fae98576c87aceac447964aaa3b4b457a5f60906839af92c",
+    "27.3.4.20": "9717de6c0b7ca569770e09c70aa3d36b88a53d509bacfa8688927fbfd119e7ff",
     "27.3.4.15": "7643aa61a305ac95fd2dec082ec28a102c61258fc8971458af1e476519c56d31",
     "27.3.4.14": "cda7508a1aef446824f5fff4d64f1b1ad6365e7ad9a5f9d7300f6b6b3aef7015",
     "27.3.4.13": "38308102d1f7e44339911ddc5e3a94a6b4bbb0ef8a5fc392e2e4b280daf0fc9e",

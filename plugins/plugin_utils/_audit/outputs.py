@@ -1,0 +1,41 @@
+"""The audit's files on the controller."""
+
+from __future__ import annotations
+
+import json
+import typing as t
+from pathlib import Path
+
+from .. import _reports
+from . import page, sbom
+from .advice import Remedy
+from .report import Audit
+
+
+class Outputs(t.NamedTuple):
+    json: Path | None
+    html: Path | None
+    sbom: Path | None
+
+    @classmethod
+    def parse(cls, args: t.Mapping[str, t.Any]) -> Outputs:
+        return cls(*(_reports.path_of(args[name], f"otp_audit_{name}") for name in cls._fields))
+
+    def discard(self) -> None:
+        """Before anything can fail, so that an earlier audit's verdict is never taken for this one's."""
+        _reports.discard(self.json)
+        _reports.discard(self.html)
+
+    def write(self, audit: Audit, remedies: list[Remedy]) -> None:
+        if self.json:
+            _reports.write(self.json, json.dumps(audit.as_json(), indent=2) + "\n")
+        if self.html:
+            _reports.write(self.html, page.render(audit, remedies))
+        if self.sbom:
+            documents = dict(sbom.documents(audit))
+            for name, document in documents.items():
+                _reports.write(self.sbom / name, json.dumps(document, indent=2) + "\n")
+            hosts = {host.name for host in audit.hosts}
+            for path in self.sbom.glob("*.cdx.json"):  # Those of hosts outside this audit stay.
+                if path.name not in documents and sbom.host_of(path) in hosts:
+                    _reports.discard(path)

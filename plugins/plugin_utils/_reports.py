@@ -1,0 +1,41 @@
+"""The report files that the playbooks `audit` and `status` write on the controller."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ..module_utils._host.errors import BeamError, Code
+from ..module_utils._host.records import read_rebuildable
+
+
+def path_of(value: object, variable: str) -> Path | None:
+    if not value:
+        return None
+    if not isinstance(value, str):
+        raise BeamError(Code.INVALID_INPUT, f"{variable} is {value!r}.", "Give a path on the controller.")
+    return Path(os.path.expanduser(value))
+
+
+def discard(path: Path | None) -> None:
+    """Remove an earlier report, unless a later release wrote it. A link stays, and /dev/stdout is no report."""
+    if path and os.path.isfile(path) and not path.is_relative_to("/dev"):
+        target = Path(os.path.realpath(path))
+        try:
+            read_rebuildable(target)
+            target.unlink()
+        except OSError as error:
+            raise _unwritable(path, error) from None
+
+
+def write(path: Path, content: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, "utf-8", errors="replace")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> BeamError:
+    cause = f"Cannot write {path} on the controller: {error.strerror}."
+    return BeamError(Code.INVALID_INPUT, cause, "Choose another path.")
