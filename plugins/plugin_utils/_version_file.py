@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import typing as t
@@ -27,27 +26,33 @@ def read_version_file(path: str | os.PathLike[str]) -> str:
         choices = " and ".join(f"{version} ({where})" for version, where in versions.items())
         raise BeamError(Code.INVALID_INPUT, f"{path} names Erlang more than once: {choices}.", "Keep one.")
     (version,) = versions
-    locked = _locked(path, "erlang")
-    return locked if locked and Wanted.parse(version).accepts(locked) else version
+    # To mise, 27.3 is also the start of 27.3.4.10.
+    fitting = (one for one in _locked(path, "erlang") if Wanted.parse(version).accepts(one) or _begins(one, version))
+    return next(fitting, version)
 
 
 def version_of_tool(path: str | os.PathLike[str], tool: str) -> str | None:
     """What the file says of another tool, such as elixir."""
     named = next((str(value) for _where, value in _entries(path, _read(path), tool)), None)
-    locked = _locked(path, tool)
-    fits = named and locked and (named == "latest" or f"{locked}.".startswith(f"{named.removeprefix('prefix:')}."))
-    return locked if fits else named
+    if not named:
+        return None
+    fitting = (one for one in _locked(path, tool) if named == "latest" or _begins(one, named.removeprefix("prefix:")))
+    return next(fitting, named)
 
 
-def _locked(path: str | os.PathLike[str], tool: str) -> str | None:
-    """mise records beside mise.toml the exact version that it chose for a range."""
+def _begins(version: str, start: str) -> bool:
+    return f"{version}.".startswith(f"{start}.")
+
+
+def _locked(path: str | os.PathLike[str], tool: str) -> list[str]:
+    """mise records beside mise.toml the exact version that it chose for each one that is asked for."""
     name, suffix = os.path.splitext(os.path.expanduser(path))
     if suffix.lower() != ".toml":
-        return None
+        return []
     for lock in (f"{name}.lock", os.path.join(os.path.dirname(name), "mise.lock")):
         if os.path.isfile(lock):
-            return next((str(value) for _where, value in _mise_entries(lock, _read(lock), tool)), None)
-    return None
+            return [str(value) for _where, value in _mise_entries(lock, _read(lock), tool, every=True)]
+    return []
 
 
 def _is_toml(path: str | os.PathLike[str], text: str) -> bool:
@@ -74,9 +79,12 @@ def _read(path: str | os.PathLike[str]) -> str:
         ) from None
     if len(data) > _LIMIT:
         raise BeamError(Code.INVALID_INPUT, f"{path} is too large to be a version file.", "Check the path.")
-    # Windows PowerShell writes UTF-16. In any other encoding, what we look for is ASCII.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8", errors="replace")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
+        raise BeamError(Code.INVALID_INPUT, f"{path} is in another encoding than UTF-8.", "Save it as UTF-8.")
     return re.sub(r"\r\n?", "\n", re.sub("[\ufeff\u200b\x1a]", "", text).replace("\xa0", " "))
 
 
@@ -89,7 +97,10 @@ def _asdf_entries(text: str, tool: str) -> t.Iterator[tuple[str, object]]:
             yield f"line {number}", " ".join(words[1:2] if is_list else words[1:])
 
 
-def _mise_entries(path: str | os.PathLike[str], text: str, tool: str) -> t.Iterator[tuple[str, object]]:
+def _mise_entries(
+    path: str | os.PathLike[str], text: str, tool: str, every: bool = False
+) -> t.Iterator[tuple[str, object]]:
+    """Of a list of versions only the first, which is the one in use, unless `every`."""
     try:
         import tomllib  # ansible-core 2.16 also runs on Python 3.10, which lacks it.
     except ImportError:
@@ -108,10 +119,12 @@ def _mise_entries(path: str | os.PathLike[str], text: str, tool: str) -> t.Itera
         ) from None
     for name, value in tools.items() if isinstance(tools, dict) else ():
         if name.lower() in _names(tool):
-            first = value[0] if isinstance(value, list) and value else value
-            if isinstance(first, dict):
-                first = f"prefix:{first['prefix']}" if "prefix" in first else first.get("version", first)
-            yield f"tools.{name}", first
+            listed = value if isinstance(value, list) and value else [value]
+            for one in listed if every else listed[:1]:
+                if isinstance(one, dict):
+                    yield f"tools.{name}", f"prefix:{one['prefix']}" if "prefix" in one else one.get("version", one)
+                else:
+                    yield f"tools.{name}", one
 
 
 def _version(where: str, value: object) -> str:

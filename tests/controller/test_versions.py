@@ -148,7 +148,7 @@ def read(folder, name, data):
     ],
 )
 def test_version_files_however_they_are_saved(folder, name, text, version):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-8", "utf-8-sig"):
         for newline in ("\n", "\r\n", "\r"):
             assert read(folder, name, f"# café\n\n{text}".replace("\n", newline).encode(encoding)) == version
 
@@ -175,6 +175,28 @@ def test_version_files_however_they_are_saved(folder, name, text, version):
 def test_version_files_that_are_refused(folder, name, text, cause):
     with pytest.raises(BeamError, match=cause):
         read(folder, name, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_version_file_in_another_encoding_is_told_so(folder, encoding):
+    text = "erlang 27.3\n" if encoding == "utf-16-le" else "# café\nerlang 27.3\n"
+    with pytest.raises(BeamError, match=r"another encoding than UTF-8\. Save it as UTF-8"):
+        read(folder, ".tool-versions", text.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("asked", "locked", "version"),
+    [
+        ("27.3", ["27.3.4.10"], "27.3.4.10"),
+        ("27.3.4", ["26.2.5", "27.3.4.10"], "27.3.4.10"),
+        ("27", ["26.2.5", "27.1"], "27.1"),
+        ("28.1", ["28.10"], "28.1"),
+        ("27.3.4.11", ["27.3.4.10"], "27.3.4.11"),
+    ],
+)
+def test_mises_lock_decides_unless_it_is_for_another_version(folder, asked, locked, version):
+    (folder / "mise.lock").write_text("".join(f'[[tools.erlang]]\nversion = "{one}"\n' for one in locked))
+    assert read(folder, "mise.toml", f'[tools]\nerlang = "{asked}"') == version
 
 
 def test_any_damage_to_a_version_file_gives_a_version_or_a_clear_error(folder):
