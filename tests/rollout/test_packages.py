@@ -57,9 +57,7 @@ def debian_package(root, name, depends=""):
 def dnf_install(root, requires):
     """A package from rpmbuild, which asks for Erlang as RabbitMQ's does."""
     top = root.parent / "rpmbuild"
-    fields = (
-        f"Name: broker\nVersion: 1\nRelease: 1\nSummary: test\nLicense: MIT\nBuildArch: noarch\nRequires: {requires}\n"
-    )
+    fields = f"Name: broker\nVersion: 1\nRelease: 1\nSummary: test\nLicense: MIT\nRequires: {requires}\n"
     (root.parent / "broker.spec").write_text(fields + "%description\ntest\n%files\n")
     sh("rpmbuild", "-bb", "--define", f"_topdir {top}", root.parent / "broker.spec")
     (top / "dnf.conf").write_text("[main]\n")
@@ -94,9 +92,10 @@ def test_the_package_follows_heals_and_never_breaks_a_dependency(keeper, install
 
     if isinstance(manager, deb.Dpkg):
         debian_package(manager.root, "broker", "erlang-base:any (<< 1:25.2) | esl-erlang, erlang-ssl (>= 1:25.1+dfsg)")
+        assert sorted(path.name for path in manager.root.rglob("epmd.s*")) == ["epmd.service", "epmd.socket"]
         assert "erlang-mnesia" not in (manager.root / "var/lib/dpkg/status").read_text()
     else:
-        dnf_install(manager.root, "erlang >= 25.0, erlang < 25.2, erlang-public_key")
+        dnf_install(manager.root, "erlang >= 25.0, erlang < 25.2, erlang-public_key, erlang-erts%{_isa} >= 25.0")
     with pytest.raises(BeamError, match=r"erlang.*<.*25\.2\b"):
         keeper.provide(new, False)
     with pytest.raises(BeamError, match=r"must stay.*broker"):

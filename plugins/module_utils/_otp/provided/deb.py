@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._host.errors import BeamError, Code
+from . import epmd_units
 from .provision import NAME, SUMMARY, Installed, Provision, call
 
 _RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
@@ -96,9 +97,16 @@ class Dpkg:
     def install(self, provision: Provision) -> None:
         with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
             self._dpkg("--install", self._build(provision, Path(scratch)))
+        self._reload_units()
 
     def remove(self) -> None:
         self._dpkg("--force-remove-reinstreq", "--purge", NAME)
+        self._reload_units()
+
+    def _reload_units(self) -> None:
+        """Here and not in a maintainer script, which would need a shell in every install root."""
+        if self.root == Path("/") and Path("/run/systemd/system").is_dir():
+            call(["systemctl", "daemon-reload"], check=False)
 
     @property
     def _database(self) -> Path:
@@ -111,11 +119,14 @@ class Dpkg:
 
     def _build(self, provision: Provision, scratch: Path) -> Path:
         top = scratch / "package"
-        for directory in ("", "DEBIAN", "usr", "usr/bin"):
+        for directory in ("", "DEBIAN", "usr", "usr/bin", "usr/lib", "usr/lib/systemd", epmd_units.DIRECTORY):
             (top / directory).mkdir()
             (top / directory).chmod(0o755)
         for path, target in provision.links.items():
             (top / path.lstrip("/")).symlink_to(target)
+        for name, text in epmd_units.units(provision).items():
+            (top / epmd_units.DIRECTORY / name).write_text(text)
+            (top / epmd_units.DIRECTORY / name).chmod(0o644)
         fields = {
             "Package": NAME,
             "Version": _version(provision),

@@ -16,6 +16,7 @@ from ..store.tree import Tree
 
 NAME = "erlmcp-erlang"
 SUMMARY = "Erlang/OTP that erlmcp.beam installed outside the package manager"
+_LAYOUT = 2  # Raise it when the packages gain files or names, so that installed ones are replaced.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Provision:
     applications: tuple[str, ...]
     programs: tuple[str, ...]
     headers: bool
+    socket_activation: bool = False  # Its epmd was built with --enable-systemd.
 
     @classmethod
     def of(cls, home: Home, tree: Tree) -> Provision:
@@ -32,7 +34,8 @@ class Provision:
         applications = {path.stem for path in root.glob("lib/*/ebin/*.app")}
         offered = tuple(name for name in programs.OTP_PROGRAMS if (tree.path / "bin" / name).exists())
         headers = any(root.glob("erts-*/include/erl_nif.h")) or (root / "usr/include/erl_nif.h").exists()
-        return cls(home, tree.version, tuple(sorted(applications)), offered, headers)
+        activation = any(b"sockets from systemd" in path.read_bytes() for path in root.glob("erts-*/bin/epmd"))
+        return cls(home, tree.version, tuple(sorted(applications)), offered, headers, activation)
 
     @property
     def version(self) -> str:
@@ -42,7 +45,7 @@ class Provision:
     @property
     def release(self) -> str:
         """Tells the home, and changes with the contents. So the installed version says all there is to know."""
-        contents = repr((self.applications, self.programs, self.headers)).encode()
+        contents = repr((_LAYOUT, self.applications, self.programs, self.headers, self.socket_activation)).encode()
         return f"{release_prefix(self.home)}{hashlib.sha256(contents).hexdigest()[:8]}"
 
     @property

@@ -17,8 +17,10 @@ _RIVALS = ("erlang", "erlang-erts", "esl-erlang")
 _UPGRADE = ("--upgrade", "--oldpackage", "--replacepkgs", "--nosignature")
 
 
-def package(provision: Provision) -> LinkPackage:
-    names = {"erlang", "erlang-erts", *(f"erlang-{name}" for name in provision.applications)}
+def package(provision: Provision, isa: str = "") -> LinkPackage:
+    """Fedora's packages ask for each name with the instruction set, as in erlang-erts(x86-64)."""
+    plain = {"erlang", "erlang-erts", *(f"erlang-{name}" for name in provision.applications)}
+    names = plain | {name + isa for name in plain}
     version = provision.version
     return LinkPackage(NAME, version, provision.release, SUMMARY, dict.fromkeys(names, version), provision.links)
 
@@ -62,5 +64,5 @@ class Rpm:
 def _written(provision: Provision) -> t.Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
         path = Path(scratch, f"{NAME}.rpm")
-        path.write_bytes(package(provision).encode())
+        path.write_bytes(package(provision, call(["rpm", "--eval", "%{?_isa}"]).stdout.strip()).encode())
         yield path
