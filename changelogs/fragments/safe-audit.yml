@@ -15,6 +15,8 @@ breaking_changes:
   - status playbook - a host that cannot be read fails, after the table. Leave it out with ``--limit``.
   - otp_info - a VM's ``unit`` is null unless that unit's main process is the VM or its start script. For a VM under cron
     or a supervisor, select it by ``user`` or ``node``.
+  - otp role - a version file that is not in UTF-8 is refused. Save it as UTF-8.
+  - image method - an armv7 host no longer takes an image that is only for ``arm/v5``. Use an image for ``arm/v7``.
 security_fixes:
   - The shipped advisories now end on 2026-11-24, and say what they lack. The earlier table was made from an excerpt, and
     advised 28.5.0.4, which has 32 later advisories. Once the table is 30 days old, the role advises the newest patch
@@ -38,3 +40,12 @@ bugfixes:
     another source names.
   - audit playbook - SBOMs of runtimes that an audited host no longer has are removed.
   - otp_info - root without ``CAP_SYS_PTRACE``, as in a container, reads a VM as its user.
+  - otp role - ``mise.lock`` decides when ``mise.toml`` has the start of its version, as ``27.3`` is of ``27.3.4.10``.
+  - image method - identity tokens, as ``az acr login`` stores them, and Podman's ``~/.config/containers/auth.json`` are
+    used. Of Podman's logins for several namespaces, the one for the image is chosen.
+  - image method - a registry's limit on pulls is reported as such, and armv7 hosts get the image for v7.
+  - image method - a layer or a runtime of over 2 GB, and a layer with an impossible size, are refused on the controller.
+  - image method - ``otp_install_dependencies`` installs the SCTP library, about which a recent OTP complains at each
+    start. ``otp_dependencies`` has the option ``sctp`` for that.
+  - provided package - the rpm also provides names such as ``erlang-erts(x86-64)``, which Fedora's packages require, and
+    the deb ships ``epmd.service`` and ``epmd.socket``. The first run after the upgrade replaces the package.

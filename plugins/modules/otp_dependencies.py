@@ -29,6 +29,12 @@ options:
       - Install the program C(patch), which applies patches on the host even for a build in a container.
     type: bool
     default: false
+  sctp:
+    description:
+      - Install the SCTP library. Without it, the OTP of most images prints a warning each time that it starts.
+    type: bool
+    default: false
+    version_added: 2.0.0
 extends_documentation_fragment:
   - erlmcp.beam._common
   - erlmcp.beam._build
@@ -66,7 +72,7 @@ from ..module_utils._otp.model.options import BuildOptions
 def main() -> None:
     switch = {"type": "bool", "default": True}
     spec = {**_module.HOME, **BUILD_OPTIONS, "build": switch, "runtime": switch}
-    spec["patch"] = {"type": "bool", "default": False}
+    spec.update({name: {"type": "bool", "default": False} for name in ("patch", "sctp")})
     module = AnsibleModule(spec, supports_check_mode=True)
     params = module.params
     _module.run_as_caller(
@@ -76,6 +82,7 @@ def main() -> None:
             build=params["build"],
             runtime=params["runtime"],
             patch=params["patch"],
+            sctp=params["sctp"],
             check_mode=module.check_mode,
         ),
     )

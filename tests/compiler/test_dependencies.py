@@ -47,7 +47,8 @@ def test_build_and_runtime_can_be_had_apart(modules, host):
     env = host("apt-get")
     assert modules("otp_dependencies", _env=env, _check=True, runtime=False)["packages"] == ["g++"]
     libraries = modules("otp_dependencies", _env=env, _check=True, build=False, build_flags=["--with-odbc"])["packages"]
-    assert "g++" not in libraries and "unixodbc" in libraries
+    assert "g++" not in libraries and "unixodbc" in libraries and "libsctp1" not in libraries
+    assert "libsctp1" in modules("otp_dependencies", _env=env, _check=True, build=False, sctp=True)["packages"]
 
 
 def test_the_role_installs_patch_only_for_patches(play, host, folder, home):

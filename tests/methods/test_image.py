@@ -69,7 +69,12 @@ def test_a_tag_that_moves_is_followed_on_request_and_another_image_always(role, 
 @pytest.mark.parametrize("auth", ["basic", "token"])
 def test_credentials_stay_on_the_controller(role, folder, home, otp, auth):
     docker = folder / "docker"
-    env = {"DOCKER_CONFIG": docker, "XDG_RUNTIME_DIR": docker, "ANSIBLE_KEEP_REMOTE_FILES": "1"}
+    env = {
+        "DOCKER_CONFIG": docker,
+        "XDG_RUNTIME_DIR": docker,
+        "XDG_CONFIG_HOME": docker,
+        "ANSIBLE_KEEP_REMOTE_FILES": "1",
+    }
     env["ANSIBLE_REMOTE_TEMP"] = folder / "remote"
     with oci.running(folder, auth) as registry:
         registry.push([otp], "1")

@@ -1,17 +1,28 @@
 """Names, challenges, logins and layers, each alone."""
 
+import base64
+import gzip
+import hashlib
 import io
 import json
+import os
 import random
 import tarfile
+import tempfile
+import time
+import urllib.parse
+from pathlib import Path
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.http import Client
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import image
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.images import ImageName
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image import layers, logins
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.registry import parse_challenge
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.pull import Pull
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.registry import Registry, parse_challenge
 
-from ..compiler.conftest import refused
+from ..compiler.conftest import refused, script
 from ..support.https import answer
 from ..support.registry import layer
 
@@ -112,3 +123,126 @@ def test_a_hard_link_keeps_its_content_when_its_target_goes(folder):
 
 def test_a_layer_that_cannot_be_read_is_named(folder):
     assert "zstd" in refused("unavailable", flattened, folder, b"\x28\xb5\x2f\xfd" + b"x" * 600).message
+
+
+class Served:
+    """A registry's paths on the loopback server, for the answers that a real one cannot be made to give."""
+
+    def __init__(self, https, folder):
+        self.https, self.folder = https, folder
+
+    def put(self, kind, data, **more):
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+        self.https.routes[f"/v2/team/otp/{kind}/{digest}"] = data
+        return {"digest": digest, "size": len(data), **more}
+
+    def tag(self, *images):
+        """Each image is its platform, such as arm/v7, and the descriptors of its layers."""
+        listed = []
+        for platform, blobs in images:
+            facts = dict(zip(("architecture", "variant"), platform.split("/")), os="linux")
+            listed.append(self.put("manifests", {"layers": blobs}, platform=facts))
+        self.https.routes["/v2/team/otp/manifests/1"] = json.dumps({"manifests": listed}).encode()
+        self.put("manifests", {"manifests": listed})
+
+    def otp(self, mark=b""):
+        return self.put("blobs", layer(("otp/bin/erl", mark), ("otp/releases/27/OTP_VERSION", b"27.3")))
+
+    def pull(self, arch="x86_64"):
+        """The content of the runtime's bin/erl."""
+        name = ImageName.parse(f"127.0.0.1:{self.https.server_port}/team/otp:1")
+        pull = Pull(Registry(name, Client(self.https.ca, retry_delay=0)), Path(tempfile.mkdtemp(dir=self.folder)))
+        with tarfile.open(pull.runtime({"distro": "debian", "arch": arch}, "27.3")) as archive:
+            return archive.extractfile("otp/bin/erl").read().decode()
+
+
+@pytest.fixture
+def served(https, folder, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(folder / "auth.json"))
+    return Served(https, folder)
+
+
+def test_each_processor_gets_the_variant_that_runs_on_it(served):
+    platforms = ("arm/v5", "arm/v7", "amd64/v3", "amd64", "arm64/v8")
+    served.tag(*((name, [served.otp(name.encode())]) for name in platforms))
+    hosts = ("armv6l-32bit", "armv7l-32bit", "aarch64-32bit", "x86_64", "aarch64")
+    assert [served.pull(arch) for arch in hosts] == ["arm/v5", "arm/v7", "arm/v7", "amd64", "arm64/v8"]
+    served.tag(("arm/v5", [served.otp()]))
+    assert "is for arm/v5, not arm/v7" in refused("unavailable", served.pull, "armv7l-32bit").message
+
+
+@pytest.mark.parametrize(("headers", "requests"), [({}, 4), ({"Retry_After": "21600"}, 1)])
+def test_a_limit_on_pulls_is_named_and_not_waited_for(served, https, monkeypatch, headers, requests):
+    monkeypatch.setattr(time, "sleep", lambda _seconds: None)
+    https.routes["/v2/team/otp/manifests/1"] = answer(429, **headers)
+    message = refused("download_failed", served.pull).message
+    assert "no more pulls" in message and "docker login" in message and len(https.requests) == requests
+
+
+@pytest.mark.parametrize("keeper", ["file", "helper"])
+def test_an_identity_token_is_exchanged_for_an_access_token(served, https, folder, monkeypatch, keeper):
+    address, zeros = f"127.0.0.1:{https.server_port}", base64.b64encode(b"0000-0000:").decode()
+    settings = {"auths": {address: {"auth": zeros, "identitytoken": "s3cret"}}}
+    if keeper == "helper":
+        script(folder / "docker-credential-test", """echo '{"Username": "<token>", "Secret": "s3cret"}'""")
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        settings = {"credsStore": "test"}
+    (folder / "auth.json").write_text(json.dumps(settings))
+    served.tag(("amd64", [served.otp(b"private")]))
+    index, challenge = https.routes["/v2/team/otp/manifests/1"], f'Bearer realm="{https.url}/token",service="acr"'
+
+    def manifest(request):
+        allowed = request.headers["Authorization"] == "Bearer access"
+        request.reply(*((200, index) if allowed else (401, b"", {"WWW-Authenticate": challenge})))
+
+    def token(request):
+        form = dict(urllib.parse.parse_qsl(request.body.decode()))
+        wanted = {"grant_type": "refresh_token", "refresh_token": "s3cret", "scope": "repository:team/otp:pull"}
+        request.reply(*((200, b'{"access_token": "access"}') if form.items() >= wanted.items() else (401,)))
+
+    https.routes.update({"/v2/team/otp/manifests/1": manifest, "/token": token})
+    assert served.pull() == "private" and not any("s3cret" in request.path for request in https.requests)
+    https.routes["/token"] = answer(307, Location="/elsewhere")
+    assert "s3cret" not in refused("download_failed", served.pull).message and https.requests[-1].path == "/token"
+
+
+def test_podmans_lasting_logins_and_their_namespaces(folder, monkeypatch):
+    for name in ("REGISTRY_AUTH_FILE", "DOCKER_CONFIG", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder / "run"))
+    users = {"quay.io/team-b": "b", "quay.io": "all", "quay.io/team": "team"}
+    auths = {address: {"auth": base64.b64encode(f"{user}:x".encode()).decode()} for address, user in users.items()}
+    (folder / ".config/containers").mkdir(parents=True)
+    (folder / ".config/containers/auth.json").write_text(json.dumps({"auths": auths}))
+    assert logins.stored_login("quay.io") == logins.Login("all", "x")
+    assert [logins.stored_login("quay.io", name).username for name in ("team/otp", "teams/otp")] == ["team", "all"]
+
+
+def test_a_huge_layer_is_refused_by_its_header(served):
+    header = tarfile.TarInfo("otp/lib/zeros")
+    header.size = 2200 * 2**20
+    served.tag(("amd64", [served.otp(), served.put("blobs", gzip.compress(header.tobuf() + bytes(2**20)))]))
+    assert "holds over 2 GB" in refused("bad_archive", served.pull).message
+
+
+@pytest.mark.parametrize(
+    ("size", "code"),
+    [(float("inf"), "unavailable"), ("12", "unavailable"), (-1, "unavailable"), (2**40, "bad_archive")],
+)
+def test_a_layer_with_an_impossible_size_is_not_fetched(served, https, size, code):
+    served.tag(("amd64", [{**served.otp(), "size": size}]))
+    refused(code, served.pull)
+    assert not any("/blobs/" in request.path for request in https.requests)
+
+
+def test_a_runtime_that_would_complain_of_sctp_names_the_package(folder, monkeypatch):
+    emulator = folder / "lib/erlang/erts-16.2/bin/beam.smp"
+    emulator.parent.mkdir(parents=True)
+    emulator.write_bytes(b"libsctp.so.1")
+    monkeypatch.setattr(image, "_can_load", lambda _library: False)
+    assert image._about_sctp(Tree(folder)) == []
+    emulator.write_bytes(b"Failed open sctp dynamic library: %s")
+    assert "Install libsctp1, or set otp_install_dependencies" in image._about_sctp(Tree(folder))[0]

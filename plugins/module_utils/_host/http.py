@@ -29,9 +29,10 @@ _LONGEST_PAUSE = 120
 class TransientError(Exception):
     """A failure that another try may cure."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, status: int | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        self.status = status  # If the server answered.
 
 
 class UnauthorizedError(BeamError):
@@ -47,8 +48,11 @@ class Client:
     retry_delay: float = 1
     timeout: float = 30  # for connecting, and for each read: a stall, not the whole transfer
 
-    def open(self, url: str, headers: t.Mapping[str, str] | None = None) -> t.Any:
-        """GET once, following redirects. Raises TransientError, or `download_failed` with the HTTP `status`."""
+    def open(self, url: str, headers: t.Mapping[str, str] | None = None, form: bytes | None = None) -> t.Any:
+        """GET once, following redirects. Raises TransientError, or `download_failed` with the HTTP `status`.
+
+        With `form` it is a POST, which follows no redirect: a form may hold a secret.
+        """
         if self.ca_path and not Path(self.ca_path).is_file():
             raise BeamError(Code.INVALID_INPUT, f"The CA file {self.ca_path} is not on the host.", "Check ca_path.")
         _refuse_malformed(url)
@@ -59,10 +63,10 @@ class Client:
                 how = "is" if url == first else f"redirects to {redact(url)}, which is"
                 raise BeamError(Code.INSECURE_URL, f"{redact(first)} {how} not HTTPS.", "Use an https:// address.")
             try:
-                return self._get(url, headers)
+                return self._request(url, headers, form)
             except urllib.error.HTTPError as reply:
                 reply.close()
-                if reply.code not in _REDIRECTS or not reply.headers.get("Location"):
+                if form or reply.code not in _REDIRECTS or not reply.headers.get("Location"):
                     raise _refusal(first, reply) from None
                 url = urllib.parse.urljoin(url, reply.headers["Location"])
                 if urllib.parse.urlsplit(url).netloc != urllib.parse.urlsplit(first).netloc:
@@ -80,16 +84,19 @@ class Client:
                         Code.DOWNLOAD_FAILED,
                         f"Cannot get {redact(url)} ({tries + 1} tries): {error}.",
                         "Check the network and the proxy settings, or use a mirror.",
+                        **({"status": error.status} if error.status else {}),
                     ) from None
                 time.sleep(min(max(self.retry_delay * 2**tries, error.retry_after or 0), _LONGEST_PAUSE))
                 tries += 1
 
-    def text(self, url: str, limit: int = 4 * 2**20, headers: t.Mapping[str, str] | None = None) -> str:
+    def text(
+        self, url: str, limit: int = 4 * 2**20, headers: t.Mapping[str, str] | None = None, form: bytes | None = None
+    ) -> str:
         """Read a small index, whole."""
 
         def read() -> bytes:
             body = b""
-            with self.open(url, headers) as reply:
+            with self.open(url, headers, form) as reply:
                 for chunk in chunks(reply):
                     body += chunk
                     if len(body) > limit:
@@ -100,13 +107,14 @@ class Client:
 
         return self.retrying(url, read).decode("utf-8-sig", errors="replace")
 
-    def _get(self, url: str, headers: t.Mapping[str, str] | None) -> t.Any:
+    def _request(self, url: str, headers: t.Mapping[str, str] | None, form: bytes | None) -> t.Any:
         # Credentials belong to one URL; a redirect to another host does not inherit them.
         parts = urllib.parse.urlsplit(url)
         user, password = (urllib.parse.unquote(part) if part else None for part in (parts.username, parts.password))
         try:
             return open_url(
                 parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
+                data=form,
                 headers=dict(headers or {}),
                 timeout=self.timeout,
                 ca_path=self.ca_path,
@@ -166,7 +174,7 @@ def _refusal(url: str, reply: urllib.error.HTTPError) -> Exception:
     retry_after = _seconds(reply.headers.get("Retry-After"))
     # GitHub's rate limit is a 403 that says when to come back.
     if reply.code in (408, 429) or reply.code >= 500 or (reply.code == 403 and retry_after is not None):
-        return TransientError(f"HTTP {reply.code}", retry_after)
+        return TransientError(f"HTTP {reply.code}", retry_after, reply.code)
     cause, remedy = f"{redact(url)} answered HTTP {reply.code}.", "Check the version and the address."
     if reply.code != 401:
         return BeamError(Code.DOWNLOAD_FAILED, cause, remedy, status=reply.code)

@@ -12,7 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._otp.transfer.archive import MAX_BYTES, MAX_MEMBERS
 
+LARGEST = MAX_BYTES  # of a layer or a runtime, unpacked: what a host would refuse anyway
+_MOST_MEMBERS = 10 * MAX_MEMBERS  # of a layer, which may hold a whole system
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _LONGEST_VERSION = 100
 
@@ -57,7 +60,7 @@ def flatten(layers: t.Iterable[Path]) -> Inode:
     top = Inode()
     for layer in layers:
         with _opened(layer) as archive:
-            added = [(_parts(member.name), _inode(archive, member, layer)) for member in archive]
+            added = [(_parts(member.name), _inode(archive, member, layer)) for member in _members(archive, layer)]
         # A whiteout hides only what is in lower layers, wherever it stands in its own.
         for parts, _node in added:
             if parts and parts[-1].startswith(_WHITEOUT):
@@ -81,6 +84,8 @@ def runtimes(top: Inode) -> dict[str, Parts]:
 def write_runtime(top: Inode, root: Parts, target: t.BinaryIO) -> None:
     """Write what is below `root` as a gzipped tar, with the paths that it has in the image."""
     nodes = list(top.directory(root).walk(root))
+    if len(nodes) > MAX_MEMBERS or sum(node.member.size for _parts, node in nodes if node.member) > LARGEST:
+        raise too_large("The image's OTP")
     with tarfile.open(fileobj=target, mode="w:gz", compresslevel=1) as output:
         for parts, node in nodes:
             if parts and node.member is None:
@@ -90,6 +95,21 @@ def write_runtime(top: Inode, root: Parts, target: t.BinaryIO) -> None:
         for layer in dict.fromkeys(node.layer for _parts, node in nodes if node.layer):
             members = [(parts, node.member) for parts, node in nodes if node.member and node.layer == layer]
             _copy_members(layer, members, output)
+
+
+def too_large(what: str) -> BeamError:
+    cause = f"{what} holds over {LARGEST >> 30} GB, or too many files."
+    return BeamError(Code.BAD_ARCHIVE, cause, "Use an image that has little besides OTP, such as a slim one.")
+
+
+def _members(archive: tarfile.TarFile, layer: Path) -> t.Iterator[tarfile.TarInfo]:
+    """By their headers, so that a huge member is refused before any of it is decompressed."""
+    total = 0
+    for count, member in enumerate(archive, 1):
+        total += member.size
+        if total > LARGEST or count > _MOST_MEMBERS:
+            raise too_large(f"The image's layer {layer.name}")
+        yield member
 
 
 def _copy_members(layer: Path, members: list[tuple[Parts, tarfile.TarInfo]], output: tarfile.TarFile) -> None:

@@ -19,8 +19,29 @@ from .._run import once
 from . import layers
 from .registry import Registry
 
-# OCI's names for what uname says, where they differ.
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l-32bit": "arm", "i686-32bit": "386"}
+
+class _Processor(t.NamedTuple):
+    """In OCI's words."""
+
+    architecture: str
+    variants: tuple[str, ...] = ()  # Those that run on it, best first. With none, the lowest runs everywhere.
+
+    def __str__(self) -> str:
+        return "/".join([self.architecture, *self.variants[:1]])
+
+
+# On 32-bit Arm the variant is also the ABI: Debian's v5 is soft-float, and its libraries are not those of a v7 host.
+_ARM_V7 = _Processor("arm", ("v7", "v6", ""))
+# By what uname says, where the names differ. A 64-bit kernel may run a 32-bit system.
+_PROCESSORS = {
+    "x86_64": _Processor("amd64"),
+    "aarch64": _Processor("arm64"),
+    "i686-32bit": _Processor("386"),
+    "x86_64-32bit": _Processor("386"),
+    "armv5tel-32bit": _Processor("arm", ("v5",)),
+    "armv6l-32bit": _Processor("arm", ("v6", "v5")),
+    **dict.fromkeys(("armv7l-32bit", "armv8l-32bit", "aarch64-32bit"), _ARM_V7),
+}
 
 
 class Blob(t.NamedTuple):
@@ -31,7 +52,12 @@ class Blob(t.NamedTuple):
     def of(cls, descriptor: t.Any) -> Blob:
         if not DIGEST.fullmatch(descriptor["digest"]):  # It becomes a file's name, and part of a URL.
             raise ValueError("not a SHA-256 digest")
-        return cls(descriptor["digest"], int(descriptor["size"]))
+        size = descriptor["size"]
+        if not isinstance(size, int) or size < 0:
+            raise ValueError("not a size")
+        if size > layers.LARGEST:
+            raise layers.too_large(f"The image's layer {descriptor['digest']}")
+        return cls(descriptor["digest"], size)
 
 
 @dataclass(frozen=True)
@@ -52,10 +78,10 @@ class Pull:
         image = self.resolved()
         if host["distro"] == "darwin":
             raise BeamError(Code.UNAVAILABLE, "An image's programs are for Linux, and the host is macOS.")
-        architecture = _ARCHITECTURES.get(host["arch"], host["arch"])
+        processor = _PROCESSORS.get(host["arch"], _Processor(host["arch"]))
 
         def fill(target: t.BinaryIO) -> None:
-            top = layers.flatten([self._blob(layer) for layer in self._layers(image, architecture)])
+            top = layers.flatten([self._blob(layer) for layer in self._layers(image, processor)])
             roots = layers.runtimes(top)
             if version not in roots:
                 have = f"OTP {', '.join(roots)}" if roots else "no OTP"
@@ -66,22 +92,26 @@ class Pull:
                 )
             layers.write_runtime(top, roots[version], target)
 
-        return once(self._path("runtime", f"{image.digest} {architecture} {version}"), fill)
+        return once(self._path("runtime", f"{image.digest} {processor} {version}"), fill)
 
-    def _layers(self, image: ImageName, architecture: str) -> list[Blob]:
+    def _layers(self, image: ImageName, processor: _Processor) -> list[Blob]:
         with _understanding(image):
             manifest = self._manifest(image.digest)
             if "manifests" in manifest:
                 choices = [(entry.get("platform", {}), Blob.of(entry).digest) for entry in manifest["manifests"]]
             else:
                 choices = [(json.loads(self._blob(Blob.of(manifest["config"])).read_bytes()), image.digest)]
-            # The lowest variant of an architecture runs on every processor that has it.
-            choices.sort(key=lambda choice: choice[0].get("variant", ""))
-            linux = [(facts.get("architecture"), digest) for facts, digest in choices if facts.get("os") == "linux"]
-            chosen = next((digest for name, digest in linux if name == architecture), None)
-            if not chosen:
-                have = ", ".join(sorted({name for name, _digest in linux})) or "no Linux"
-                raise BeamError(Code.UNAVAILABLE, f"The image {image.tagged} is for {have}, not {architecture}.")
+            linux = {
+                (str(facts.get("architecture")), str(facts.get("variant", ""))): digest
+                for facts, digest in reversed(choices)
+                if facts.get("os") == "linux"
+            }
+            offered = sorted(variant for name, variant in linux if name == processor.architecture)
+            variant = next((one for one in processor.variants or offered if one in offered), None)
+            if variant is None:
+                have = ", ".join(sorted("/".join(filter(None, names)) for names in linux)) or "no Linux"
+                raise BeamError(Code.UNAVAILABLE, f"The image {image.tagged} is for {have}, not {processor}.")
+            chosen = linux[processor.architecture, variant]
             return [Blob.of(layer) for layer in self._manifest(chosen)["layers"]]
 
     def _manifest(self, digest: str) -> t.Any:

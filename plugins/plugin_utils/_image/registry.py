@@ -10,7 +10,7 @@ import urllib.parse
 from dataclasses import dataclass
 
 from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._host.http import Client, UnauthorizedError, chunks
+from ...module_utils._host.http import Client, TransientError, UnauthorizedError, chunks
 from ...module_utils._otp.model.images import DOCKER_HUB, ImageName
 from .logins import Login, stored_login
 
@@ -21,6 +21,7 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 LARGEST_DOCUMENT = 4 * 2**20
+_LONGEST_RETRY_AFTER = 60  # seconds. A limit on pulls lasts for hours.
 
 
 @dataclass
@@ -55,7 +56,10 @@ class Registry:
                         raise BeamError(Code.CHECKSUM_MISMATCH, f"{url} is over {limit} bytes.", "Check the registry.")
             return f"sha256:{hashed.hexdigest()}"
 
-        found = self.client.retrying(url, transfer)
+        try:
+            found = self.client.retrying(url, transfer)
+        except BeamError as error:
+            raise self._explained(error) from None
         if digest and found != digest:
             raise BeamError(
                 Code.CHECKSUM_MISMATCH,
@@ -73,18 +77,26 @@ class Registry:
             except UnauthorizedError as refusal:  # The first request, or a token has expired.
                 self._authorization = self._answer(refusal.challenge)
                 return self.client.open(url, {**accept, **self._authorization})
-        except BeamError as error:
-            raise self._explained(error) from None
+        except TransientError as error:
+            if error.status == 429 and (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
+                raise self._rate_limited() from None
+            raise
 
     def _answer(self, challenge: str) -> dict[str, str]:
-        self.login = self.login or stored_login(self.image.registry)
+        self.login = self.login or stored_login(self.image.registry, self.image.repository)
         basic = {"Authorization": self.login.header} if self.login else {}
         scheme, parameters = parse_challenge(challenge)
         if scheme != "bearer" or "realm" not in parameters:
             return basic
         realm = parameters["realm"]
         query = {"service": parameters.get("service", ""), "scope": f"repository:{self.image.repository}:pull"}
-        text = self.client.text(f"{realm}{'&' if '?' in realm else '?'}{urllib.parse.urlencode(query)}", headers=basic)
+        if self.login and self.login.is_token:
+            query.update(grant_type="refresh_token", refresh_token=self.login.password, client_id="erlmcp.beam")
+            kind = {"Content-Type": "application/x-www-form-urlencoded"}
+            text = self.client.text(realm, headers=kind, form=urllib.parse.urlencode(query).encode())
+        else:
+            url = f"{realm}{'&' if '?' in realm else '?'}{urllib.parse.urlencode(query)}"
+            text = self.client.text(url, headers=basic)
         try:
             answer = json.loads(text)
             return {"Authorization": "Bearer " + (answer.get("token") or answer["access_token"])}
@@ -95,11 +107,13 @@ class Registry:
 
     def _explained(self, error: BeamError) -> BeamError:
         status = error.details.get("status")
-        if status in (401, 403):
-            who = f"the user {self.login.username}" if self.login else "a client that has not logged in"
+        if status == 429:
+            return self._rate_limited()
+        # OAuth answers 400 to an identity token that has expired.
+        if status in (401, 403) or (status == 400 and self.login and self.login.is_token):
             return BeamError(
                 Code.DOWNLOAD_FAILED,
-                f"{self.image.registry} refuses {self.image} to {who}.",
+                f"{self.image.registry} refuses {self.image} to {self._who}.",
                 "Check the name. For a private image, run docker login on the controller, or set otp_image_username "
                 "and otp_image_password.",
             )
@@ -108,6 +122,20 @@ class Registry:
                 Code.DOWNLOAD_FAILED, f"The registry has no image {self.image}.", "Check the name and tag."
             )
         return error
+
+    def _rate_limited(self) -> BeamError:
+        log_in = (
+            "" if self.login else "Run docker login on the controller, or set otp_image_username, for a higher limit. "
+        )
+        return BeamError(
+            Code.DOWNLOAD_FAILED,
+            f"{self.image.registry} allows no more pulls for now to {self._who} (HTTP 429).",
+            f"{log_in}Wait for the limit to reset, or name a mirror in otp_image.",
+        )
+
+    @property
+    def _who(self) -> str:
+        return f"the user {self.login.username}" if self.login else "a client that has not logged in"
 
 
 def parse_challenge(header: str) -> tuple[str, dict[str, str]]:

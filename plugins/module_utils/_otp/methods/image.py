@@ -12,6 +12,7 @@ from ..store.tree import IMAGE_URL, Tree
 from ..transfer import archive
 from . import relocation
 from .method import BinaryMethod
+from .source.compiler import packages
 
 
 class ImageMethod(BinaryMethod):
@@ -31,4 +32,27 @@ class ImageMethod(BinaryMethod):
         relocation.move_in(unpacked, root, tree)
         if root != unpacked:
             shutil.rmtree(unpacked)
-        return {"url": IMAGE_URL + image.tagged, "revision": image.digest}
+        return {"url": IMAGE_URL + image.tagged, "revision": image.digest, "warnings": _about_sctp(tree)}
+
+
+def _about_sctp(tree: Tree) -> list[str]:
+    """Images are built with SCTP, and a recent OTP complains at each start on a host that lacks the library."""
+    emulators = tree.path.glob("lib/erlang/erts-*/bin/beam.smp")
+    if not any(b"Failed open sctp" in path.read_bytes() for path in emulators) or _can_load("libsctp.so.1"):
+        return []
+    manager = packages.manager()
+    name = manager.packages(["libsctp"])[0] if manager else "libsctp"
+    return [
+        f"This OTP works, but prints a warning about libsctp.so.1 each time that it starts. Install {name}, or set "
+        "otp_install_dependencies: true."
+    ]
+
+
+def _can_load(library: str) -> bool:
+    try:
+        import ctypes
+
+        ctypes.CDLL(library)
+    except (ImportError, OSError):
+        return False
+    return True

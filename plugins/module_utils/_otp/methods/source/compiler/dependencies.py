@@ -25,14 +25,16 @@ _LOCK_WAIT = 300  # A new cloud host is often busy upgrading itself.
 _ALSO_SUCCESS = {"suse": (102, 103, 106)}
 
 
-def ensure(options: BuildOptions, *, build: bool, runtime: bool, patch: bool, check_mode: bool) -> dict[str, object]:
+def ensure(
+    options: BuildOptions, *, build: bool, runtime: bool, patch: bool, check_mode: bool, sctp: bool = False
+) -> dict[str, object]:
     def missing() -> list[str]:
         """A tool that works needs no package, wherever it came from."""
         tools = toolchain.missing(None, options) if build else []
         return [*tools, "patch"] if patch and not shutil.which("patch") else tools
 
     needs = missing()
-    libraries = _libraries(options) if runtime else []
+    libraries = (_libraries(options) if runtime else []) + (["libsctp"] if sctp else [])
     manager = packages.manager()
     if manager is None:
         if needs or libraries:

@@ -32,6 +32,7 @@ _PACKAGES = {
     "libtinfo": ("libtinfo6", "ncurses-libs", "libncurses6", "ncurses-libs"),
     "libstdc++": ("libstdc++6", "libstdc++", "libstdc++6", "libstdc++"),
     "libz": ("zlib1g", "zlib", "libz1", "zlib"),
+    "libsctp": ("libsctp1", "lksctp-tools", "lksctp-tools", "lksctp-tools"),
     "libodbc": ("unixodbc", "unixODBC", "unixODBC", "unixodbc"),
 }
 # Releases that call a package something else.
