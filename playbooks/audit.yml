@@ -6,6 +6,12 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
+    - name: Remove the report of an earlier run # noqa: run-once[task]
+      erlmcp.beam._discard_reports:
+        otp_audit_json: "{{ otp_audit_json | default('') }}"
+        otp_audit_html: "{{ otp_audit_html | default('') }}"
+      run_once: true
+
     - name: Read each host
       erlmcp.beam.otp_info:
         home: "{{ otp_home | default(omit, true) }}"

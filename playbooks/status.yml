@@ -4,6 +4,11 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
+    - name: Remove the report of an earlier run # noqa: run-once[task]
+      erlmcp.beam._discard_reports:
+        otp_status_json: "{{ otp_status_json | default('') }}"
+      run_once: true
+
     - name: Read each host
       erlmcp.beam.otp_info:
         home: "{{ otp_home | default(omit, true) }}"

@@ -25,8 +25,6 @@ class ActionModule(Action):
     def act(self, remote: Remote, args: dict[str, t.Any]) -> dict[str, t.Any]:
         variables = remote.task_vars
         outputs = Outputs.parse(args)
-        if not remote.check_mode:
-            outputs.discard()
         settings = AuditSettings.parse(args)
         data = sources.gather_once(settings.sources, settings.ca_path)
         hosts = [

@@ -173,6 +173,13 @@ def test_check_mode_writes_nothing_and_a_bad_output_path_is_an_error(machine, pl
     assert "Cannot write" in play.fails(AUDIT, hosts=hosts, vars={**variables, "otp_audit_html": folder}).output
 
 
+def test_an_audit_that_ends_in_an_error_leaves_no_earlier_report(play, folder):
+    (folder / "audit.json").write_text('{"format": 1, "failed": false}')
+    variables = {"otp_audit_sources": "absent", "otp_audit_json": "audit.json"}
+    assert "Cannot read absent" in play.fails(AUDIT, hosts={"gone": GONE}, vars=variables).output
+    assert not (folder / "audit.json").exists()
+
+
 @pytest.mark.slow
 @pytest.mark.measured
 @pytest.mark.compat

@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtime import Origin, Runtime
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
+from ansible_collections.erlmcp.beam.plugins.plugin_utils import _reports
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import advice, page, sbom, sources, text
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.inventory import Surveyed
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.outputs import Outputs
@@ -190,11 +191,9 @@ def test_no_earlier_report_of_an_audited_host_stays(audit, folder):
     (folder / "sbom/theirs.cdx.json").write_text("[]")
     outputs.write(audit(host("web", runtime("28.2"))), [])
     assert sorted(path.name[:8] for path in outputs.sbom.iterdir()) == ["theirs.c", "web-2-28", "web-28.2"]
-    outputs.discard()
-    assert not outputs.json.exists() and not outputs.html.exists()
     outputs.json.write_text('{"format": 2}')
     with pytest.raises(BeamError, match="has format 2"):
-        outputs.discard()
+        _reports.discard(outputs.json)
     with pytest.raises(BeamError, match="Give a path"):
         Outputs.parse({"json": "", "html": True, "sbom": ""})
 

@@ -72,6 +72,7 @@ def feeds(work):
         urls = [f"{https.url}/{path}" for path in ("otp_versions.table", "cves/index.json", "otp-{major}.json")]
         sh(sys.executable, "-c", GATHER, https.ca, *urls, env=ansible.environment(work))
     audit = {"otp_audit_sources": ["shipped"], "otp_audit_fail_on": "never", "otp_audit_json": work / "audit.json"}
+    audit["otp_audit_max_age"] = "never"
     ansible.Playbooks(work)("erlmcp.beam.audit", vars={"otp_home": work / "home", **audit})
     return urls
 

@@ -7,6 +7,7 @@ import json
 import re
 import typing as t
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from ...module_utils._host.errors import BeamError, Code
 from . import cve, order
@@ -22,6 +23,11 @@ class IndexEntry(t.NamedTuple):
     id: str
     address: str  # Relative to the index.
     updated: str
+
+    @classmethod
+    def parse(cls, entry: t.Any) -> IndexEntry:
+        address = entry["details"].strip()
+        return cls(str(entry.get("id") or PurePosixPath(address).stem), address, str(entry["dateUpdated"]))
 
 
 @dataclass
@@ -51,9 +57,7 @@ def _from_json(data: t.Any) -> Document | None:
     if isinstance(data, list) and data and isinstance(data[0], dict) and isinstance(data[0].get("details"), str):
         if "dateUpdated" not in data[0]:  # OSV has `details` too.
             return None
-        return Document(
-            index=[IndexEntry(as_id(one["id"]), one["details"].strip(), str(one["dateUpdated"])) for one in data]
-        )
+        return Document(index=[IndexEntry.parse(entry) for entry in data])
     if not isinstance(data, dict):
         return None
     if "cveMetadata" in data or "containers" in data or data.get("dataType") == "CVE_RECORD":

@@ -21,11 +21,6 @@ class Outputs(t.NamedTuple):
     def parse(cls, args: t.Mapping[str, t.Any]) -> Outputs:
         return cls(*(_reports.path_of(args[name], f"otp_audit_{name}") for name in cls._fields))
 
-    def discard(self) -> None:
-        """Before anything can fail, so that an earlier audit's verdict is never taken for this one's."""
-        _reports.discard(self.json)
-        _reports.discard(self.html)
-
     def write(self, audit: Audit, remedies: list[Remedy]) -> None:
         if self.json:
             _reports.write(self.json, json.dumps(audit.as_json(), indent=2) + "\n")
