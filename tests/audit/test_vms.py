@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.view import View
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import backports
 
-from ..support import need, snapshot, until
-from ..support.ansible import ONLINE
+from ..support import need, sh, snapshot, until
+from ..support.ansible import ONLINE, environment
 from ..support.otp import runtime as real_runtime
 from .conftest import COOKIE, NOBODY, make_release
 
@@ -322,3 +323,19 @@ def test_a_release_keeps_the_backports_of_the_package_that_we_installed(modules,
     found = vm(start_vm(erl))
     assert (found["origin"], found["revision"]) == ("release", seal["revision"])
     assert found["backports"] == seal["backports"] and "CVE-2025-32433" in found["backports"]
+
+
+def test_without_proc_no_vm_is_claimed_only_if_ps_shows_none(machine, start_vm, folder):
+    host = machine("mac")
+    program = """
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import home, processes
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import info
+processes.HAS_PROC = False
+print(info.report([home.Home.at("/absent")], None, False, [], False)["vms"])"""
+
+    def vms():
+        return sh(*host.enter, sys.executable, "-c", program, env=environment(folder)).strip()
+
+    assert vms() == "[]"
+    start_vm(make_release(folder / "shop"), prefix=host.enter)
+    assert vms() == "None"
