@@ -54,7 +54,7 @@ def parts() -> dict[str, str]:
         "published.",
         "type": "list",
         "elements": "str",
-        "default": ["cache", "prebuilt", "package", "source", "conda"],  # Released: a new method is not added here.
+        "default": ["cache", "prebuilt", "package", "source"],
     }
     install = {
         "version": returned("The exact version.", "success"),
@@ -71,8 +71,8 @@ def parts() -> dict[str, str]:
     return {
         "methods": dump({"otp_methods": methods}),
         "build options": dump({f"otp_{name}": role_option(name) for name in TABLE}, flow=False),
-        "build defaults": dump(defaults),
-        "build arguments": "".join(f'{name}: "{{{{ otp_{name} }}}}"\n' for name in TABLE),
+        "build defaults": textwrap.indent(dump(defaults), "# "),
+        "build arguments": "".join(f'{name}: "{{{{ otp_{name} | default(omit) }}}}"\n' for name in TABLE),
         "install": dump(install, flow=False),
         "job": dump(job, flow=False),
     }

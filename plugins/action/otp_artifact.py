@@ -37,6 +37,7 @@ class ActionModule(Action):
         request = Request.from_params({**params, "build_openssl": args.get("build_openssl")})
         cache = Cache.open(
             params["cache"],
+            audience=remote.audience,
             **{name: params[name] for name in ("trusted_keys", "signing_key", "endpoint_url")},
             ca_path=params["cache_ca_path"],
         )

@@ -64,7 +64,7 @@ class LookupModule(LookupBase):
         require_supported_ansible()
         self.set_options(var_options=variables, direct=plain(kwargs))
         index_url, ca_path = self.get_option("index_url"), self.get_option("ca_path")
-        index = Index(index_url, ca_path, source_url=None if index_url else SOURCE_URL)
+        index = Index(index_url, ca_path, source_urls=[] if index_url else [SOURCE_URL])
         try:
             return [resolve(Wanted.parse(term), index, run_dir()) for term in plain(terms)]
         except BeamError as error:

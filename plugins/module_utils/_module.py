@@ -27,16 +27,22 @@ def run(module: AnsibleModule, work: Work, reads: t.Iterable[str] = (), writes: 
 def as_owner(
     module: AnsibleModule, home: Home, work: Work, reads: t.Iterable[str] = (), writes: t.Iterable[str] = ()
 ) -> dict[str, object]:
-    home, warnings = ownership.secured(home)
-    for warning in warnings:
-        module.warn(warning)
+    home = secured(module, home)
     if module.check_mode:  # It writes nothing, and a runtime is always run as whoever could have written it.
         return _as_result(work(ownership.as_the_owner_sees(home)))
     return ownership.as_owner(home, lambda usable: _as_result(work(usable)), reads, writes)
 
 
+def secured(module: AnsibleModule, home: Home) -> Home:
+    """The home as root may use it. Raises if root must not."""
+    home, warnings = ownership.secured(home)
+    for warning in warnings:
+        module.warn(warning)
+    return home
+
+
 def run_as_caller(module: AnsibleModule, work: Work) -> None:
-    """Do `work`, which changes nothing in the home unless through as_owner(), and exit with its result."""
+    """Do `work`, which changes nothing in the home unless as its owner, and exit with its result."""
     params = module.params
     umask = os.umask(0o022)
     try:

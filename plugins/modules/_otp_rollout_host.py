@@ -23,16 +23,30 @@ options:
     required: true
     choices:
       inspect: Refuse a service that a rollout cannot upgrade.
-      plan: Say what the host needs, and refuse an incompatible version.
-      claim: Bar older rollouts from the host, and say whether it is half done.
+      plan: Say what the host needs, and refuse a version that it must not get.
+      claim: Stop older rollouts, and say whether one has been interrupted here.
       finish: Finish what an earlier run began.
       roll: Upgrade the host.
+      confirm: Fail unless the service is still healthy, with the VMs in O(pids).
+      roll_back: Go back to O(previous), because of O(cause).
+      read: Only say what runs.
   version:
     description: The exact version to roll out.
     type: str
   tree:
     description: Its tree, if it is installed.
     type: str
+  previous:
+    description: The tree that the host ran before this rollout.
+    type: str
+  cause:
+    description: Why it goes back.
+    type: str
+  pids:
+    description: The service's VMs, as last seen.
+    type: list
+    elements: int
+    default: []
   claim:
     description: The rollout's number. A newer rollout has a higher one.
     type: int
@@ -43,6 +57,21 @@ options:
     description: As C(otp_rollout_allow_incompatible).
     type: bool
     default: false
+  allow_downgrade:
+    description: As C(otp_allow_downgrade).
+    type: bool
+    default: false
+  defaulted:
+    description: As in M(erlmcp.beam.otp_attempt).
+    type: list
+    elements: str
+    default: []
+  activate_after:
+    description: As in M(erlmcp.beam.otp_attempt).
+    type: list
+    elements: str
+    choices: [elixir, rebar3, rollout]
+    default: []
   preset:
     description: As C(otp_rollout_preset).
     type: str
@@ -74,6 +103,14 @@ need:
   description: One of nothing, switch, restart, finish.
   returned: for plan
   type: str
+previous:
+  description: The tree that the host ran before.
+  returned: once it is upgraded
+  type: str
+on_target:
+  description: Whether the service runs the tree that is being rolled out.
+  returned: for finish and roll
+  type: bool
 outcome:
   description: How far the host has come.
   returned: for finish and roll
@@ -85,56 +122,78 @@ import typing as t
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.arguments import OptionType
+from ..module_utils._host.arguments import OptionType, Params, pick
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError
+from ..module_utils._host.errors import BeamError, explain
 from ..module_utils._host.home import Home
-from ..module_utils._module import HOME, as_owner, run_as_caller
+from ..module_utils._module import HOME, run_as_caller, secured
+from ..module_utils._otp.model import names
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
-from ..module_utils._otp.provided.provider import PROVIDE_OPTIONS, Provider
 from ..module_utils._otp.rollout import planning
-from ..module_utils._otp.rollout.journal import RolloutJournal
+from ..module_utils._otp.rollout.host import RolloutHost
 from ..module_utils._otp.rollout.procedure import HostOutcome, Procedure
 from ..module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ..module_utils._otp.rollout.service import Service
-from ..module_utils._otp.rollout.site import Site
-from ..module_utils._otp.store.system_links import LINK_OPTIONS, SystemLinks
+from ..module_utils._otp.store.intent import CONSENT_OPTIONS, Consent
+from ..module_utils._otp.store.rollout_record import tree_named
+from ..module_utils._otp.store.system_links import LINK_OPTIONS, LinkDirectories
+from ..module_utils._otp.upkeep.host import PROVIDE_OPTIONS, Host
+
+_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "read"]
 
 
-def _claim(module: AnsibleModule, site: Site) -> Result:
-    if site.home.run_dir.is_dir() and not module.check_mode:  # A host with no install has nothing to take down.
-        site.write(lambda journal: journal.claim(module.params["claim"]))
-    return {"half_done": RolloutJournal(site.home).read() is not None}
+def _claim(host: RolloutHost, claim: int) -> Result:
+    if host.home.run_dir.is_dir() and not host.host.check_mode:  # A host with no install has nothing to take down.
+        host.write(lambda journal: journal.claim(claim))
+    return {"half_done": host.progress is not None}
 
 
-def _step(module: AnsibleModule, site: Site, service: Service) -> Result:
-    params = module.params
-    if params["step"] == "inspect":
-        site.warnings += service.refuse_unfit()
+def _step(host: RolloutHost, service: Service, params: Params) -> Result:
+    step, claim = params["step"], params["claim"]
+    if step == "read":
         return {}
-    target = RolloutJournal(site.home).tree(params["tree"]) if params["tree"] else None
-    if params["step"] == "plan" or module.check_mode or not target:
-        return {"need": planning.plan(site, service, params["version"], target, params["allow_incompatible"]).value}
-    procedure = Procedure(site, service, target)
-    outcome = procedure.finish() if params["step"] == "finish" else procedure.roll(params["claim"])
-    return {"outcome": outcome.value, "changed": outcome is not HostOutcome.UNCHANGED}
+    if step == "inspect":
+        host.warnings += service.refuse_unfit()
+        if not host.progress:  # An interrupted host is down, and must be finished whatever else is amiss.
+            planning.refuse_restarting_handlers(host)
+        return {}
+    target = tree_named(host.home, params["tree"] or names.placeholder(params["version"]))
+    if step == "plan" or host.host.check_mode:
+        return {"need": planning.plan(host, service, target).value}
+    procedure = Procedure(host, service, target)
+    if step == "confirm":
+        procedure.confirm(params["pids"], claim)
+        return {}
+    if step == "roll_back":
+        outcome = procedure.roll_back(tree_named(host.home, params["previous"]), params["cause"], claim)
+    else:
+        outcome = procedure.finish() if step == "finish" else procedure.roll(claim)
+    previous = procedure.way_back and procedure.way_back.path.name
+    return {
+        "outcome": outcome.value,
+        "changed": outcome is not HostOutcome.UNCHANGED,
+        "previous": previous,
+        "on_target": set(service.trees(target)) == {target},
+    }
 
 
 def _act(module: AnsibleModule, home: Home, commands: t.Mapping[str, list[str]]) -> Result:
     params = module.params
-    links = SystemLinks(home, params["link_dir"], params["profile_dir"])
-    site = Site(home, lambda work: as_owner(module, home, work), links, Provider(home, params["provide_packages"]))
+    whole = Host(secured(module, home), module.check_mode, pick(LinkDirectories, params))
+    host = RolloutHost(whole, pick(Consent, params), params["provide_packages"])
     if params["step"] == "claim":
-        return _claim(module, site)
+        return _claim(host, params["claim"])
     service = Service.find(home, ServiceRecipe.of(params["preset"], params["service"], params["timeout"], commands))
     try:
-        result = _step(module, site, service)
-    except BeamError as error:
-        error.details["warnings"] = site.warnings
+        result = _step(host, service, params)
+    except (BeamError, OSError) as caught:
+        error = explain(caught)
+        host.log_output(error)
+        error.details["warnings"] = host.warnings
         with contextlib.suppress(BeamError, OSError):
-            error.details["host"] = planning.describe(site, service)
-        raise
-    return {**result, "host": planning.describe(site, service), "warnings": site.warnings}
+            error.details["host"] = planning.describe(host, service)
+        raise error from None
+    return {**result, "host": planning.describe(host, service), "warnings": host.warnings}
 
 
 def main() -> None:
@@ -151,11 +210,14 @@ def main() -> None:
             **DIRECTORY_OPTIONS,
             **LINK_OPTIONS,
             **PROVIDE_OPTIONS,
-            "step": {"type": "str", "required": True, "choices": ["inspect", "plan", "claim", "finish", "roll"]},
+            **CONSENT_OPTIONS,
+            "step": {"type": "str", "required": True, "choices": _STEPS},
+            "previous": {"type": "str"},
+            "cause": {"type": "str"},
+            "pids": {"type": "list", "elements": "int", "default": []},
             "version": {"type": "str"},
             "tree": {"type": "str"},
             "claim": {"type": "int"},
-            "allow_incompatible": {"type": "bool", "default": False},
             "preset": {"type": "str", "choices": list(PRESETS)},
             "service": {"type": "str"},
             "timeout": {"type": "float", "default": 300},

@@ -38,6 +38,35 @@ options:
     description: Point C(current) at the install, and write C(env.sh).
     type: bool
     default: true
+  activate_after:
+    description:
+      - What comes between this task and the switch, which is then checked and not made. After installing
+        V(elixir) or V(rebar3), run this module again without it.
+    type: list
+    elements: str
+    choices: [elixir, rebar3, rollout]
+    default: []
+    version_added: 2.0.0
+  allow_downgrade:
+    description:
+      - Activate a version that is older than the active one, or take a binary that lacks some of its applications.
+      - What O(state=begun) allows holds for the attempt's commit too.
+    type: bool
+    default: false
+    version_added: 2.0.0
+  allow_incompatible:
+    description: Switch even if the installed RabbitMQ, Elixir or a package does not support the version.
+    type: bool
+    default: false
+    version_added: 2.0.0
+  defaulted:
+    description:
+      - The settings that your user has not chosen, such as V(version), V(build_patches) or V(build_flags). A switch
+        is refused if a default would replace what the active install has.
+    type: list
+    elements: str
+    default: []
+    version_added: 2.0.0
   provide_packages:
     description:
       - V(true) installs a deb or an rpm that tells the package manager of the active install. This needs root.
@@ -63,6 +92,14 @@ options:
       - Without C(@sha256:<hex>) only the name and tag are compared, and others fail with C(unresolved_version).
     type: str
     version_added: 1.1.0
+  on_unresolved:
+    description:
+      - What O(state=begun) does when no install matches, and it was given a range, a git ref with no commit or an
+        image with no digest. V(report) returns the status C(unresolved).
+    type: str
+    choices: [fail, report]
+    default: fail
+    version_added: 2.0.0
   lease:
     description: Seconds after its last step at which an attempt counts as failed, and may be swept.
     type: float
@@ -104,7 +141,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 status:
-  description: C(installed), C(installing), C(failed) or C(not_installed).
+  description: C(installed), C(installing), C(failed), C(not_installed) or C(unresolved).
   returned: but for cleared and notified
   type: str
 attempt:
@@ -167,87 +204,65 @@ running:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._events import outbox, registry
-from ..module_utils._host.arguments import WORDS, Params
+from ..module_utils._host.arguments import WORDS, Params, pick
 from ..module_utils._host.change import Change
 from ..module_utils._host.home import Home
-from ..module_utils._module import HOME, as_owner, run_as_caller
+from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.attempt.attempt import Attempt
-from ..module_utils._otp.attempt.beginning import Beginning
 from ..module_utils._otp.attempt.lease import LEASE
+from ..module_utils._otp.attempt.search import Finding, Search, unresolved
 from ..module_utils._otp.methods.updates import Updates
 from ..module_utils._otp.model import platform
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
-from ..module_utils._otp.provided.provider import PROVIDE_OPTIONS, Provider
-from ..module_utils._otp.store.system_links import LINK_OPTIONS, SystemLinks
-from ..module_utils._otp.upkeep import aftermath, purge, removal
+from ..module_utils._otp.store.intent import CONSENT_OPTIONS, Consent
+from ..module_utils._otp.store.system_links import LINK_OPTIONS, LinkDirectories
+from ..module_utils._otp.upkeep import purge, removal
+from ..module_utils._otp.upkeep.host import PROVIDE_OPTIONS, Host
+from ..module_utils._otp.upkeep.install import Install
 
 
-def _begin(home: Home, params: Params, check_mode: bool) -> Change:
-    updates = Updates(home, params["update"], check_mode, params["image"])
-    change = Beginning(
-        home,
-        Request.from_params(params),
-        activate=params["activate"],
-        check_mode=check_mode,
-        hashes=params["hashes"],
-        lease=params["lease"],
-        newer_revision=updates.wanted_for,
-    ).begin()
+def _begin(install: Install, params: Params) -> Change:
+    request, check_mode = Request.from_params(params), install.host.check_mode
+
+    def search(home: Home) -> Finding | None:
+        updates = Updates(home, params["update"], check_mode, params["image"])
+        finding = Search(home, request, check_mode, params["hashes"], updates).run()
+        return finding and finding._replace(warnings=finding.warnings + updates.warnings)
+
+    change = install.begin(request, search, params["lease"])
+    if not change:
+        if params["on_unresolved"] == "fail":
+            raise unresolved(request)
+        change = Change(values={"status": "unresolved"})
     change.values["platform"] = platform.describe()
-    change.warnings += updates.warnings
     return change
 
 
-def _change(home: Home, params: Params, check_mode: bool) -> Change:
-    state = params["state"]
+def _change(host: Host, params: Params) -> Change:
+    state, check_mode = params["state"], host.check_mode
+    install = Install(host, params["activate"], pick(Consent, params), params["provide_packages"])
     if state == "begun":
-        return _begin(home, params, check_mode)
+        return _begin(install, params)
     if state == "committed":
-        return Attempt(home, params["attempt"]).commit(params["activate"], check_mode)
+        return install.commit(params["attempt"])
     if state == "failed":
-        return Attempt(home, params["attempt"]).fail(params["cause"], check_mode)
+        return host.change_in_home(lambda home: Attempt(home, params["attempt"]).fail(params["cause"], check_mode))
     if state == "notified":
-        return Change(values={"running": not check_mode and not outbox.await_handlers(home, params["wait"])})
+        done = check_mode or host.in_home(lambda home: outbox.await_handlers(home, params["wait"]))
+        return Change(values={"running": not done})
     if state == "purged":
-        return purge.purge(home, check_mode)
+        return purge.purge(host)
     if state == "cleared":
-        return removal.clear_cache(home, check_mode)
-    return removal.uninstall(home, Request.from_params(params).wanted, check_mode)
+        return removal.clear_cache(host)
+    return removal.uninstall(host, Request.from_params(params).wanted)
 
 
-def _withdraw_first(provider: Provider, params: Params, check_mode: bool) -> bool:
-    """Remove the provided package before the tree that it stands for, if nothing needs either."""
-    if not provider.is_involved or "current" in _change(provider.home, params, check_mode=True).after:
-        return False
-    return provider.withdraw(check_mode)
-
-
-def _act(module: AnsibleModule, home: Home) -> dict[str, object]:
-    params, check_mode = module.params, module.check_mode
-    links = SystemLinks(home, params["link_dir"], params["profile_dir"])
-    activating = params["activate"] and params["state"] in ("begun", "committed")
-    if activating:
-        links.check()
-    removing = params["state"] in ("absent", "purged")
-    provider = Provider(home, None if removing else params["provide_packages"])
-    if params["state"] == "begun":
-        provider.check()
-    withdrawn = removing and not home.owner and _withdraw_first(provider, params, check_mode)
-
-    def in_home(usable: Home) -> Change:
-        change = _change(usable, params, check_mode)
-        change.values.setdefault("running", registry.has_handlers(usable))
-        return change
-
-    result = as_owner(module, home, in_home)
-    if activating and (check_mode or result["status"] == "installed"):
-        links.follow_activation(result, check_mode)
-    elif removing:
-        links.follow_removal(result, check_mode)
-        result["changed"] = result["changed"] or withdrawn
-    if params["state"] in ("begun", "committed") and (check_mode or result["status"] == "installed"):
-        aftermath.follow(provider, result, check_mode)
-    return result
+def _act(module: AnsibleModule, home: Home) -> Change:
+    change = _change(
+        Host(secured(module, home), module.check_mode, pick(LinkDirectories, module.params)), module.params
+    )
+    change.values.setdefault("running", registry.has_handlers(home))
+    return change
 
 
 def main() -> None:
@@ -259,12 +274,14 @@ def main() -> None:
             **REQUEST_OPTIONS,
             **LINK_OPTIONS,
             **PROVIDE_OPTIONS,
+            **CONSENT_OPTIONS,
             "state": {"type": "str", "choices": states, "default": "begun"},
             "attempt": {"type": "str"},
             "activate": {"type": "bool", "default": True},
             "hashes": {"type": "bool", "default": False},
             "update": {"type": WORDS, "elements": "str", "choices": ["package", "conda"], "default": []},
             "image": {"type": "str"},
+            "on_unresolved": {"type": "str", "choices": ["fail", "report"], "default": "fail"},
             "lease": {"type": "float", "default": LEASE},
             "cause": {"type": "dict", "default": {}},
             "wait": {"type": "float", "default": 60},

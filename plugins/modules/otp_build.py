@@ -32,8 +32,9 @@ options:
     type: str
     default: auto
   build_user:
-    description: Who runs configure and make when the task runs as root. The default is the user who became root.
-      In a home that is not root's, it is always the home's owner.
+    description: Who runs configure and make when the task runs as root. The default is the user who became root,
+      or after a login as root a user id that has no account. In a home that is not root's, it is always
+      the home's owner.
     type: str
   build_image:
     description:

@@ -9,8 +9,8 @@ short_description: Remove installs of Erlang/OTP that nothing needs
 version_added: 1.0.0
 author: The erlmcp.beam maintainers (!UNKNOWN)
 description:
-  - Never removes a tree that is active, previous, held by a session or used by a process, nor one of which that
-    cannot be told, nor one that any other link in the home leads to.
+  - Never removes a tree that is active, previous, held by a session, needed by a rollout or used by a process, nor
+    one of which that cannot be told, nor one that any other link in the home leads to.
   - It works on a full disk.
 extends_documentation_fragment:
   - erlmcp.beam._common
@@ -55,15 +55,15 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.arguments import VERSIONS, Params
 from ..module_utils._host.change import Change
-from ..module_utils._host.home import Home
-from ..module_utils._module import HOME, run
+from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
 from ..module_utils._otp.model.versions import Wanted
+from ..module_utils._otp.upkeep.host import Host
 from ..module_utils._otp.upkeep.removal import prune
 
 
-def _act(home: Home, params: Params, check_mode: bool) -> Change:
-    return prune(home, params["keep"], [Wanted.parse(version) for version in params["keep_versions"]], check_mode)
+def _act(host: Host, params: Params) -> Change:
+    return prune(host, params["keep"], [Wanted.parse(version) for version in params["keep_versions"]])
 
 
 def main() -> None:
@@ -76,7 +76,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    run(module, lambda home: _act(home, module.params, module.check_mode))
+    run_as_caller(module, lambda home: _act(Host(secured(module, home), module.check_mode), module.params))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ description:
   - Verifies the install, then points C(current) at it in one atomic step, and C(previous) at the one it replaces.
   - Writes C(env.sh) and C(env.fish). A running VM goes on with the files that it started from.
   - The package of C(otp_provide_packages), if it is installed, follows the switch.
+  - It goes to an older version with no further option. It is refused while a rollout is under way on the host.
 extends_documentation_fragment:
   - erlmcp.beam._common
   - erlmcp.beam._otp
@@ -23,6 +24,11 @@ options:
       - V(previous) rolls back. It swaps the two each time, so name the version where a rerun must change nothing.
     type: raw
     required: true
+  allow_incompatible:
+    description: Switch even if the installed RabbitMQ, Elixir or a package does not support the version.
+    type: bool
+    default: false
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""
@@ -63,35 +69,33 @@ previous:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.change import Change, Result
+from ..module_utils._host.arguments import pick
+from ..module_utils._host.change import Change
 from ..module_utils._host.home import Home
-from ..module_utils._module import HOME, as_owner, run_as_caller
+from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
-from ..module_utils._otp.provided.provider import Provider
-from ..module_utils._otp.store import shells
-from ..module_utils._otp.store.system_links import LINK_OPTIONS, SystemLinks
-from ..module_utils._otp.upkeep import aftermath
+from ..module_utils._otp.store.intent import CONSENT_OPTIONS
+from ..module_utils._otp.store.system_links import LINK_OPTIONS, LinkDirectories
+from ..module_utils._otp.upkeep.host import Host
 from ..module_utils._otp.upkeep.switch import switch
 
 
-def _act(module: AnsibleModule, home: Home) -> Result:
+def _act(module: AnsibleModule, home: Home) -> Change:
     params = module.params
-    links = SystemLinks(home, params["link_dir"], params["profile_dir"])
-    links.check()
-
-    def in_home(usable: Home) -> Change:
-        not_given = [option for option in DIRECTORY_OPTIONS if not params[option]]
-        return switch(shells.as_recorded(usable, not_given), params["version"], module.check_mode)
-
-    result = as_owner(module, home, in_home)
-    links.follow_activation(result, module.check_mode)
-    aftermath.follow(Provider(home), result, module.check_mode)
-    return result
+    not_given = [option for option in DIRECTORY_OPTIONS if not params[option]]
+    host = Host(secured(module, home), module.check_mode, pick(LinkDirectories, params), not_given)
+    return switch(host, params["version"], params["allow_incompatible"])
 
 
 def main() -> None:
     module = AnsibleModule(
-        argument_spec={**HOME, **DIRECTORY_OPTIONS, **LINK_OPTIONS, "version": {"type": "raw", "required": True}},
+        argument_spec={
+            **HOME,
+            **DIRECTORY_OPTIONS,
+            **LINK_OPTIONS,
+            "version": {"type": "raw", "required": True},
+            "allow_incompatible": CONSENT_OPTIONS["allow_incompatible"],
+        },
         supports_check_mode=True,
     )
     run_as_caller(module, lambda home: _act(module, home))

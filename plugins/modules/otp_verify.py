@@ -119,14 +119,14 @@ from ..module_utils._module import HOME, run
 from ..module_utils._otp.model import versions
 from ..module_utils._otp.model.options import REQUIRED
 from ..module_utils._otp.model.request import REQUEST_OPTIONS
-from ..module_utils._otp.verify.verify import Demands, verify
+from ..module_utils._otp.verify.verify import Requirements, verify
 
 
 def act(home: Home, params: Params, check_mode: bool) -> dict[str, object]:
     version = None if params["version"] is None else versions.exact(params["version"])
     path = Path(params["path"] or (home.link(version) if version else home.root / "current"))
-    demands = pick(Demands, params, version=version, features=params["require"])
-    return {**verify(home, path, demands, remember=not check_mode), "path": str(path)}
+    required = pick(Requirements, params, version=version, features=params["require"])
+    return {**verify(home, path, required, remember=not check_mode), "path": str(path)}
 
 
 def main() -> None:

@@ -29,8 +29,8 @@ class Index(t.NamedTuple):
     url: str | None = None
     ca_path: str | None = None
     timeout: float = 10
-    # The URL of a release's source, with {version}: the table may name a release before its files are there.
-    source_url: str | None = None
+    # The mirrors of a release's source, with {version}: the table may name a release before its files are there.
+    source_urls: t.Sequence[str] = ()
 
 
 def resolve(wanted: Wanted, index: Index, run_dir: Path) -> str:
@@ -55,9 +55,14 @@ def resolve(wanted: Wanted, index: Index, run_dir: Path) -> str:
 
 
 def _is_published(version: str, index: Index, run_dir: Path) -> bool:
-    """False only if the server says that the source is not there. The controller may have no route to it."""
-    url = (index.source_url or "").replace("{version}", version)
-    if not url.startswith("https://") or url == index.source_url:
+    """False only if every mirror says that the source is not there."""
+    return not index.source_urls or any(_may_have(mirror, version, index, run_dir) for mirror in index.source_urls)
+
+
+def _may_have(mirror: str, version: str, index: Index, run_dir: Path) -> bool:
+    """The controller may have no route to it."""
+    url = mirror.replace("{version}", version)
+    if not url.startswith("https://") or url == mirror:
         return True
 
     def ask() -> str:

@@ -17,10 +17,12 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError, Code, explain
-from ._compat import plain, require_supported_ansible
+from ..module_utils._host.errors import BeamError, Code, Policy, explain
+from ._compat import plain, require_supported_ansible, templated
 
 _T = t.TypeVar("_T")
+_MOST_REPEATS = 3
+_RECONNECT_TIMEOUT = 120  # seconds
 _NOT_OURS = ("failed", "invocation", "exception", "warnings", "deprecations", "ansible_facts")
 
 Variables = dict[str, t.Any]  # A task's variables or arguments, as Ansible gives them.
@@ -59,10 +61,44 @@ class Remote:
         self.action, self.task_vars = action, task_vars
         self.name = str(action._task.delegate_to or task_vars.get("inventory_hostname"))
         self.check_mode = bool(action._task.check_mode)
-        self.reconnect_timeout = 120.0
         self.reached = False  # A host that never answered is unreachable at once, as with any other task.
         self.warnings: list[object] = []
         self.facts: dict[str, object] = {}
+
+    @property
+    def play(self) -> t.Any:
+        return self.action._task.get_play()
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the strategy ends each task on all hosts before it begins the next."""
+        return not self.play.strategy.endswith(("free", "host_pinned"))
+
+    @property
+    def pattern(self) -> list[str]:
+        """The play's `hosts`."""
+        hosts = templated(self.action._templar, self.play.hosts)
+        return [str(one) for one in (hosts if isinstance(hosts, list) else [hosts])]
+
+    @property
+    def audience(self) -> list[list[str]]:
+        """Who trusts a host's build by default: the hosts of the same inventory and the same pattern."""
+        return [sorted(map(str, self.task_vars.get("ansible_inventory_sources", ()))), self.pattern]
+
+    def variable(self, name: str) -> t.Any:
+        """Its value for the task's own host, or None."""
+        return templated(self.action._templar, self.task_vars.get(name))
+
+    def variable_of(self, host: str, name: str) -> t.Any:
+        """Its value for another host, which has the play's variables but not the task's host's own."""
+        hostvars = self.task_vars["hostvars"]
+        if host not in hostvars:
+            return self.variable(name)
+        theirs = dict(self.task_vars)
+        if name in hostvars.raw_get(self.task_vars["inventory_hostname"]):
+            del theirs[name]
+        theirs.update(hostvars.raw_get(host))
+        return templated(self.action._templar.copy_with_new_env(available_variables=theirs), theirs.get(name))
 
     def call(self, module: str, **args: object) -> Result:
         """Run a module, again after a lost connection: all of ours can be repeated."""
@@ -75,12 +111,22 @@ class Remote:
             raise _failure(module, result)
         return result
 
+    def call_until_it_lives(self, module: str, **args: object) -> Result:
+        """As call(), again if the module is killed. For the work that no rescue covers."""
+        for _repeat in range(_MOST_REPEATS):
+            try:
+                return self.call(module, **args)
+            except BeamError as error:
+                if error.code.policy is not Policy.RESTART:
+                    raise
+        return self.call(module, **args)
+
     def execute(self, module: str, args: Variables) -> Result:
         def run() -> Result:
             with Remote.around_module(self.action):
                 return self.action._execute_module(module_name=module, module_args=dict(args), task_vars=self.task_vars)
 
-        return plain(self._patiently(run))
+        return plain(self._with_reconnect(run))
 
     def finish(self, module: str, args: t.Mapping[str, object], quiet_for: float = 5) -> Result:
         """Poll a module's job to its end, and show its progress in the play after `quiet_for` seconds."""
@@ -126,17 +172,17 @@ class Remote:
             self.action._fixup_perms2((directory, target), execute=self.action._is_become_unprivileged())
             return target
 
-        return self._patiently(copy)
+        return self._with_reconnect(copy)
 
     def pull(self, make: t.Callable[[str], _T], path: Path) -> _T:
         """Have `make` write a file on the host, at the path that it is given, and bring that file here."""
         name = f"erlmcp-{os.urandom(8).hex()}.tar.gz"
         # Files move as the login user, whose temporary directory an ordinary become_user cannot write.
         shared = self.action._is_become_unprivileged()
-        source = f"{'/var/tmp' if shared else self._patiently(self._scratch).rstrip('/')}/{name}"
+        source = f"{'/var/tmp' if shared else self._with_reconnect(self._scratch).rstrip('/')}/{name}"
         try:
             made = make(source)
-            self._patiently(lambda: self.action._connection.fetch_file(source, str(path)))
+            self._with_reconnect(lambda: self.action._connection.fetch_file(source, str(path)))
         finally:
             if shared:
                 self.call("ansible.legacy.file", path=source, state="absent")
@@ -145,7 +191,7 @@ class Remote:
     def _scratch(self) -> str:
         return str(self.action._connection._shell.tmpdir or self.action._make_tmp_path())
 
-    def _patiently(self, work: t.Callable[[], _T]) -> _T:
+    def _with_reconnect(self, work: t.Callable[[], _T]) -> _T:
         lost_at = None
         while True:
             try:
@@ -155,7 +201,10 @@ class Remote:
                 if not isinstance(error, AnsibleConnectionFailure) and lost_at and self._answers():
                     raise
                 # Where sh is bash, a killed module looks like a lost connection, so a first contact gets one more try.
-                if lost_at and (not self.reached or time.monotonic() - lost_at > self.reconnect_timeout):
+                if lost_at and (not self.reached or time.monotonic() - lost_at > self._reconnect_timeout()):
+                    if isinstance(error, AnsibleConnectionFailure) and self.action._task.delegate_to:
+                        # Ansible would give up the host that delegates, though that one may be well.
+                        raise BeamError(Code.UNREACHABLE, f"{self.name} is unreachable: {error.message}") from None
                     raise
                 if self.reached and not lost_at and isinstance(error, AnsibleConnectionFailure):
                     self.say("connection lost, reconnecting")
@@ -165,6 +214,10 @@ class Remote:
             else:
                 self.reached = True
                 return result
+
+    def _reconnect_timeout(self) -> float:
+        seconds = self.variable("otp_reconnect_timeout")
+        return _RECONNECT_TIMEOUT if seconds in (None, "") else float(seconds)
 
     def _answers(self) -> bool:
         try:

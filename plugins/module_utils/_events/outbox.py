@@ -36,8 +36,13 @@ def emit(home: Home, name: str, data: t.Mapping[str, object]) -> None:
 
 
 @contextlib.contextmanager
-def announcing(home: Home, name: str, data: t.Mapping[str, object], proof: Proof) -> t.Iterator[None]:
-    """Emit an event if the block makes its change, even if we are killed just after it. Hold the home's lock."""
+def announcing(
+    home: Home, name: str, data: t.Mapping[str, object], proof: Proof, urgent: bool = False
+) -> t.Iterator[None]:
+    """Emit an event if the block makes its change, even if we are killed just after it. Hold the home's lock.
+
+    If the intent cannot be written the change is not made, unless it is a removal or is `urgent`.
+    """
     if not has_handlers(home):
         yield
         return
@@ -45,13 +50,14 @@ def announcing(home: Home, name: str, data: t.Mapping[str, object], proof: Proof
     from .intents import Intents
 
     intents = Intents(home, _LINKS, _proven)
-    intents.settle()
     declared = True
-    with intents.carried_out() as declare:
+    with contextlib.ExitStack() as stack:
         try:
+            intents.settle()
+            declare = stack.enter_context(intents.carried_out())
             declare([(event.new(home, name, data), [str(proof.path), proof.target, proof.present])])
         except OSError:
-            if proof.present:
+            if proof.present and not urgent:
                 raise
             declared = False  # A removal is how a full disk gets room.
         yield

@@ -53,10 +53,13 @@ class Code(str, enum.Enum):
     BUILD_FAILED = "build_failed"
     BUILD_TOO_LARGE = "build_too_large"
     CHECKSUM_MISMATCH = "checksum_mismatch"
+    DOWNGRADE = "downgrade"
     IN_USE = "in_use"
     INSECURE_URL = "insecure_url"
     INTERRUPTED = "interrupted"
     INVALID_VERSION = "invalid_version"
+    NOT_CHOSEN = "not_chosen"
+    NOT_SHARED = "not_shared"
     NOT_INSTALLED = "not_installed"
     PACKAGE_FAILED = "package_failed"
     UNRESOLVED_VERSION = "unresolved_version"
@@ -67,6 +70,7 @@ class Code(str, enum.Enum):
     COMMAND_FAILED = "command_failed"
     HALF_DONE = "half_done"
     INCOMPATIBLE = "incompatible"
+    NEEDS_ROLLOUT = "needs_rollout"
     PACKAGE_CONFLICT = "package_conflict"
     ROLLBACK_FAILED = "rollback_failed"
     ROLLED_BACK = "rolled_back"
@@ -123,9 +127,14 @@ class Code(str, enum.Enum):
     UNSUPPORTED = "unsupported"
 
     @property
+    def is_bad_runtime(self) -> bool:
+        """Whether a runtime was made, and will not do."""
+        return self.policy in (Policy.DISCARD, Policy.REFETCH)
+
+    @property
     def is_defect(self) -> bool:
         """Whether the copy of the runtime is at fault, so that a new copy of the same build may work."""
-        return self.policy in (Policy.DISCARD, Policy.REFETCH) and self is not Code.MISSING_FEATURES
+        return self.is_bad_runtime and self is not Code.MISSING_FEATURES
 
     @classmethod
     def of(cls, text: object) -> Code:

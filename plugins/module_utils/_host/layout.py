@@ -18,14 +18,15 @@ CACHE_DIR: Layout = {
     "otp-manager.state": None,
     ".otp-manager.state.draft": None,
 }
-_TOP_FILES = ("current", "previous", "otp-[0-9]*", "env.sh", "env.fish", "rollout.json", "provided.json")
+_RECORDS = ("rollout.json", "service.json", "provided.json")
+_TOP_FILES = ("current", "previous", "otp-[0-9]*", "env.sh", "env.fish", *_RECORDS)
 _ONE_HOME: Layout = {
     **dict.fromkeys(_TOP_FILES),
     **dict.fromkeys(f".{name}.draft" for name in _TOP_FILES),
     "store": {_TREE: None},
     "build": BUILD_DIR,
     "cache": CACHE_DIR,
-    "logs": {"build-[0-9]*.log": None},
+    "logs": {"build-[0-9]*.log": None, "rollout.log": None},
     "companions": {"store": None, "bin": None, "*-otp-[0-9]*": None},
     "holds": {"[0-9]*": None},
     "events": {"handlers": None, "mailboxes": None, "intents": None, "lock": None},

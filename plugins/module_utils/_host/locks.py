@@ -13,20 +13,23 @@ from .errors import BeamError, Code
 
 
 @contextlib.contextmanager
-def locked(path: Path, timeout: float = 120, mode: int = 0o600) -> t.Iterator[int]:
-    """Hold the lock on `path`, whose directory exists, and yield its descriptor. Not re-entrant."""
-    descriptor = _acquire(path, timeout, mode)
+def locked(path: Path, timeout: float = 120, mode: int = 0o600, create: bool = True) -> t.Iterator[int]:
+    """Hold the lock on `path`, whose directory exists, and yield its descriptor. Not re-entrant.
+
+    Without `create` it is only read, for root in a directory where another user decides what that file is.
+    """
+    descriptor = _acquire(path, timeout, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY | os.O_NONBLOCK, mode)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _acquire(path: Path, timeout: float, mode: int) -> int:
+def _acquire(path: Path, timeout: float, flags: int, mode: int) -> int:
     deadline = time.monotonic() + timeout
     pause = 0.001
     while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+        descriptor = os.open(path, flags | os.O_NOFOLLOW, mode)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The last holder may have removed the file between our open and our lock.

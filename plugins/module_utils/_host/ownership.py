@@ -62,7 +62,11 @@ def secured(home: Home) -> tuple[Home, list[str]]:
                 f"Give the whole home one owner, as with `chown -R {owner.name} {home.root}`.",
             )
     if exposed := privilege.open_to_many(home.root):
-        warnings.append(f"Other users can write in {exposed}, and so replace what root runs. Run: chmod go-w {exposed}")
+        raise BeamError(
+            Code.PERMISSION_DENIED,
+            f"Other users can write in {exposed}, and so replace what root runs from {home.root}.",
+            f"Run `chmod go-w {exposed}`, or choose another home.",
+        )
     defaults = {"cache_dir": home.root / "cache", "build_dir": home.root / "build"}
     for option, default in defaults.items():
         directory = getattr(home, option)

@@ -64,6 +64,11 @@ def die_with_parent() -> None:
     processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
 
 
+def adopt_orphans() -> None:
+    """From now on, what detaches itself below this process stays among its descendants."""
+    processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def command(argv: t.Sequence[str], env: t.Mapping[str, str], cwd: str | None = None) -> t.Callable[[], None]:
     """A worker that becomes the given command."""
 
@@ -97,7 +102,7 @@ def supervise(
     `output` gets its stdout and stderr, `started` its pid. `watch` is called ten times a second, and ends the
     worker by returning a reason. Ending is SIGTERM to the whole tree, then SIGKILL after `grace` seconds.
     """
-    processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     (output_in, output_out), (reply_in, reply_out) = os.pipe(), os.pipe()
     began = time.monotonic()
     supervisor = os.getpid()
@@ -236,7 +241,7 @@ def _be_worker(work: t.Callable[[], t.Any], supervisor: int, output: int, reply:
             os.kill(os.getpid(), number)
 
         signal.signal(signal.SIGTERM, on_sigterm)
-        processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
         die_with_parent()
         if os.getppid() == supervisor:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

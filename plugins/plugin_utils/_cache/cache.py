@@ -46,13 +46,19 @@ class Cache:
         cls,
         location: str | None,
         *,
+        audience: object = None,
         trusted_keys: list[str] | None = None,
         signing_key: str | None = None,
         ca_path: str | None = None,
         endpoint_url: str | None = None,
     ) -> Cache:
-        """Check the settings. Nothing is contacted or written."""
-        location = location or str(_own_folder() / "builds")
+        """Check the settings. Nothing is contacted or written.
+
+        With no location, each `audience` has a directory of its own: a build is as trusted as the host that made it.
+        """
+        location = location or str(
+            _own_folder() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
+        )
         trusted = read_trusted([trusted_keys] if isinstance(trusted_keys, str) else trusted_keys or [])
         signer = Signer(signing_key) if signing_key else None
         if signer:

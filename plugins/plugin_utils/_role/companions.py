@@ -5,6 +5,7 @@ from __future__ import annotations
 import typing as t
 
 from ...module_utils._host.change import Result
+from .._version_file import version_of_tool
 from .context import RoleContext
 
 
@@ -38,23 +39,12 @@ def mention_ignored(context: RoleContext) -> None:
         )
 
 
-def install(context: RoleContext, companions: list[Companion], result: Result) -> Result:
-    """Install them on the OTP in `result`, and add their changes to it."""
-    config = context.config
-    for companion in companions:
-        arguments = {"home": config.home, "ca_path": config.ca_path, "otp_version": result["version"]}
-        done = context.remote.call("otp_companion", **companion._asdict(), **arguments)
-        result = {**result, "changed": result["changed"] or done["changed"]}
-        if done["changed"] and "diff" in done:
-            diff = result.get("diff", {})
-            sides = done["diff"].items()
-            result["diff"] = {side: {**diff.get(side, {}), companion.name: now["version"]} for side, now in sides}
-    return result
+def install(context: RoleContext, companions: list[Companion], otp_version: str) -> list[Result]:
+    arguments = {"home": context.config.home, "ca_path": context.config.ca_path, "otp_version": otp_version}
+    return [context.remote.call("otp_companion", **companion._asdict(), **arguments) for companion in companions]
 
 
 def _elixir_in_version_file(context: RoleContext) -> str | None:
     if not context.config.version_file:
         return None
-    from .._version_file import version_of_tool
-
     return version_of_tool(context.remote.find_file("otp_version_file", context.config.version_file), "elixir")

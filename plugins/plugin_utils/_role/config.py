@@ -1,4 +1,4 @@
-"""The role's variables, validated and typed. `otp_home` is the field `home`, and an empty text counts as unset."""
+"""The role's variables, validated and typed."""
 
 from __future__ import annotations
 
@@ -12,27 +12,16 @@ from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.methods.registry import IMAGE, METHODS
 from ...module_utils._otp.model.option_table import BUILD_OPTIONS
 from ...module_utils._otp.model.request import REQUEST_OPTIONS
-from .._validation import validated
+from .._play.config import Arguments, load, spec_of
 
-Arguments = dict[str, object]  # of a module
-
-# What Ansible's validator is told of a field: by its annotation, unless _SPEC_BY_NAME has it.
-_SPEC_BY_ANNOTATION: dict[str, Option] = {
-    "str": {"type": "str", "required": True},
-    "str | None": {"type": "str"},
-    "bool": {"type": "bool", "default": False},
-    "bool | None": {"type": "bool"},
-    "int | None": {"type": "int"},
-    "float | None": {"type": "float"},
-    "list[str]": {"type": "list", "elements": "str", "default": []},
-    "object": {"type": "raw"},
-}
 _SPEC_BY_NAME: dict[str, Option] = {
     "methods": {"type": WORDS, "choices": list(METHODS), "default": []},
     "builders": {"type": WORDS, "default": []},
     "require": REQUEST_OPTIONS["require"],
     "verify_flags": REQUEST_OPTIONS["verify_flags"],
     "source_url": {"type": OptionType("list", url_list), "default": []},
+    **BUILD_OPTIONS,
+    "build_openssl": {"type": "str"},  # Not `path`, which would expand ~ on the controller.
 }
 
 
@@ -56,6 +45,8 @@ class RoleConfig:
     build_dir: str | None
     methods: list[str]
     activate: bool
+    allow_downgrade: bool
+    allow_incompatible: bool
     link_dir: str | None
     profile_dir: str | None
     provide_packages: bool | None
@@ -115,16 +106,11 @@ class RoleConfig:
     @classmethod
     def spec(cls) -> dict[str, Option]:
         """By the variables' names."""
-        fields = [field for field in dataclasses.fields(cls) if field.name != "build_options"]
-        own = {field.name: _SPEC_BY_NAME.get(field.name) or _SPEC_BY_ANNOTATION[str(field.type)] for field in fields}
-        on_the_host: Option = {"type": "str"}  # Not `path`, which would expand ~ on the controller.
-        return {f"otp_{name}": one for name, one in {**own, **BUILD_OPTIONS, "build_openssl": on_the_host}.items()}
+        return spec_of(cls, _SPEC_BY_NAME)
 
     @classmethod
     def load(cls, value_of: t.Callable[[str], object]) -> RoleConfig:
-        spec = cls.spec()
-        given = {name: value for name in spec if (value := value_of(name)) != ""}
-        values = {name.removeprefix("otp_"): value for name, value in validated(spec, given).items()}
+        values = load(cls.spec(), value_of)
         if not isinstance(values["git_ref"], (str, type(None))):
             raise BeamError(
                 Code.INVALID_INPUT, f"otp_git_ref reads as the number {values['git_ref']}.", "Put it in quotes."

@@ -1,79 +1,105 @@
-"""What a step of the role works with: the host, its variables, and its record in this play."""
+"""What a step of the role works with: the host, its variables, and what its earlier steps have found."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import shlex
 import typing as t
 from dataclasses import dataclass
 
+from ...module_utils._host.change import Result
 from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._otp.model.platform import Platform
 from ...module_utils._otp.model.request import Request
-from .._compat import templated
+from ...module_utils._otp.store.rules import RECIPE_OPTIONS
+from .._play.config import Arguments
+from .._play.shared import SharedState
 from .._remote import Remote
-from .._run import run_dir
-from .config import Arguments, Directories, RoleConfig
-from .plan import HostState
-from .run import HostRecord, PlayFiles
+from .config import Directories, RoleConfig
+from .fleet import HostState, Why
 
-_DIRECTORY_VARIABLES = ("otp_home", "otp_cache_dir", "otp_build_dir")
+
+@dataclass(frozen=True)
+class Target:
+    """What is being installed. The step `begin` returns it, and the later steps are given it."""
+
+    version: str
+    git_commit: str | None = None
+    image: str | None = None  # with its digest, once that has been asked for
+    platform: Platform | None = None
+    attempt: str | None = None
+    method: str | None = None  # The only one to try, for a newer revision of an installed package.
 
 
 @dataclass
 class RoleContext:
     remote: Remote
     config: RoleConfig
-    files: PlayFiles
-    name: str
-    peers: list[str]  # the play's other hosts, of all its serial batches
+    target: Target
 
-    def __post_init__(self) -> None:
-        self.record = self.files.host(self.name) or self.new_record()
-        if self.config.reconnect_timeout is not None:
-            self.remote.reconnect_timeout = self.config.reconnect_timeout
-        self.remote.reached = self.record.platform is not None and self.remote.name == self.name
+    @classmethod
+    def of(cls, remote: Remote, target: t.Mapping[str, t.Any] | None = None) -> RoleContext:
+        context = cls(remote, RoleConfig.load(remote.variable), Target(**target) if target else Target(""))
+        remote.reached = bool(target) and remote.name == context.name
+        return context
 
-    def new_record(self) -> HostRecord:
-        config = self.config
-        return HostRecord(HostState(self.name, tuple(config.methods), tuple(config.builders)), config.directories)
+    @property
+    def name(self) -> str:
+        return str(self.remote.task_vars["inventory_hostname"])
 
-    def save(self) -> None:
-        self.files.save_host(self.record)
+    @property
+    def shared(self) -> SharedState:
+        return SharedState.of(self.remote)
+
+    @property
+    def rollout(self) -> t.Mapping[str, t.Any] | None:
+        """What the role otp_rollout has told this one, if it has included it."""
+        return self.remote.variable("__otp_for_rollout")
 
     def warn(self, text: str) -> None:
         """Ansible shows equal warnings once, however many hosts give them."""
         self.remote.warnings.append(text)
 
+    def host_state(self, tried: t.Mapping[str, t.Any] | None) -> HostState:
+        """The reverse of as_tried()."""
+        methods = (self.target.method,) if self.target.method else tuple(self.config.methods)
+        state = HostState(self.name, methods, tuple(self.config.builders))
+        if not tried:
+            return state
+        return dataclasses.replace(
+            state,
+            skipped={method: Why(Code(code), message) for method, (code, message) in tried["skipped"].items()},
+            rejected=tuple(tried["rejected"]),
+            unable=Why(Code(tried["unable"][0]), tried["unable"][1]) if tried["unable"] else None,
+            alone=tried["alone"],
+            waits=tried["waits"],
+        )
+
     def attempt_arguments(self) -> Arguments:
-        if not self.record.attempt:
-            raise BeamError(
-                Code.INVALID_INPUT,
-                "This step of the role erlmcp.beam.otp needs the role's first task to have run.",
-                "Start at that task or before it. A finished step is not done again.",
-            )
-        return {**self.config.directories.arguments(), "attempt": self.record.attempt}
+        return {**self.config.directories.arguments(), "attempt": self.target.attempt}
 
     def request_arguments(self) -> Arguments:
         """For a module, which splits each flag as a shell would."""
         values = self._request_values()
         return {**values, **{name: list(map(shlex.quote, values[name])) for name in ("build_flags", "verify_flags")}}
 
+    def request(self) -> Request:
+        return Request.from_params(self._request_values())
+
     def _request_values(self) -> dict[str, t.Any]:
         config = self.config
         return {
             **config.build_options,
-            "version": self.record.version,
+            "version": self.target.version,
             "source_checksum": config.source_checksum,
             "git_ref": config.git_ref,
-            "git_commit": self.record.git_commit,
+            "git_commit": self.target.git_commit,
             "patch_texts": self.patch_texts,
             "require": config.require,
             "verify_timeout": config.verify_timeout,
             "verify_flags": config.verify_flags,
         }
-
-    def request(self) -> Request:
-        return Request.from_params(self._request_values())
 
     @functools.cached_property
     def patch_texts(self) -> list[str]:
@@ -81,22 +107,18 @@ class RoleContext:
 
     def directories_of(self, name: str) -> Directories:
         """Another host's own variables may say otherwise than ours."""
-        record, variables = self.files.host(name), self.remote.task_vars
-        if record and record.can_donate:
-            return record.directories
-        hostvars = variables["hostvars"]
-        if name not in hostvars:
-            return self.config.directories
-        ours = hostvars.raw_get(self.name)
-        theirs = {**variables, **{variable: None for variable in _DIRECTORY_VARIABLES if variable in ours}}
-        theirs.update(hostvars.raw_get(name))
-        templar = self.remote.action._templar.copy_with_new_env(available_variables=theirs)
-        return Directories(*(templated(templar, theirs.get(variable)) or None for variable in _DIRECTORY_VARIABLES))
+        variables = ("otp_home", "otp_cache_dir", "otp_build_dir")
+        return Directories(*(self.remote.variable_of(name, variable) or None for variable in variables))
 
-    def has_default_version(self) -> bool:
-        """Whether nobody chose otp_version, so that the variable is still the role's own default."""
-        role = self.remote.action._task._role
-        return role is not None and self.remote.task_vars.get("otp_version") is role.get_default_vars()["otp_version"]
+    def has_chosen_version(self) -> bool:
+        """False while otp_version is still the role's own default, the very same object."""
+        role, given = self.remote.action._task._role, self.remote.task_vars.get("otp_version")
+        return role is None or given is not role.get_default_vars()["otp_version"]
+
+    def defaulted(self) -> list[str]:
+        """The settings that nobody has chosen. The role has no default variables for a build's, so that it can tell."""
+        unset = [name for name in RECIPE_OPTIONS if f"otp_{name}" not in self.remote.task_vars]
+        return unset if self.has_chosen_version() or self.config.version_file else ["version", *unset]
 
     def _patch_text(self, path: str) -> str:
         try:
@@ -107,10 +129,12 @@ class RoleContext:
             ) from None
 
 
-def of(remote: Remote) -> RoleContext:
-    variables, action = remote.task_vars, remote.action
-    config = RoleConfig.load(lambda name: templated(action._templar, variables.get(name)))
-    name = str(variables["inventory_hostname"])
-    play: t.Any = action._task.get_play()
-    peers = [str(host) for host in variables.get("ansible_play_hosts", ()) if host != name]
-    return RoleContext(remote, config, PlayFiles(run_dir() / f"play-{play._uuid}"), name, peers)
+def as_tried(state: HostState) -> Result:
+    """What a host has tried, as one step's result passes it to the next."""
+    return {
+        "skipped": {method: [str(why.code), why.message] for method, why in state.skipped.items()},
+        "rejected": list(state.rejected),
+        "unable": [str(state.unable.code), state.unable.message] if state.unable else None,
+        "alone": state.alone,
+        "waits": state.waits,
+    }

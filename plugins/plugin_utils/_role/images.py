@@ -14,8 +14,9 @@ from .._artifacts import file_url
 from .._image.logins import Login
 from .._image.pull import Pull
 from .._image.registry import Registry
+from .._play.config import Arguments
 from .._run import run_dir
-from .config import Arguments, RoleConfig
+from .config import RoleConfig
 from .context import RoleContext
 
 
@@ -24,12 +25,12 @@ def resolved(config: RoleConfig) -> str:
 
 
 def install(context: RoleContext, arguments: Arguments) -> Result:
-    record = context.record
+    target = context.target
     if not context.config.image:
         raise BeamError(Code.UNAVAILABLE, "otp_image is not set.")
     context.request().refuse_binaries_if_custom()
     pull = _pull(context.config)
-    runtime = pull.runtime(t.cast(Platform, record.platform), str(record.version))
+    runtime = pull.runtime(t.cast(Platform, target.platform), str(target.version))
     origin = {
         "image": str(pull.resolved()),
         "url": file_url(context.remote.push(runtime)),

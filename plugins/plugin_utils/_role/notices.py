@@ -25,26 +25,6 @@ def unused_image(context: RoleContext) -> None:
         context.warn("otp_image is set, but is not used. To use it, add image to otp_methods, such as [image, source].")
 
 
-def default_version_replacing(context: RoleContext, result: Result) -> None:
-    replaced = result.get("replaces")
-    if replaced and replaced != result["version"] and not context.config.version_file and context.has_default_version():
-        context.warn(
-            f"otp_version is not set, so the default, {result['version']}, replaces OTP {replaced}. "
-            f"To keep that, set otp_version to {replaced}."
-        )
-
-
-def open_advisories(context: RoleContext, result: Result) -> None:
-    """Once the tree is there, since a distribution's package may have the fixes."""
-    if not context.config.warn_advisories:
-        return
-    from .._audit.warning import install_warning
-
-    left_out = context.request().build_options.skip
-    if text := install_warning(result["version"], left_out, result.get("backports") or ()):
-        context.warn(f"{text} To turn this warning off, set otp_warn_advisories: false.")
-
-
 def what_changed(result: Result) -> str:
     version, before, after = result["version"], result.get("replaces"), result["status"]
     if after != "installed":

@@ -1,94 +1,122 @@
-"""One build for each platform: what the plan needs to know of the fleet, and moving a build to the controller."""
+"""One build for each platform: what the decisions need to know of the fleet, and moving a build to the controller."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import typing as t
+from dataclasses import dataclass, field
 
 from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._otp.methods.registry import CACHE, SOURCE
+from ...module_utils._otp.methods.registry import CACHE
 from ...module_utils._otp.model.platform import Platform
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache
-from .._remote import Remote
 from .._run import run_dir
 from .config import Directories
 from .context import RoleContext
-from .plan import Fleet, current_method
-from .run import BuildRecord, HostRecord, key_of
+from .fleet import Claim, Fleet, HostState, Why
+from .peers import Peer, build_key
 
-_MOST_DONORS = 3
-_MOST_UNSEEN = 20
+
+@dataclass
+class BuildRecord:
+    """One request on one platform."""
+
+    made: str | None = None  # the hash of this play's artifact
+    claim: Claim | None = None
+    searched: bool = False  # Hosts that the role had not reached have been asked.
+    anyone_unable: bool = False
+    asked: set[str] = field(default_factory=set)  # for a donation
+    builders: dict[str, Directories] = field(default_factory=dict)  # where each builds, once it is known that it can
+    refused: dict[str, Why] = field(default_factory=dict)
+    failures: dict[str, tuple[str, str]] = field(default_factory=dict)  # by host
+
+
+@dataclass
+class Outage:
+    """Of a cache, which is then not waited for again in this play."""
+
+    message: str
 
 
 class Sharing:
     def __init__(self, context: RoleContext) -> None:
-        context.attempt_arguments()  # Refuses a play that began in the middle of the role.
-        self.context = context
-        self.platform = t.cast("Platform", context.record.platform)
+        self.context, self.shared = context, context.shared
+        self.platform = t.cast("Platform", context.target.platform)
         self.identity = identity_of(context.request(), self.platform)
-        self.key = key_of(self.identity)
+        self.key = build_key(context.request(), self.platform)
         self.found: Artifact | None = None  # the one that fleet() last named
 
-    def lock(self, wait: bool = True) -> t.ContextManager[int]:
-        return self.context.files.build_lock(self.key, wait)
+    def record(self) -> BuildRecord:
+        return self.shared.read(BuildRecord, self.key) or BuildRecord()
 
     def changing(self) -> t.ContextManager[BuildRecord]:
-        return self.context.files.changing_build(self.key)
+        return self.shared.changing(BuildRecord, self.key)
 
-    def fleet(self) -> Fleet:
+    def transfer_lock(self) -> t.ContextManager[int]:
+        """Held while another host is asked for its build, so that only one is."""
+        return self.shared.lock(self.key)
+
+    def fleet(self, host: HostState) -> Fleet:
         """As things are now."""
-        context, record = self.context, self.context.record
-        if current_method(record.state) not in (CACHE, SOURCE) or not record.state.shares:
+        if not host.shares:
             return Fleet()
-        build, artifact = context.files.build(self.key), self.artifact()
-        self.found = artifact
-        if artifact and artifact.sha256 not in record.state.rejected:
+        remote, build = self.context.remote, self.record()
+        artifact = self.found = self._artifact(build.made)
+        if artifact and artifact.sha256 not in host.rejected:
             return Fleet(artifact.sha256, made=bool(build.made))
-        hosts = context.files.hosts()
-        alike = [host for host in hosts if host.build == self.key and host.state.name != context.name]
-        seen = {host.state.name for host in hosts if host.request == record.request}
-        unseen = [] if build.searched else [name for name in context.peers if name not in seen]
+        peers = [peer for peer in self.shared.every(Peer) if peer.name != host.name]
+        alike = [peer for peer in peers if peer.build == self.key]
+        seen = {peer.name for peer in peers if peer.request == self.context.request().name}
+        in_play, batch = remote.task_vars["ansible_play_hosts"], remote.task_vars["ansible_play_batch"]
+        claim, outage = build.claim, self._outage()
         return Fleet(
-            miss=record.miss or self._outage() or Fleet.miss,
+            artifact=artifact.sha256 if artifact else None,
+            miss="Its build does not work on this host." if artifact else outage.message if outage else Fleet.miss,
             made=bool(build.made),
-            donors=tuple(host.state.name for host in alike if host.can_donate)[:_MOST_DONORS],
-            unseen=tuple(unseen[:_MOST_UNSEEN]),
-            donations_refused=build.donations_refused,
-            builds_refused=build.builds_refused,
-            claimant=build.claimant,
+            donors=tuple(peer.name for peer in alike if peer.can_donate),
+            unseen=() if build.searched else tuple(str(name) for name in in_play if name not in seen),
+            asked=build.asked,
+            refused=build.refused,
+            claim=claim if claim and claim.claimant in batch and claim.builder not in build.refused else None,
             anyone_unable=build.anyone_unable,
-            another_may_compile=any(_may_compile(host) and host.state.name in context.peers for host in alike),
+            another_may_compile=any(peer.may_compile and peer.name in batch for peer in alike),
             failures=tuple(build.failures.values()),
+            lockstep=remote.is_linear,
         )
 
-    def artifact(self) -> Artifact | None:
-        """The one that this play made, or else the cache's."""
-        made, cached = self.context.files.build(self.key).made, None
-        with self._cache_or_warning() as cache:
-            if cache and (entry := cache.find(self.identity)):
-                cached = Artifact(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry))
-        if not made:
-            return cached
-        url = cached.url if cached and cached.sha256 == made else None
-        return Artifact(made, lambda: self.context.files.artifact(self.key), url)
-
-    def take_from(self, remote: Remote, directories: Directories) -> None:
-        """Bring a host's build to the controller, for this play and for the cache. Hold the lock."""
-        path = self.context.files.artifact(self.key)
+    def take_from_host(self, directories: Directories) -> None:
+        """Bring the build of the task's host to the controller, for this play and for the cache. Hold the lock."""
+        remote, path = self.context.remote, self.shared.path("artifact", self.key)
         packed = collect(remote, {**directories.arguments(), **self.context.request_arguments()}, path)
-        self.refuse_other_platform(remote.name, packed["platform"])
+        self.refuse_other_platform(packed["platform"])
         with self._cache_or_warning() as cache:
             if cache and cache.writable:
                 cache.publish(self.identity, path, {"source": packed["source"]})
         with self.changing() as build:
             build.made = packed["checksum"].removeprefix("sha256:")
 
-    def refuse_other_platform(self, name: str, platform: Platform) -> None:
+    def refuse_other_platform(self, platform: Platform) -> None:
         if platform != self.platform:
-            theirs, ours = (" ".join(map(str, one.values())) for one in (platform, self.platform))
-            raise BeamError(Code.UNAVAILABLE, f"{name} is another platform ({theirs}, not {ours}).")
+            theirs, ours = (" ".join(str(one[key]) for key in self.platform) for one in (platform, self.platform))  # type: ignore[literal-required]
+            raise BeamError(Code.UNAVAILABLE, f"{self.context.remote.name} is another platform ({theirs}, not {ours}).")
+
+    def release_claim(self) -> None:
+        with self.changing() as build:
+            if build.claim and build.claim.claimant == self.context.name:
+                build.claim = None
+
+    def _artifact(self, made: str | None) -> Artifact | None:
+        """The one that this play made, or else the cache's."""
+        cached = None
+        with self._cache_or_warning() as cache:
+            if cache and (entry := cache.find(self.identity)):
+                cached = Artifact(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry))
+        if not made:
+            return cached
+        url = cached.url if cached and cached.sha256 == made else None
+        return Artifact(made, lambda: self.shared.path("artifact", self.key), url)
 
     @functools.cached_property
     def _cache(self) -> Cache | None:
@@ -97,18 +125,19 @@ class Sharing:
             return None
         return Cache.open(
             config.artifact_cache,
+            audience=self.context.remote.audience,
             trusted_keys=[key.strip() for key in config.artifact_trusted_keys],
             signing_key=config.artifact_signing_key,
             ca_path=config.controller_ca,
             endpoint_url=config.artifact_endpoint_url,
         )
 
-    def _outage(self) -> str | None:
-        return self.context.files.outage(self._cache.location) if self._cache else None
+    def _outage(self) -> Outage | None:
+        return self.shared.read(Outage, self._cache.location) if self._cache else None
 
     @contextlib.contextmanager
     def _cache_or_warning(self) -> t.Iterator[Cache | None]:
-        """A cache that is down is a warning, and is not waited for again in this play."""
+        """A cache that is down costs time and nothing else, so it is a warning."""
         cache = None if self._outage() else self._cache
         try:
             yield cache
@@ -116,9 +145,4 @@ class Sharing:
             if not cache or error.code is not Code.CACHE_UNAVAILABLE:
                 raise
             self.context.warn(error.message)
-            self.context.files.record_outage(cache.location, error.message)
-
-
-def _may_compile(host: HostRecord) -> bool:
-    state = host.state
-    return bool(host.attempt) and not state.unable and SOURCE in state.methods and SOURCE not in state.skipped
+            self.shared.save(cache.location, Outage(error.message))

@@ -1,4 +1,4 @@
-"""The role's own steps: begin, plan a round, ask a helper, commit, and decide what follows a failure."""
+"""The steps that open and end an attempt: begin, commit, and the rescue."""
 
 from __future__ import annotations
 
@@ -8,172 +8,175 @@ import time
 from ...module_utils._host.arguments import pick
 from ...module_utils._host.change import Result
 from ...module_utils._host.errors import BeamError, Code, Policy
+from ...module_utils._otp.methods.registry import SOURCE
 from ...module_utils._otp.model.images import ImageName
-from .._artifacts import identity_of
+from .._audit.warning import install_warning
+from .._play.config import Arguments
 from .._remote import Variables
-from . import companions, notices, wanted
-from .context import RoleContext
-from .restarts import RestartLimits, repeating_after_crashes
-from .run import Restarts, key_of
+from . import checking, companions, compiling, notices, outcome, peers, policy, resolving, wanted
+from .context import RoleContext, Target, as_tried
+from .fleet import HostState, Why
+from .policy import Failure, RestartLimits, Restarts
+from .sharing import Sharing
 
-_SHOWN = ("version", "path", "tree", "method", "status", "changed")
-_REMOVING = ("absent", "purged")
-
-
-def run(context: RoleContext, args: Variables) -> Result:
-    step = args["step"]
-    if step == "begin":
-        return begin(context)
-    if step == "commit":
-        return commit(context)
-    if step == "rescue":
-        return rescue(context, args["failure"], pick(RestartLimits, args))
-    from . import building, moves  # Not imported for a run that has nothing to do.
-
-    return moves.play_round(context, args["most_rounds"]) if step == "plan" else building.ask(context)
+_WORKERS = ("otp_fetch", "otp_build", "otp_verify", "share")  # These may run on a builder.
 
 
-def begin(context: RoleContext) -> Result:
-    """Use an install that meets the request, or open an attempt. With nothing to do, this is the only module run."""
-    config, restarts = context.config, context.record.restarts
-    record = context.record = context.new_record()
-    record.restarted = restarts or Restarts()
-    context.remote.reached = restarts is not None
-    context.save()
-    notices.misspelt_variables(context)
-    notices.unused_image(context)
-    version = wanted.wanted(context)
-    record.version = str(version)
-    if config.state in _REMOVING:
-        arguments = {**config.directories.arguments(), **config.link_arguments(), "version": record.version}
+def begin(context: RoleContext, args: Variables) -> Result:
+    """Use an install that meets the request, or open an attempt."""
+    if context.target.attempt:  # The rescue has kept it open, for the next method or builder.
+        return _installing(context, context.host_state(args["tried"]))
+    config, version = context.config, wanted.wanted(context)
+    context.remote.reached = bool(args["restarted"])
+    context.target = Target(str(version), image=str(ImageName.parse(str(config.image))) if config.uses_image else None)
+    if config.state in outcome.REMOVING:
+        arguments = {**config.directories.arguments(), **config.link_arguments(), "version": str(version)}
         return _finish(context, context.remote.call("otp_attempt", **arguments, state=config.state))
-    wanted.refuse_fork_without_source(context, record.version)
-    companions.mention_ignored(context)
-    context.save()  # For the rescue, which reports the version.
 
-    record.image = str(ImageName.parse(str(config.image))) if config.uses_image else None
     if config.state == "latest":
-        wanted.resolve(context, version)
-    activate = config.activate and not companions.wanted(context)
-    try:
-        result = _ask_host(context, activate)
-    except BeamError as error:
-        if error.code is not Code.UNRESOLVED_VERSION:
-            raise
-        wanted.resolve(context, version)
-        result = _ask_host(context, activate)
-    _record_answer(context, result)
-    notices.default_version_replacing(context, result)
-
+        active = None if version.exact else checking.ask_host(context)["active"]
+        context.target = resolving.resolved(context, version, active)
+    result = _ask_host(context)
+    if result["status"] == "unresolved":
+        context.target = resolving.resolved(context, version, None)
+        result = _ask_host(context)
+    context.target = dataclasses.replace(context.target, version=result["version"], platform=result["platform"])
     if result["status"] == "installed":
+        peers.introduce(context, can_donate=bool(result["shareable"]))
         return _finish(context, result)
     if context.remote.check_mode:
-        notices.open_advisories(context, result)
+        _warn_of_advisories(context, result)
         return _finish(context, {**result, "status": "not_installed", "running": False})
-    return {**{name: result[name] for name in _SHOWN}, "changed": False}
+    context.target = dataclasses.replace(context.target, attempt=result["attempt"], method=result["method"])
+    return _installing(context, context.host_state(None))
 
 
-def commit(context: RoleContext) -> Result:
-    config = context.config
-    # Elixir and rebar3 come before the switch, so that failing to get them leaves the old runtime active.
-    activate = config.activate and not companions.wanted(context)
-    arguments = {**context.attempt_arguments(), **config.link_arguments(), "activate": activate}
+def commit(context: RoleContext, _args: Variables) -> Result:
+    arguments = {**context.attempt_arguments(), **_switch_arguments(context)}
     result = context.remote.call("otp_attempt", **arguments, state="committed")
-    _close_attempt(context)
-    notices.open_advisories(context, result)
+    _leave_the_election(context)
+    _warn_of_advisories(context, result)
     return _finish(context, result)
 
 
-def rescue(context: RoleContext, failure: Result, limits: RestartLimits) -> Result:
-    """Stop and discard the attempt. Then either allow a restart, or fail with the real cause."""
-    record = context.record
-    cause = {name: failure[name] for name in ("error", "msg", "phase", "log") if failure.get(name)}
-    if record.attempt:
+def rescue(context: RoleContext, args: Variables) -> Result:
+    """Apply the error's policy. The result says whether to `retry`, and with what; or it has the host's `result`."""
+    failed, task = args["failure"], args["task"].rpartition(".")[2]
+    cause = {name: failed[name] for name in ("error", "msg", "phase", "log") if failed.get(name)}
+    code, restarts = Code.of(cause.get("error")), Restarts(**args["restarts"] or {})
+    if task == "begin":  # It has opened no attempt. Whatever the variables hold is from an earlier one.
+        context.target = Target(str(wanted.wanted(context)))
+    else:
+        # A later step's result is newer than this pass's first only if that step has run in this pass.
+        is_fresh = task in (*_WORKERS, "choose_compiler", "use_shared_build")
+        host = context.host_state(args["chosen"]["tried"] if is_fresh else args["tried"])
+        builder = args["chosen"].get("build", {}).get("delegate") if task in _WORKERS else None
+        failure = Failure(
+            task=task,
+            why=Why(code, str(cause.get("msg"))),
+            builder=builder,
+            method=failed.get("method"),
+            artifact=failed.get("artifact"),
+            no_room=compiling.has_no_room(context, failed),
+        )
+        state = policy.going_on(host, failure)
+        _tell_the_fleet(context, failure, state, failed.get("first_error"))
+        if state:
+            target = dataclasses.asdict(context.target)
+            return {"retry": True, "target": target, "tried": as_tried(state), "restarts": restarts._asdict()}
         _invalidate(context, cause)
-    code = Code.of(cause.get("error"))
-    record.restarts = limits.allow(code, record.restarted, time.monotonic())
-    _close_attempt(context)
-    if record.restarts:
-        return {"status": "installing", "msg": f"Starting again. {cause['msg']}"}
+    if allowed := pick(RestartLimits, args).allow(code, restarts, time.monotonic()):
+        return {"retry": True, "restarts": allowed._asdict(), "msg": "Starting again."}
+    remark = ""
     if code.policy is Policy.RESTART:
-        crashes = len(record.restarted.times) + 1
-        cause["msg"] = f"Gave up after {crashes} crashes; see whether the host lacks memory. {cause['msg']}"
-    shown = {**dict.fromkeys(_SHOWN), "version": record.version, "status": "failed", "changed": False}
-    return {**shown, **cause, "failed": True}
+        remark = f"Gave up after {len(restarts.times) + 1} crashes; see whether the host lacks memory. "
+        cause["msg"] = remark + cause["msg"]
+    summary = f"{remark}The cause is in the failed task above, and in otp_result.msg."
+    return {"retry": False, "result": outcome.failed(context.target.version, cause), "summary": summary}
 
 
-def _ask_host(context: RoleContext, activate: bool) -> Result:
+def fail(_context: RoleContext, args: Variables) -> Result:
+    return {"failed": True, "error": args["error"], "msg": args["summary"]}
+
+
+def _installing(context: RoleContext, host: HostState) -> Result:
+    peers.introduce(context, may_compile=host.may_compile and SOURCE in host.methods and SOURCE not in host.skipped)
+    return {"status": "installing", "target": dataclasses.asdict(context.target), "tried": as_tried(host)}
+
+
+def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Arguments:
+    """A rollout makes the switch itself, and has it checked here, before any long work."""
+    activate = context.config.activate or context.rollout is not None
+    return {**context.config.link_arguments(), **outcome.consent(context, companions_done), "activate": activate}
+
+
+def _ask_host(context: RoleContext, companions_done: bool = False) -> Result:
     config = context.config
     updatable = [method for method in config.methods if method in ("package", "conda")]
     return context.remote.call(
         "otp_attempt",
         **config.directories.arguments(),
-        **config.link_arguments(),
         **context.request_arguments(),
+        **_switch_arguments(context, companions_done),
         state="begun",
-        activate=activate,
         hashes=config.verify_hashes,
-        image=context.record.image,
+        image=context.target.image,
         update=updatable if config.state == "latest" else [],
+        on_unresolved="report",
     )
 
 
-def _record_answer(context: RoleContext, result: Result) -> None:
-    """Let the play's other hosts know what this one has, and what it wants."""
-    record = context.record
-    record.version, record.platform = result["version"], result["platform"]
-    record.can_donate = bool(result.get("shareable"))
-    request = context.request()
-    if request.resolved:
-        record.request, record.build = request.name, key_of(identity_of(request, result["platform"]))
-    if result["status"] == "installing" and not context.remote.check_mode:
-        record.attempt = result["attempt"]
-        if result["method"]:  # It is to take that method's newer revision.
-            record.state = dataclasses.replace(record.state, methods=(result["method"],))
-    context.save()
+def _tell_the_fleet(context: RoleContext, failure: Failure, state: HostState | None, first_error: str | None) -> None:
+    _leave_the_election(context)
+    if failure.task not in _WORKERS or failure.why.code.policy is Policy.RESTART:
+        return
+    why = failure.why
+    with Sharing(context).changing() as build:
+        if failure.builder:
+            build.refused[failure.builder] = compiling.builders_refusal(failure.builder, why)
+        elif state and state.unable:
+            build.anyone_unable = True
+        elif why.code is Code.BUILD_FAILED:
+            build.failures[context.name] = first_error or why.message, why.message
 
 
-def _close_attempt(context: RoleContext) -> None:
-    record = context.record
-    record.attempt = None
-    context.save()
-    if record.build and record.state.shares:
-        with context.files.changing_build(record.build) as build:
-            if build.claimant == context.name:
-                build.claimant = None
+def _leave_the_election(context: RoleContext) -> None:
+    peers.introduce(context)
+    Sharing(context).release_claim()
 
 
 def _invalidate(context: RoleContext, cause: Result) -> None:
-    arguments = {**context.attempt_arguments(), "cause": cause}
     try:
-        repeating_after_crashes(lambda: context.remote.call("otp_attempt", **arguments, state="failed"))
+        context.remote.call_until_it_lives("otp_attempt", **context.attempt_arguments(), cause=cause, state="failed")
     except BeamError as error:  # The first failure is the one to tell. The next run sweeps.
         context.warn(f"Cleaning up failed as well. {error.message}")
+
+
+def _warn_of_advisories(context: RoleContext, result: Result) -> None:
+    """Once the tree is there, since a distribution's package may have the fixes."""
+    if not context.config.warn_advisories:
+        return
+    left_out = context.request().build_options.skip
+    if text := install_warning(result["version"], left_out, result.get("backports") or ()):
+        context.warn(f"{text} To turn this warning off, set otp_warn_advisories: false.")
 
 
 def _finish(context: RoleContext, result: Result) -> Result:
     """Add the companions, wait for the handlers that are marked `wait`, and make `otp_result`."""
     config, remote = context.config, context.remote
-    if config.state not in _REMOVING and (chosen := companions.wanted(context)):
-        result = companions.install(context, chosen, result)
-        if config.activate and result["status"] == "installed":
-            result = _merged(result, _ask_host(context, activate=True))
-            notices.default_version_replacing(context, result)
+    results = [result]
+    if config.state not in outcome.REMOVING and (chosen := companions.wanted(context)):
+        results += companions.install(context, chosen, result["version"])
+        if config.activate and result["status"] == "installed" and not remote.check_mode:
+            result = _ask_host(context, companions_done=True)
+            results.append(result)
     waiting = result["running"] and not remote.check_mode
     while waiting:
         waiting = remote.call("otp_attempt", **config.directories.arguments(), state="notified", wait=20)["running"]
-    shown = {name: result[name] for name in _SHOWN}
-    finished = {**shown, "ansible_facts": {"otp_result": shown}}
-    if "diff" in result:
-        finished["diff"] = result["diff"]
-    if result["changed"] and not remote.check_mode:
+    finished = outcome.shown(context, {**result, "changed": any(one["changed"] for one in results)})
+    if diffs := [one["diff"] for one in results if one["changed"] and "diff" in one]:
+        finished["diff"] = diffs
+    if finished["changed"] and not remote.check_mode:
         finished["msg"] = notices.what_changed(result)
         remote.say(finished["msg"])
     return finished
-
-
-def _merged(first: Result, second: Result) -> Result:
-    earlier, later = first.get("diff", {}), second.get("diff", {})
-    before = {**later.get("before", {}), **earlier.get("before", {})}
-    after = {**earlier.get("after", {}), **later.get("after", {})}
-    return {**second, "changed": first["changed"] or second["changed"], "diff": {"before": before, "after": after}}

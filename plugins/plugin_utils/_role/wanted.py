@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._otp.methods.registry import SOURCE
-from ...module_utils._otp.model.pins import SOURCE_URL
 from ...module_utils._otp.model.versions import Wanted, is_fork
-from .._run import run_dir
+from .._version_file import read_version_file
 from .context import RoleContext
 
 
@@ -14,27 +12,18 @@ def wanted(context: RoleContext) -> Wanted:
     config = context.config
     if not config.version_file:
         return Wanted.parse(config.version)
-    from .._version_file import read_version_file
-
-    return Wanted.parse(read_version_file(context.remote.find_file("otp_version_file", config.version_file)))
-
-
-def resolve(context: RoleContext, version: Wanted) -> None:
-    """Note in the host's record the exact version, the commit of a git ref, and the digest of an image."""
-    from .. import _git, _releases
-    from . import images
-
-    config, record = context.config, context.record
-    index = _releases.Index(config.index_url, config.controller_ca, config.download_stall_timeout or 30)
-    if SOURCE in config.methods and not config.source_file and not config.git_ref:
-        # A user who names only a mirror of the index may have no route to upstream.
-        mirrors = config.source_url or ([] if config.index_url else [SOURCE_URL])
-        index = index._replace(source_url=mirrors[-1] if mirrors else None)
-    record.version = _releases.resolve(version, index, run_dir())
-    if config.git_ref:
-        record.git_commit = _git.commit_of(str(config.git_url), str(config.git_ref))
-    if config.uses_image:
-        record.image = images.resolved(config)
+    in_file = Wanted.parse(read_version_file(context.remote.find_file("otp_version_file", config.version_file)))
+    if config.version is None or not context.has_chosen_version():
+        return in_file
+    given = Wanted.parse(config.version)
+    for narrow, wide in ((in_file, given), (given, in_file)):
+        if narrow.is_within(wide):
+            return narrow
+    raise BeamError(
+        Code.INVALID_VERSION,
+        f"otp_version is {given}, and {config.version_file} says {in_file}.",
+        "Change the file, or unset one of the two, as with -e otp_version_file=",
+    )
 
 
 def refuse_fork_without_source(context: RoleContext, version: str) -> None:

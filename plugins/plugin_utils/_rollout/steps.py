@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 import typing as t
@@ -14,113 +15,117 @@ from ...module_utils._host.change import Result
 from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
-from .._compat import templated
+from .._play.shared import SharedState
 from .._remote import Remote, Variables
-from .._run import run_dir
 from . import table
-from .board import Board
-from .config import VARIABLES, RolloutConfig
+from .config import RolloutConfig
+from .state import RolloutState, Row
 
 _MODULE = "_otp_rollout_host"
-_TAKING_DOWN = (Need.RESTART.value, Need.FINISH.value)
+_TAKING_DOWN = (Need.RESTART, Need.FINISH)
+_UNREACHABLE = "unreachable"
 
 
 def run(remote: Remote, args: Variables) -> Result:
-    task: t.Any = remote.action._task
-    board = Board(run_dir() / f"rollout-{task.get_play()._uuid}-{task._role._uuid}")
-    if args["step"] == "report":
-        return _report(remote, board)
-    name = str(remote.task_vars["inventory_hostname"])
+    role: t.Any = remote.action._task._role
+    state = RolloutState(SharedState.of(remote, f"-{role._uuid}"))
+    name, step = str(remote.task_vars["inventory_hostname"]), args.pop("step")
+    if step == "report":
+        return _report(remote, state)
+    if step == "read":
+        with contextlib.suppress(BeamError, AnsibleConnectionFailure):  # The row then says that it is unknown.
+            return HostStep(remote, state, name).read()
+        return {}
     try:
-        turn = Turn(remote, board, name)
-        steps = {
-            "inspect": turn.inspect,
-            "plan": turn.plan,
-            "claim": turn.claim,
-            "claim_peer": turn.claim_peer,
-            "finish": turn.finish,
-            "roll": turn.roll,
-        }
-        return steps[args["step"]]()
+        return t.cast("Result", getattr(HostStep(remote, state, name), step)(**args))
     except BaseException as error:  # Also a lost connection, which may have left the host down.
-        board.stop(name)
-        row = board.row(name)
-        row.outcome = "unreachable"
-        if isinstance(error, BeamError):
-            row.outcome = str(error.code).replace("_", " ")
-            if output := error.details.pop("output", ""):
-                error.remedy = f"{error.remedy} The command said: {output}".strip()
-        board.save(row)
+        row = state.row(name)
+        if remote.name == name:
+            row.outcome = str(error.code).replace("_", " ") if isinstance(error, BeamError) else _UNREACHABLE
+        state.save(row)
+        if (step, row.outcome) == ("inspect", _UNREACHABLE):  # The step `claim` decides whether that is too many.
+            state.note_unreachable(name)
+        else:
+            state.stop(remote.name)
         raise
 
 
-class Turn:
-    """One host's part in one step."""
+class HostStep:
+    """One host's part in one step. The methods are the steps, and their parameters are the task's arguments."""
 
-    def __init__(self, remote: Remote, board: Board, name: str) -> None:
-        self.remote, self.board, self.variables = remote, board, remote.task_vars
-        self.config = RolloutConfig.load(self._value)
-        self.row = board.row(name)
-        self.play: t.Any = remote.action._task.get_play()
-        remote.reconnect_timeout = self.config.reconnect_timeout
+    def __init__(self, remote: Remote, state: RolloutState, name: str) -> None:
+        self.remote, self.state, self.variables = remote, state, remote.task_vars
+        self.config = RolloutConfig.load(remote.variable)
+        self.row = state.row(name)
         remote.reached = self.row.need is not None and remote.name == name
 
     def inspect(self) -> Result:
+        remote = self.remote
         if self.config.activate:
             raise BeamError(
                 Code.INVALID_INPUT, "otp_activate would switch all hosts at once.", "Leave it unset for a rollout."
             )
-        if self.play.strategy.rpartition(".")[2].endswith(("free", "host_pinned")):
+        if not remote.is_linear:
             raise BeamError(
-                Code.INVALID_INPUT, f"The strategy {self.play.strategy} cannot order hosts.", "Use strategy: linear."
+                Code.INVALID_INPUT, f"The strategy {remote.play.strategy} cannot order hosts.", "Use strategy: linear."
             )
         self._refuse_misspelt()
-        if not self._value("otp_version") and not self._value("otp_version_file"):
-            self.remote.warnings.append("otp_version is not set, so the default of the role otp is rolled out.")
-        self.row.need, self.row.outcome = None, None
+        if not self._has_version():
+            raise BeamError(
+                Code.NOT_CHOSEN,
+                "A rollout needs a version, and has no default.",
+                "Set otp_version or otp_version_file.",
+            )
+        self.row = Row(self.row.name, home=self.config.home)
         self._call("inspect")
-        return {"batch": list(self.variables["ansible_play_batch"])}
+        allowed = self.config.rollout_allow_incompatible
+        return {"batch": list(self.variables["ansible_play_batch"]), "allow_incompatible": allowed}
 
-    def plan(self) -> Result:
-        installed = self._value("otp_result")
-        self.row.version = str(installed["version"])
-        self.row.tree = os.path.basename(installed["tree"]) if installed["status"] == "installed" else None
-        self.row.need = self._call("plan")["need"]
-        self.board.save(self.row)
-        changed = self.remote.check_mode and self.row.need != Need.NOTHING.value
-        return {"changed": changed, "need": self.row.need}
+    def plan(self, installed: Result) -> Result:
+        row = self.row
+        row.version = str(installed["version"])
+        row.tree = os.path.basename(installed["tree"]) if installed["status"] == "installed" else None
+        target = {"version": row.version, "tree": row.tree, **installed["consent"]}
+        result = self._call("plan", **target)
+        row.need = Need(result["need"])
+        row.healthy = result["host"]["pids"] if row.need not in _TAKING_DOWN else []
+        self.state.save(row)
+        return {"changed": self.remote.check_mode and row.need is not Need.NOTHING, "target": target}
 
-    def claim(self) -> Result:
-        """Returns the peers that are still to be claimed, and how many hosts may be down at once."""
-        batch = self._value("__otp_rollout_start")["batch"]
-        rows = [self.board.row(name) for name in batch]
+    def claim(self, batch: list[str]) -> Result:
+        """Returns the peers that are still to be claimed."""
+        rows, unreachable = [self.state.row(name) for name in batch], self.state.course.unreachable
         lost = set(self.variables["ansible_play_hosts_all"]) - set(self.variables["ansible_play_hosts"])
-        if unready := sorted(lost | {row.name for row in rows if row.need is None}):
-            self.board.stop(self.board.stopped_by() or unready[0])
+        tolerated = unreachable if len(unreachable) <= self.config.rollout_max_unreachable else set()
+        if unready := sorted((lost | {row.name for row in rows if row.need is None}) - tolerated):
+            self.state.stop(unready[0])
         if self._is_held_back() or not any(row.need in _TAKING_DOWN for row in rows):
-            return {"peers": [], "at_once": 1}
-        claim = self.board.claim(max(row.claim for row in rows))
-        found = self.remote.call(_MODULE, home=self.config.arguments["home"], step="claim", claim=claim)
+            return {"peers": []}
+        claim = self.state.claim(max(row.view["claim"] for row in rows if row.view))
+        found = self.remote.call(_MODULE, home=self.config.home, step="claim", claim=claim)
         self.row.claimed = True
         if found["half_done"]:
-            self.row.need = Need.FINISH.value
-        self.board.save(self.row)
-        peers = self._peers() if self.row.name == batch[0] else []
-        outside = [peer for peer in peers if peer not in batch and self.board.is_first_visit(peer)]
-        return {"peers": outside, "at_once": self._at_once(len(batch))}
+            self.row.need, self.row.healthy = Need.FINISH, []
+        self.state.save(self.row)
+        peers = self._peers() if self.row.name == self.variables["ansible_play_batch"][0] else []
+        return {"peers": self.state.first_visits([peer for peer in peers if peer not in {*batch, *unreachable}])}
 
     def claim_peer(self) -> Result:
         """The task is delegated to a host that is outside this batch, or outside --limit."""
-        peer = self.remote.name
+        remote, peer = self.remote, self.remote.name
         try:
-            found = self.remote.call(_MODULE, home=self._home_of(peer), step="claim", claim=self.board.claim(0))
-        except AnsibleConnectionFailure:  # Leaving a dead host out with --limit must work.
-            self.remote.warnings.append(f"Cannot tell whether a rollout has {peer} down: it is unreachable.")
-            return {}
+            home = remote.variable_of(peer, "otp_home") or None
+            found = remote.call(_MODULE, home=home, step="claim", claim=self.state.course.claim)
         except BeamError as error:
             if error.code is Code.SUPERSEDED:
                 raise
-            self.remote.warnings.append(f"Cannot tell whether a rollout has {peer} down. {error.message}")
+            cause = f"Cannot tell whether {peer} is down. {error.cause}"
+            if len(self.state.note_unreachable(peer)) > self.config.rollout_max_unreachable:
+                remedy = "If the service can do without it, raise otp_rollout_max_unreachable. If it is no part of the "
+                raise BeamError(
+                    Code.UNSAFE, cause, f"{remedy}service, name those that are in otp_rollout_peers."
+                ) from None
+            remote.warnings.append(cause)
             return {}
         if found["half_done"]:
             raise BeamError(
@@ -130,63 +135,112 @@ class Turn:
             )
         return {}
 
-    def finish(self) -> Result:
+    def finish(self, target: Result) -> Result:
         # Not held back by another host's failure: this one is down already.
-        if self.row.need != Need.FINISH.value or self.remote.check_mode:
+        if self.row.need is not Need.FINISH or self.remote.check_mode:
             return {"skipped": True}
         self.remote.say("finishing what an earlier run began")
-        return self._to_the_end("finish")
+        return self._to_the_end("finish", target)
 
-    def roll(self) -> Result:
-        if self._is_held_back() or (self.row.need == Need.NOTHING.value and not self.row.claimed):
+    def order(self, batch: list[str]) -> Result:
+        """Returns the hosts of each turn, and the finished hosts of earlier batches."""
+        rows = [self.state.row(name) for name in batch]
+        if self._is_held_back() or all(row.need in (None, Need.NOTHING) for row in rows):
+            return {"turns": [], "earlier": []}
+        down = [row.name for row in rows if row.need in _TAKING_DOWN and not row.healthy]
+        at_once = self._at_once(len(batch))
+        turns = [down[first : first + at_once] for first in range(0, len(down), at_once)]
+        earlier = [name for name in self.variables["ansible_play_hosts"] if name not in batch]
+        return {
+            "turns": [*turns, [row.name for row in rows if row.need is Need.SWITCH]],
+            "earlier": [name for name in earlier if self.state.row(name).healthy and down],
+        }
+
+    def confirm(self, target: Result) -> Result:
+        if not self.row.healthy or not self.row.claimed or self._is_held_back():
             return {"skipped": True}
-        if self.row.need == Need.RESTART.value:
-            self.remote.say(f"upgrading to OTP {self.row.version}")
-        return self._to_the_end("roll")
+        self._call("confirm", **target, pids=self.row.healthy, claim=self.state.course.claim)
+        return {}
 
-    def _to_the_end(self, step: str) -> Result:
-        claim = self.board.claim(0) if self.row.claimed else None
-        while (outcome := HostOutcome(self._call(step, claim=claim)["outcome"])) is HostOutcome.DRAINED:
+    def confirm_peer(self) -> Result:
+        """The task is delegated to a host of an earlier batch, whose commands we do not have. Its VMs must be there."""
+        row = self.state.row(self.remote.name)
+        if self._is_held_back() or not row.view:
+            return {"skipped": True}
+        target = {"version": row.version, "tree": row.tree, "pids": row.healthy, "claim": self.state.course.claim}
+        self.remote.call(_MODULE, step="confirm", home=row.home, service=row.view["unit"], **target)
+        return {}
+
+    def roll_back(self, target: Result, failure: Result) -> Result:
+        """For a host that could not be confirmed. It fails either way."""
+        if failure.get("died") and self.row.previous:
+            self._call(
+                "roll_back", **target, previous=self.row.previous, cause=failure["msg"], claim=self.state.course.claim
+            )
+        raise BeamError(
+            Code.of(failure.get("error")), "The rollout stops here, for the cause in the failed task above."
+        )
+
+    def roll(self, target: Result) -> Result:
+        if self._is_held_back():
+            return {"skipped": True}
+        if self.row.need in _TAKING_DOWN:
+            self.remote.say(f"upgrading to OTP {self.row.version}")
+        return self._to_the_end("roll", target)
+
+    def read(self) -> Result:
+        """A row is as of the host's last step, and the rollout may have gone on for long since."""
+        if not self.row.claimed:
+            return {"skipped": True}
+        self.remote.reached = False  # The table does not wait for a host that is lost.
+        self._call("read")
+        return {}
+
+    def _to_the_end(self, step: str, target: Result) -> Result:
+        row = self.row
+        # Only a host that has been given a turn may go down.
+        claim = self.state.course.claim if row.claimed and row.need in _TAKING_DOWN else None
+        while (result := self._call(step, **target, claim=claim))["outcome"] == HostOutcome.DRAINED.value:
             self.remote.say("drained; switching, restarting and waiting until it is healthy")
+        outcome = HostOutcome(result["outcome"])
         if outcome is HostOutcome.UNCHANGED:
-            self.row.outcome = self.row.outcome or outcome.value
+            row.outcome = row.outcome or outcome.value
         else:
-            self.row.outcome = outcome.value
-            self.remote.say(f"{outcome.value}; OTP {self.row.active} is active")
-        self.board.save(self.row)
+            row.outcome = outcome.value
+            self.remote.say(f"{outcome.value}; OTP {result['host']['active']} is active")
+        # An interrupted rollout may have had another version, and then this host still needs its turn.
+        if result["on_target"]:
+            row.healthy, row.previous = result["host"]["pids"], result["previous"]
+        self.state.save(row)
         return {"changed": outcome is not HostOutcome.UNCHANGED}
 
     def _is_held_back(self) -> bool:
-        return self.remote.check_mode or self.board.stopped_by() is not None
+        return self.remote.check_mode or self.state.course.stopped_by is not None
 
     def _call(self, step: str, **more: object) -> Result:
-        row, result = self.row, {}
+        self.row.view = None
         try:
-            result = self.remote.call(
-                _MODULE, **self.config.arguments, step=step, version=row.version, tree=row.tree, **more
-            )
+            result = self.remote.call(_MODULE, **self.config.arguments(), step=step, **more)
+            self.row.view = result["host"]
         except BeamError as error:
-            result = {"host": error.details.pop("host", None)}
+            self.row.view = error.details.pop("host", None)
             raise
         finally:
-            if host := result.get("host"):
-                row.active, row.running = host["active"], list(host["running"])
-                row.half_done, row.claim = host["half_done"], host["claim"]
-            self.board.save(row)
+            self.state.save(self.row)
         return result
 
     def _at_once(self, batch: int) -> int:
-        wanted = self.config.batch or (batch if self.play.serial else 1)
-        if wanted > 1 and self.config.arguments["preset"] == "rabbitmq":
+        wanted = self.config.rollout_batch or (batch if self.remote.play.serial else 1)
+        if wanted > 1 and self.config.rollout_preset == "rabbitmq":
             self.remote.warnings.append("RabbitMQ's quorum check holds for one node, so nodes go one at a time.")
             return 1
         return wanted
 
     def _peers(self) -> list[str]:
         """By default, all hosts that the play's pattern names, whatever --limit says."""
-        known = self.variables["groups"]["all"]
-        named = self.config.peers if self.config.peers is not None else self._pattern_hosts()
-        if self.config.peers and (unknown := [name for name in named if name not in known]):
+        known, given = self.variables["groups"]["all"], self.config.rollout_peers
+        named = given if given is not None else self._pattern_hosts()
+        if given and (unknown := [name for name in named if name not in known]):
             raise BeamError(
                 Code.INVALID_INPUT, f"otp_rollout_peers names {unknown[0]}, which is no host.", "Give inventory names."
             )
@@ -197,33 +251,31 @@ class Turn:
         lookup: t.Any = lookup_loader.get(
             "ansible.builtin.inventory_hostnames", loader=action._loader, templar=action._templar
         )
-        return list(lookup.run(action._templar.template(self.play.hosts), self.variables))
+        return list(lookup.run(self.remote.pattern, self.variables))
 
-    def _home_of(self, peer: str) -> object:
-        hostvars = self.variables["hostvars"]
-        theirs = dict(self.variables)
-        if "otp_home" in hostvars.raw_get(self.row.name):
-            del theirs["otp_home"]  # It is this host's own.
-        theirs.update(hostvars.raw_get(peer))
-        templar = self.remote.action._templar.copy_with_new_env(available_variables=theirs)
-        return templated(templar, theirs.get("otp_home")) or None
+    def _has_version(self) -> bool:
+        """The default of the role otp is in sight where the play has that role too. It is the very same object."""
+        given = self.variables.get("otp_version")
+        roles = [role for role in self.remote.play.get_roles() if role.get_name() == "erlmcp.beam.otp"]
+        is_default = any(given is role.get_default_vars()["otp_version"] for role in roles)
+        return bool(
+            self.remote.variable("otp_version_file") or (self.remote.variable("otp_version") and not is_default)
+        )
 
     def _refuse_misspelt(self) -> None:
         """A misspelt drain or health command would be skipped in silence."""
+        known = list(RolloutConfig.spec())
         for name in self.variables:
-            if name.startswith("otp_rollout_") and name not in VARIABLES:
-                for nearest in difflib.get_close_matches(name, VARIABLES, n=1, cutoff=0.92):
+            if name.startswith("otp_rollout_") and name not in known:
+                for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.92):
                     raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
 
-    def _value(self, name: str) -> t.Any:
-        return templated(self.remote.action._templar, self.variables.get(name))
 
-
-def _report(remote: Remote, board: Board) -> Result:
+def _report(remote: Remote, state: RolloutState) -> Result:
     """Under `serial`, only the last batch prints the table, or the one that stops the rollout."""
-    rows = [board.row(str(name)) for name in remote.task_vars["ansible_play_hosts_all"]]
-    stopper = board.stopped_by()
-    if stopper or all(row.need for row in rows):
+    rows = [state.row(str(name)) for name in remote.task_vars["ansible_play_hosts_all"]]
+    stopper = state.course.stopped_by
+    if stopper or all(row.need or row.outcome for row in rows):
         ending = f"\nThe rollout stopped at {stopper}." if stopper else ""
         Display().display(table.render(rows, remote.check_mode) + ending)
     return {}

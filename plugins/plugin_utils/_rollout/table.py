@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._otp.rollout.planning import Need
 from .._terminal import columns
-from .board import Row
+from .state import Row
 
 _PLANS = {
     Need.NOTHING: "nothing to do",
@@ -16,15 +16,20 @@ _PLANS = {
 
 def render(rows: list[Row], check_mode: bool) -> str:
     headings = ("HOST", "ACTIVE", "RUNNING", "PLAN" if check_mode else "RESULT")
-    cells = [(row.name, row.active, ", ".join(row.running), _last_cell(row, check_mode)) for row in rows]
+    cells = [(row.name, *_seen(row), _last_cell(row, check_mode)) for row in rows]
     return columns([headings, *cells])
+
+
+def _seen(row: Row) -> tuple[str | None, str]:
+    return (row.view["active"], ", ".join(row.view["running"])) if row.view else ("unknown", "unknown")
 
 
 def _last_cell(row: Row, check_mode: bool) -> str:
     if row.outcome:
         text = row.outcome
     elif row.need and check_mode:
-        text = _PLANS[Need(row.need)].format(version=row.version)
+        text = _PLANS[row.need].format(version=row.version)
     else:
-        text = "unchanged" if row.need == Need.NOTHING.value else "not reached"
-    return f"{text}; half done ({row.half_done.replace('_', ' ')})" if row.half_done else text
+        text = "unchanged" if row.need is Need.NOTHING else "not reached"
+    phase = row.view["half_done"] if row.view else None
+    return f"{text}; half done ({phase.replace('_', ' ')})" if phase else text

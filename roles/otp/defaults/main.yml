@@ -6,8 +6,10 @@ otp_state: present
 otp_home: null
 otp_cache_dir: null
 otp_build_dir: null
-otp_methods: [cache, prebuilt, package, source, conda]
+otp_methods: [cache, prebuilt, package, source]
 otp_activate: true
+otp_allow_downgrade: false
+otp_allow_incompatible: false
 otp_link_dir: null
 otp_profile_dir: null
 otp_provide_packages: null
@@ -23,7 +25,6 @@ otp_source_url: null
 otp_source_file: null
 otp_source_checksum: null
 otp_git_url: https://github.com/erlang/otp.git
-otp_git_ref: null
 otp_index_url: null
 otp_prebuilt_url: null
 otp_prebuilt_checksum: null
@@ -37,18 +38,21 @@ otp_download_retries: 3
 otp_download_retry_delay: 1
 otp_download_stall_timeout: 30
 otp_download_timeout: 3600
+# These defaults apply, and are not variables: the role must be able to tell whether you have chosen a value, so that
+# it never replaces a custom build with a default one unasked.
+# otp_git_ref: null
+# otp_build_patches: []
 # begin generated: build defaults
-otp_build_flags: [--without-javac, --without-odbc, --without-wx]
-otp_build_skip: []
-otp_build_profile: full
-otp_build_openssl: null
-otp_build_env: {}
-otp_build_debug_symbols: false
-otp_build_emulators: []
-otp_build_docs: false
-otp_build_plt: false
+# otp_build_flags: [--without-javac, --without-odbc, --without-wx]
+# otp_build_skip: []
+# otp_build_profile: full
+# otp_build_openssl: null
+# otp_build_env: {}
+# otp_build_debug_symbols: false
+# otp_build_emulators: []
+# otp_build_docs: false
+# otp_build_plt: false
 # end generated
-otp_build_patches: []
 otp_build_jobs: auto
 otp_build_user: null
 otp_build_timeout: 7200

@@ -8,11 +8,13 @@ argument_specs:
     options:
       otp_version:
         description: In quotes. Exact (V("28.3") is the release 28.3), or V(28.x), V(28.3.x) or V(latest), which
-          is resolved once for the whole run. A bare major means V(28.x).
+          is resolved once for the whole run. A bare major means V(28.x). The default serves only a host with no
+          other version active.
         type: raw
         default: 28.3.1
       otp_version_file:
-        description: A C(.tool-versions), C(mise.toml) or C(mise.lock) on the controller. It wins over O(otp_version).
+        description: A C(.tool-versions), C(mise.toml) or C(mise.lock) on the controller. If O(otp_version) is set
+          too, the two must agree.
         type: str
       otp_state:
         description: V(present) accepts an installed match of a range or git ref, offline. V(latest) looks for a
@@ -38,12 +40,24 @@ argument_specs:
           builds are neither shared nor published.
         type: list
         elements: str
-        default: [cache, prebuilt, package, source, conda]
+        default: [cache, prebuilt, package, source]
       # end generated
       otp_activate:
         description: Point C(current) at the install, and write C(env.sh).
         type: bool
         default: true
+      otp_allow_downgrade:
+        description: Replace the active runtime with an older version, or with a binary that lacks some of its
+          applications. Without this, such a run is refused.
+        type: bool
+        default: false
+        version_added: 2.0.0
+      otp_allow_incompatible:
+        description: Switch to an OTP that the installed RabbitMQ, Elixir or packages do not support, or that has no
+          Elixir or rebar3 where the active one has. Without this, such a run is refused.
+        type: bool
+        default: false
+        version_added: 2.0.0
       otp_link_dir:
         description: A directory, such as V(/usr/local/bin), that gets links to the active C(erl), C(erlc) and the
           rest.

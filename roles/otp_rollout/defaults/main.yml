@@ -10,4 +10,5 @@ otp_rollout_resume: null
 otp_rollout_timeout: 300
 otp_rollout_batch: null
 otp_rollout_peers: null
-otp_rollout_allow_incompatible: false
+otp_rollout_max_unreachable: 0
+otp_rollout_allow_incompatible: "{{ otp_allow_incompatible | default(false) }}"

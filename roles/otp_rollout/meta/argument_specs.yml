@@ -31,7 +31,7 @@ argument_specs:
         description: A command that puts the host back in service.
         type: raw
       otp_rollout_timeout:
-        description: Seconds for each command, and for each wait.
+        description: Seconds for each command, and for each wait. A unit's restart may take as long as the unit allows.
         type: float
         default: 300
       otp_rollout_batch:
@@ -42,7 +42,12 @@ argument_specs:
           pattern, whatever C(--limit) says.
         type: list
         elements: str
+      otp_rollout_max_unreachable:
+        description: How many of the hosts and their peers may be out of reach. With more, no host is taken down.
+        type: int
+        default: 0
+        version_added: 2.0.0
       otp_rollout_allow_incompatible:
-        description: Only warn about an OTP that the installed RabbitMQ, Elixir or packages do not support.
+        description: Only warn about an OTP that the installed RabbitMQ, Elixir or packages do not support. The default
+          is the value of C(otp_allow_incompatible).
         type: bool
-        default: false

@@ -10,29 +10,49 @@
     - name: Install beside the running version
       ansible.builtin.include_role:
         name: erlmcp.beam.otp
-      vars: {otp_activate: false}
+      vars:
+        otp_activate: false
+        __otp_for_rollout: {allow_incompatible: "{{ __otp_rollout_start.allow_incompatible }}"}
 
-    - name: Plan, and check compatibility
-      erlmcp.beam._otp_rollout: {step: plan}
+    - name: Plan
+      erlmcp.beam._otp_rollout:
+        step: plan
+        installed: "{{ otp_result }}"
+      register: __otp_rollout_plan
 
-    - name: Bar older rollouts from the hosts
-      erlmcp.beam._otp_rollout: {step: claim}
+    - name: Stop older rollouts
+      erlmcp.beam._otp_rollout:
+        step: claim
+        batch: "{{ __otp_rollout_start.batch }}"
       register: __otp_rollout_claim
 
-    - name: Bar them from the hosts outside this batch
+    - name: Stop them on the hosts outside this batch
       erlmcp.beam._otp_rollout: {step: claim_peer}
       delegate_to: "{{ __otp_rollout_peer }}"
       loop: "{{ __otp_rollout_claim.peers }}"
       loop_control: {loop_var: __otp_rollout_peer}
 
-    - name: Finish the hosts that are half done
-      erlmcp.beam._otp_rollout: {step: finish}
+    - name: Finish what an interrupted rollout began
+      erlmcp.beam._otp_rollout:
+        step: finish
+        target: "{{ __otp_rollout_plan.target }}"
 
-    - name: Drain, switch, restart, confirm and resume
-      erlmcp.beam._otp_rollout: {step: roll}
-      throttle: "{{ __otp_rollout_claim.at_once }}"
+    - name: Put the hosts in order # noqa: run-once[task]
+      erlmcp.beam._otp_rollout:
+        step: order
+        batch: "{{ __otp_rollout_start.batch }}"
+      register: __otp_rollout_order
+      run_once: true
+
+    - name: Upgrade the hosts in turn
+      ansible.builtin.include_tasks: turn.yml
+      loop: "{{ __otp_rollout_order.turns }}"
+      loop_control: {loop_var: __otp_rollout_turn}
 
   always:
-    - name: Show what each host runs # noqa: run-once[task]
+    - name: Read what each host runs now
+      erlmcp.beam._otp_rollout: {step: read}
+
+    - name: Show it # noqa: run-once[task]
       erlmcp.beam._otp_rollout: {step: report}
       run_once: true

@@ -13,11 +13,11 @@ from ..._host.home import Home
 from ..._host.urls import redact_text
 from ..model import names
 from ..model.request import Request
-from ..store import activation, state
+from ..store import apply, state
 from ..store.state import Failure
 from ..store.store import Store
 from ..store.tree import Seal, Tree
-from ..verify.verify import Demands, verify
+from ..verify.verify import Requirements, verify
 from . import recovery
 from .lease import Lease, LeaseNote, job_named
 from .status import status_of
@@ -33,8 +33,8 @@ class Attempt:
     id: str
 
     @classmethod
-    def new(cls, home: Home, request: Request) -> Attempt:
-        return cls(home, names.attempt_id(request.name))
+    def new(cls, home: Home, request_name: str) -> Attempt:
+        return cls(home, names.attempt_id(request_name))
 
     @classmethod
     def awaiting(cls, home: Home, ref: str) -> Attempt | None:
@@ -51,7 +51,7 @@ class Attempt:
 
     def open(self, note: LeaseNote) -> None:
         with self.store.lock():
-            activation.catch_up(self.store)
+            apply.catch_up(self.store)
             self.lease.renew({**note, "job": None})  # Before the sweep, which then keeps what we can adopt.
             try:
                 with self.lease.step("state"):
@@ -63,30 +63,27 @@ class Attempt:
 
     def finished_tree(self, request: Request | None = None) -> Tree | None:
         """A sealed tree of the request that passes verification, whoever made it; a published one if there is one."""
-        outdated = self.lease.read().get("supersedes", [])
+        unfit = self.lease.read().get("unfit", [])
 
-        def matches(tree: Tree, seal: Seal) -> bool:
-            return tree.request == self.lease.name.request and (seal.revision or "") not in outdated
+        def matches(tree: Tree, _seal: Seal) -> bool:
+            return tree.request == self.lease.name.request and tree.path.name not in unfit
 
         def check(tree: Tree) -> None:
-            verify(self.home, tree.path, Demands.of(tree, request))
+            verify(self.home, tree.path, Requirements.of(tree, request))
 
         return self.store.find(matches, check, unpublished=True).tree
 
-    def commit(self, activate: bool, check_mode: bool) -> Change:
-        """Publish the finished tree."""
-        store, name = self.store, self.lease.name
-        if check_mode:
-            return _with_status(activation.predict(store, store.next_tree(name.request), activate), "installed")
-        with self.lease.step("commit"), store.lock():
-            tree = self.finished_tree()
-            if not tree:
-                raise BeamError(
-                    Code.ATTEMPT_LOST, f"The attempt has no finished tree of OTP {name.version}.", "Begin again."
-                )
-            change = activation.use(store, tree, activate)
-            seal = tree.record()
-            change.values["backports"] = (seal and seal.backports) or []
+    def tree_to_commit(self) -> Tree:
+        tree = self.finished_tree()
+        if not tree:
+            cause = f"The attempt has no finished tree of OTP {self.lease.name.version}."
+            raise BeamError(Code.ATTEMPT_LOST, cause, "Begin again.")
+        return tree
+
+    def close(self, tree: Tree) -> list[str]:
+        """End the attempt, once its tree is published. Returns warnings."""
+        name = self.lease.name
+        with self.store.lock():
             self.lease.end()
             # An idle attempt at this request is a dead run's, or will find the tree and needs nothing else kept.
             for other in Lease.all_of(self.home):
@@ -95,9 +92,10 @@ class Attempt:
             try:
                 state.record(self.home, name.version, "installed")
                 recovery.sweep(self.home)
+                state.forget_failures(self.home)
             except OSError as error:
-                change.warnings.append(activation.unfinished(tree, error))
-        return _with_status(change, "installed")
+                return [apply.unfinished(tree, error)]
+        return []
 
     def fail(self, cause: Failure, check_mode: bool) -> Change:
         """Stop the attempt's jobs, discard what no other attempt uses, and record why."""
@@ -134,8 +132,3 @@ class Attempt:
                     durable.remove(download, "download")
             with contextlib.suppress(OSError):
                 state.record(home, version, "failed", failure)
-
-
-def _with_status(change: Change, status: str) -> Change:
-    change.values["status"] = status
-    return change

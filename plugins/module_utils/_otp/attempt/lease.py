@@ -30,7 +30,10 @@ class LeaseNote(t.TypedDict, total=False):
     job: str | None  # the job whose outcome it awaits
     started: str  # its latest job, noted before that starts
     ref: str  # for an attempt that a lone task opened: the `job` with which that task asks again
-    supersedes: list[str]  # the revisions whose trees will not do
+    unfit: list[str]  # the names of the trees of its request that will not do
+    applications: list[str]  # those of the active tree, which a binary must have too
+    allow_downgrade: bool  # What the user allowed when it began holds for its commit.
+    allow_incompatible: bool
 
 
 def job_named(home: Home, name: str) -> Job:

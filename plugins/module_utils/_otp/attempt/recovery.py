@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import time
 import typing as t
-from pathlib import Path
 
 from ..._events import outbox
 from ..._host import durable
@@ -13,8 +12,9 @@ from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..._host.locks import locked
 from ..model import names
-from ..store import activation, state
+from ..store import apply, state
 from ..store.notes import listed, notes_dir
+from ..store.observe import drafts, has_leftovers, partial_downloads
 from ..store.store import Store
 from ..store.tree import Tree
 from .lease import Lease, job_named
@@ -26,12 +26,13 @@ _UNVERIFIED_STAYS = 7 * 24 * 3600  # seconds
 def recover(home: Home, check_mode: bool = False) -> bool:
     """True if a user would notice: a switch was finished, or deliveries resumed. Sweeping is no change."""
     store = Store(home)
-    if not _is_needed(store) or home.is_read_only():
+    # The first look takes no lock, so that a run with nothing to do writes nothing.
+    if not (has_leftovers(home) or outbox.resume(home, check_mode=True)) or home.is_read_only():
         return False
     if check_mode:
         return outbox.resume(home, check_mode=True) or store.unfinished_switch() is not None
     with store.lock():
-        changed = activation.catch_up(store)
+        changed = apply.catch_up(store)
         sweep(home)
     return changed
 
@@ -47,10 +48,13 @@ def sweep(home: Home) -> None:
         if lease not in live and lease.cause_of_death():
             lease.end()
     running = _sweep_jobs(home, {lease.read().get("job") for lease in live})
-    store.collect(_roots(store, unpublished, live, running), among=unpublished)
-    for draft in _drafts(home):
+    roots = _roots(store, unpublished, live, running)
+    for tree in unpublished:
+        if tree not in roots:
+            store.discard(tree)
+    for draft in drafts(home):
         durable.remove(draft, "draft")
-    for partial in [] if live else _partial_downloads(home):
+    for partial in [] if live else partial_downloads(home):
         with contextlib.suppress(BeamError), locked(partial, timeout=0):  # Another home may share the directory.
             durable.remove(partial, "download")
     for name in listed(home, "pass"):
@@ -59,22 +63,6 @@ def sweep(home: Home) -> None:
     # Last, because on a full disk the removals above make the room for these records.
     for version, (status, failure) in dead.items():
         state.record(home, version, status, failure)
-
-
-def _is_needed(store: Store) -> bool:
-    """A quick look that takes no lock, so that a run with nothing to do writes nothing."""
-    home = store.home
-    recorded = state.read(home)
-    return bool(
-        recorded["switch"]
-        or any(entry.get("status") == "installing" for entry in recorded["versions"].values())
-        or listed(home, "attempt")
-        or listed(home, "job")
-        or store.unpublished()
-        or _drafts(home)
-        or _partial_downloads(home)
-        or outbox.resume(home, check_mode=True)
-    )
 
 
 def _roots(store: Store, unpublished: list[Tree], live: list[Lease], running: list[str]) -> set[Tree]:
@@ -115,11 +103,3 @@ def _sweep_jobs(home: Home, awaited: t.Container[str | None]) -> list[str]:
         elif name not in awaited:
             job.forget()
     return running
-
-
-def _drafts(home: Home) -> list[Path]:
-    return [*home.root.glob(".*.draft"), *home.root.glob("cache/.*.draft")]
-
-
-def _partial_downloads(home: Home) -> list[Path]:
-    return list(home.cache_dir.glob("downloads/.*.part"))

@@ -8,6 +8,7 @@ import stat
 import typing as t
 from dataclasses import dataclass
 
+from ..._events.outbox import emit
 from ..._host import clock, durable
 from ..._host.change import Change
 from ..._host.errors import BeamError, Code
@@ -16,8 +17,9 @@ from ..._host.supervisor import stop_asked
 from ..model.programs import EXTRA, OTP_PROGRAMS
 from ..model.request import Request
 from ..store import manifest
+from ..store.rules import lost_applications
 from ..store.tree import OWN_DIRECTORY, Seal, Tree
-from ..verify.verify import Demands, verify
+from ..verify.verify import Requirements, verify
 from .attempt import Attempt
 from .steps import JobStep, Overtaken
 
@@ -55,6 +57,7 @@ class Staging:
             with self._discarding(tree):
                 filled = fill(tree)
                 durable.remove(store.scratch_of(tree), "build")
+                self._refuse_lesser(tree, filled)
                 self._seal(tree, self._list(tree, filled), just_hashed=True)
         except Overtaken:
             return self.stage(fill)
@@ -86,9 +89,21 @@ class Staging:
                     self.attempt.store.discard(tree)
             raise
 
+    def _refuse_lesser(self, tree: Tree, filled: Filled) -> None:
+        """A compile has what its options ask for. Somebody else's binary has what they chose."""
+        wanted = set(self.attempt.lease.read().get("applications", ()))
+        if not filled.get("source") and (lost := lost_applications(wanted, tree.applications())):
+            raise BeamError(
+                Code.UNAVAILABLE,
+                f"The {self.step.kind} build lacks {', '.join(lost)}, which the active OTP has.",
+                "To take it all the same, set otp_allow_downgrade: true.",
+            )
+
     def _list(self, tree: Tree, filled: Filled) -> Seal:
         """Write the manifest, and return what the seal is to say."""
         self.step.job.report(version=self.request.version, phase="test")
+        if self.step.phase == "build":
+            emit(self.attempt.home, "build.phase", {"version": self.request.version, "phase": "test"})
         _normalise(tree)
         _link_programs(tree)
         listing = manifest.describe(tree)
@@ -105,11 +120,12 @@ class Staging:
             revision=filled.get("revision"),
             backports=filled.get("backports"),
             verify_flags=list(self.request.verify_flags) or None,
+            recompiled=self.request.recompiles or None,
         )
 
     def _seal(self, tree: Tree, seal: Seal, just_hashed: bool) -> None:
         request = self.request
-        demands = Demands(
+        required = Requirements(
             request.version,
             request.build_options.required_applications(),
             request.require,
@@ -117,7 +133,7 @@ class Staging:
             flags=request.verify_flags,
         )
         try:
-            verify(self.attempt.home, tree.path, demands, just_hashed=just_hashed)
+            verify(self.attempt.home, tree.path, required, just_hashed=just_hashed)
         except BeamError as error:
             if stop_asked():
                 raise BeamError(Code.ABORTED, "The install was aborted.", "Run again to start it again.") from None

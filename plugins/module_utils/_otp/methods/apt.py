@@ -16,7 +16,7 @@ PROGRAMS = ("apt-cache", "apt-get", "dpkg-deb")
 # The applications of a default build that need no X11, Java or ODBC. A source may lack some.
 _PARTS = (
     "base asn1 common-test crypto dev dialyzer diameter edoc eldap eunit ftp inets megaco mnesia os-mon parsetools "
-    "public-key runtime-tools snmp ssh ssl syntax-tools tftp tools xmerl"
+    "public-key reltool runtime-tools snmp ssh ssl syntax-tools tftp tools xmerl"
 )
 
 

@@ -15,14 +15,14 @@ from ..._host.home import Home
 from ..._host.records import encode_record, read_record
 from ..._host.supervisor import capture
 from ..attempt.staging import Filled
-from ..model import platform
+from ..model import names, platform
 from ..model.request import Build, Request
 from ..store import manifest
 from ..store.store import Store
-from ..store.tree import OWN_DIRECTORY, Seal, Tree
+from ..store.tree import BUILT_BY_1_0, OWN_DIRECTORY, Seal, Tree
 from ..transfer import archive
 from ..verify.probe import refuse_interrupted
-from ..verify.verify import Demands, verify
+from ..verify.verify import Requirements, verify
 from .common import rewrite
 from .method import BinaryMethod
 
@@ -46,8 +46,8 @@ class ArtifactRecord(Build):
     @classmethod
     def read(cls, path: Path) -> ArtifactRecord | None:
         record = read_record(path) or {}
-        names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: record[name] for name in names}) if record.keys() >= set(names) else None
+        keys = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{key: record[key] for key in keys}) if record.keys() >= set(keys) else None
 
 
 class CacheMethod(BinaryMethod):
@@ -64,6 +64,8 @@ class CacheMethod(BinaryMethod):
                 f"The artifact is not OTP {self.request.version} with these options.",
                 "Remove it from the cache.",
             )
+        if self.request.recompiles and not names.is_numbered(os.path.basename(record.prefix)):
+            raise BeamError(Code.TREE_DAMAGED, f"The artifact {BUILT_BY_1_0}.", "Build it again.")
         (tree.path / _RECORD).unlink()
         (tree.path / OWN_DIRECTORY).rmdir()
         scripts = [tree.path / name for name in record.scripts]
@@ -119,7 +121,7 @@ def _shareable(home: Home, request: Request, check_mode: bool) -> tuple[Tree, Se
         return tree.version == request.version and request.can_share(seal)
 
     def check(tree: Tree) -> None:
-        verify(home, tree.path, Demands.of(tree, request, hashes=True), remember=not check_mode)
+        verify(home, tree.path, Requirements.of(tree, request, hashes=True), remember=not check_mode)
 
     tree = Store(home).find(matches, check, unpublished=True).tree
     if tree and (seal := tree.record()) and (listed := manifest.read(tree)):

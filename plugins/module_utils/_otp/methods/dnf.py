@@ -25,7 +25,7 @@ PROGRAMS = ("dnf", "rpm", "rpmkeys", "rpm2archive")
 _SPLIT, _SINGLE = "erlang-erts", "erlang"  # Beside the first, the second is an empty package that needs X11.
 _PARTS = (
     "erts kernel stdlib sasl compiler asn1 common_test crypto dialyzer diameter edoc eldap erl_interface eunit ftp "
-    "inets megaco mnesia os_mon parsetools public_key runtime_tools snmp ssh ssl syntax_tools tftp tools xmerl"
+    "inets megaco mnesia os_mon parsetools public_key reltool runtime_tools snmp ssh ssl syntax_tools tftp tools xmerl"
 )
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import abc
-import typing as t
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.change import Result
+from ..._host.change import Change, Result
 from ..._host.errors import BeamError, Code, explain
 from ..._host.home import Home
 from ..._host.http import Client
 from ..attempt.attempt import DOWNLOAD_GRACE, Attempt
-from ..attempt.beginning import Beginning
+from ..attempt.search import Search, open_attempt
 from ..attempt.staging import Filled, Staging
 from ..attempt.steps import JobStep, Overtaken, StepOptions, route_of
 from ..model.names import Name
 from ..model.request import Request, sha256_of
+from ..store.apply import publish
 from ..store.store import Store
 from ..store.tree import Tree
 from ..transfer.download import Checksum, download, is_cached, local_path
@@ -56,30 +57,36 @@ class Method(abc.ABC):
 
     def _install_alone(self, check_mode: bool) -> Result:
         ref = self.step.options.job
-        attempt, begun = Attempt.awaiting(self.home, ref) if ref else None, {}
+        attempt, predicted = Attempt.awaiting(self.home, ref) if ref else None, Change()
         if not attempt:
-            change = Beginning(self.home, self.request, check_mode=check_mode).begin()
-            if change.values["status"] == "installed":
-                del change.values["shareable"]
-                return {**change.as_result(), "running": False}
-            attempt, begun = Attempt(self.home, str(change.values["attempt"])), change.as_result()
+            finding = Search(self.home, self.request, check_mode).run()
+            predicted = publish(self.home, finding.in_store(self.home), check_mode or not finding.installed)
+            predicted.warnings[:0] = finding.warnings
+            if finding.installed:
+                predicted.changed |= finding.recovered
+                return {**predicted.as_result(), "status": "installed", "running": False}
+            opened = open_attempt(self.home, finding, {}, check_mode)
+            predicted.warnings += opened.warnings
+            attempt = Attempt(self.home, str(opened.values["attempt"]))
         try:
             result = self._run(attempt, check_mode)
             if check_mode:
-                return {**result, "diff": begun.get("diff", {})}
+                return dataclasses.replace(predicted, values=result).as_result()
             if result["running"]:
                 attempt.lease.renew({"ref": result["job"]})
             else:
-                committed = attempt.commit(activate=False, check_mode=False)
-                committed.warnings[:0] = result["warnings"]
-                result.update(committed.as_result())
+                with attempt.lease.step("commit"):
+                    tree = attempt.tree_to_commit()
+                    committed = publish(self.home, tree, check_mode=False)
+                    committed.warnings = [*result["warnings"], *committed.warnings, *attempt.close(tree)]
+                result.update(committed.as_result(), status="installed")
         except (BeamError, OSError) as cause:
             error = explain(cause)
             if not check_mode:
                 phase = error.details.get("phase", "")
                 attempt.fail({"phase": phase, "error": str(error.code), "msg": error.message}, check_mode=False)
             raise
-        return {**result, "warnings": [*t.cast("list[str]", begun.get("warnings", [])), *result.get("warnings", ())]}
+        return {**result, "warnings": [*predicted.warnings, *result.get("warnings", ())]}
 
     def _run(self, attempt: Attempt, check_mode: bool) -> Result:
         checked = not self.step.is_attaching()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..._host.errors import BeamError, Code, Policy
+from ..._host.errors import BeamError, Policy
 from ..._host.home import Home
 from ..model.images import ImageName
 from ..store.tree import DNF_URL, IMAGE_URL, Seal, Tree
+from . import conda_client, dnf_client, revisions
 
 
 @dataclass
@@ -18,19 +19,26 @@ class Updates:
     image: str | None = None  # what an install from an image must have come from
     warnings: list[str] = field(default_factory=list)
 
+    def needs_digest(self, tree: Tree) -> bool:
+        """Whether the tree is from an image of another name, which may yet be the same image."""
+        seal = tree.record()
+        if not seal or seal.method != "image" or not self.image:
+            return False
+        image = ImageName.parse(self.image)
+        return not image.digest and seal.url != IMAGE_URL + image.tagged
+
     def wanted_for(self, tree: Tree) -> str | None:
         """The revision that is to replace this tree's. One that is only on offer becomes a warning."""
         seal = tree.record()
         if seal and seal.method == "conda" and "conda" in self.taken_from:  # Asking conda needs the network.
             return self._from_conda(tree)
         if seal and seal.method == "image" and self.image:
-            return _other_digest(seal, ImageName.parse(self.image))
+            digest = ImageName.parse(self.image).digest
+            return digest if digest and digest != seal.revision else None
         if not seal or seal.method != "package":
             return None
         if str(seal.url).startswith(DNF_URL):  # Asking dnf needs the network too.
             return self._from_dnf(seal) if "package" in self.taken_from else None
-        from . import revisions
-
         offer = revisions.remembered_revision(self.home, tree, self.check_mode)
         if offer and "package" not in self.taken_from:
             self.warnings.append(
@@ -41,8 +49,6 @@ class Updates:
         return offer
 
     def _from_dnf(self, seal: Seal) -> str | None:
-        from . import dnf_client
-
         try:
             return dnf_client.newer_revision(seal.version, str(seal.url).removeprefix(DNF_URL), str(seal.revision))
         except BeamError as error:
@@ -52,8 +58,6 @@ class Updates:
             return None
 
     def _from_conda(self, tree: Tree) -> str | None:
-        from . import conda_client, revisions
-
         try:
             offered = conda_client.build_on_offer(tree.version)
         except BeamError as error:
@@ -63,13 +67,3 @@ class Updates:
             return None
         newer = revisions.conda_build_number(offered) > revisions.conda_build_number(revisions.conda_build(tree))
         return offered if newer else None
-
-
-def _other_digest(seal: Seal, image: ImageName) -> str | None:
-    if image.digest:
-        return image.digest if image.digest != seal.revision else None
-    if seal.url != IMAGE_URL + image.tagged:
-        raise BeamError(
-            Code.UNRESOLVED_VERSION, f"OTP {seal.version} is not from {image}.", "Give the image with its digest."
-        )
-    return None

@@ -10,6 +10,7 @@ from ..._host.errors import BeamError, Code
 from .versions import EXACT_PATTERN
 
 _NAME = re.compile(rf"(?P<request>(?P<version>{EXACT_PATTERN})-[0-9a-f]{{8}})[0-9a-f]{{6}}")
+_MOST_TREES = 256  # of one request in one home
 
 
 class Name(t.NamedTuple):
@@ -28,6 +29,16 @@ class Name(t.NamedTuple):
 
 def is_name(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
+
+
+def is_numbered(tree: str) -> bool:
+    """Whether tree_name() made this name. 1.0.0 ended a tree's name with random digits."""
+    return is_name(tree) and int(tree[-6:], 16) < _MOST_TREES
+
+
+def placeholder(version: str) -> str:
+    """A name for a tree of which only the version is known yet."""
+    return tree_name(f"{version}-{'0' * 8}", 0)
 
 
 def attempt_id(request_name: str) -> str:

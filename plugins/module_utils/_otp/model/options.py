@@ -124,6 +124,10 @@ class BuildOptions(t.NamedTuple):
         return [*REQUIRED, *sorted(_asked(self.flags)), *(["dialyzer"] if self.plt else [])]
 
 
+# What a default build has beside the essential ones. It has no Java, and newer OTPs have dropped the other two.
+EXPECTED = frozenset(DEPENDANTS) - {*BuildOptions().skip, "jinterface", "hipe", "erl_docgen"}
+
+
 def _invalid(option: str, message: str) -> BeamError:
     return BeamError(Code.INVALID_INPUT, f"{option}: {message}")
 

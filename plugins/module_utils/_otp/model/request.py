@@ -12,6 +12,7 @@ from ..._host.arguments import FLAGS, WORDS, Option, Params
 from ..._host.errors import BeamError, Code
 from .option_table import BUILD_OPTIONS
 from .options import BuildOptions, Identity
+from .patched import changes_erlang_code, patched_files
 from .pins import PINS
 from .versions import Wanted, exact
 
@@ -62,6 +63,19 @@ class Build:
         return BuildOptions.from_identity(self.options.get("build", {}))
 
 
+class Match(t.NamedTuple):
+    """What a build must be in order to meet a request."""
+
+    wanted: Wanted
+    options: Recipe
+    source: str  # as in Build, if the user cares which
+    takes_binaries: bool
+
+    def accepts(self, build: Build) -> bool:
+        same_source = self.source in ("", build.source) or (not build.source and self.takes_binaries)
+        return self.wanted.accepts(build.version) and build.options == self.options and same_source
+
+
 @dataclass(frozen=True)
 class Request:
     wanted: Wanted
@@ -70,13 +84,15 @@ class Request:
     require: tuple[str, ...] = ()
     verify_timeout: float = 30
     verify_flags: tuple[str, ...] = ()
+    recompiles: bool = False  # Its patches or options change Erlang code.
 
     @classmethod
     def from_params(cls, params: Params) -> Request:
         if params.get("version") is None:
             raise BeamError(Code.INVALID_INPUT, "The option version is missing.", 'Give one, such as "28.3.1".')
         options = Recipe()
-        if build := BuildOptions.from_params(params).identity():
+        build_options = BuildOptions.from_params(params)
+        if build := build_options.identity():
             options["build"] = build
         if patches := params.get("patch_texts"):
             options["patches"] = [hashlib.sha256(text.strip().encode()).hexdigest() for text in patches]
@@ -93,6 +109,7 @@ class Request:
             require=tuple(params.get("require") or ()),
             verify_timeout=params.get("verify_timeout") or 30,
             verify_flags=tuple(params.get("verify_flags") or ()),
+            recompiles=changes_erlang_code(build_options, patched_files(patches or ())),
         )
 
     @property
@@ -131,8 +148,7 @@ class Request:
             )
 
     def is_met_by(self, build: Build) -> bool:
-        same_source = self.source in ("", build.source) or (not build.source and self.takes_binaries)
-        return self.wanted.accepts(build.version) and build.options == self.options and same_source
+        return Match(self.wanted, self.options, self.source, self.takes_binaries).accepts(build)
 
     def can_share(self, build: Build) -> bool:
         """Whether an install is just what building this request would give."""

@@ -78,6 +78,11 @@ class Wanted:
             return False
         return (_numbers(version) + (0,) * len(self.prefix))[: len(self.prefix)] == self.prefix
 
+    def is_within(self, other: Wanted) -> bool:
+        if self.exact:
+            return other.accepts(self.exact)
+        return not other.exact and self.prefix[: len(other.prefix)] == other.prefix
+
     def newest(self, versions: t.Iterable[str]) -> str | None:
         return max(filter(self.accepts, versions), key=sort_key, default=None)
 

@@ -1,15 +1,12 @@
-"""What a home knows of rollouts: whether the host is half done, and which rollout may take it down.
+"""Writing what a home knows of rollouts: how far one has come here, and which one may take the host down.
 
 Before a rollout takes any host down, it puts its claim on all of them. A host keeps only the newest claim, and
 begins only for that one. So a newer rollout either sees a host that an older one began, or prevents the beginning.
 A claim needs no lease, since a dead rollout's is simply replaced.
-
-The home's owner can write these files. They name trees and nothing else: no command ever comes from them.
 """
 
 from __future__ import annotations
 
-import enum
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,29 +15,8 @@ from ..._host import durable
 from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.notes import read_note, write_note
-from ..._host.records import read_record, write_record
-from ..model import names
-from ..store.tree import Tree
-
-
-class Phase(enum.Enum):
-    DRAINING = "draining"
-    SWITCHING = "switching"  # The switch, the restart, the wait for health, and resuming.
-    ROLLING_BACK = "rolling_back"  # The same, towards the previous tree.
-
-
-@dataclass(frozen=True)
-class HostProgress:
-    """The record of a host that is half done. It is written before the step that it names."""
-
-    phase: Phase
-    target: Tree
-    previous: Tree | None
-    had_vms: bool
-    cause: str = ""  # of a rollback
-
-    def event(self) -> dict[str, object]:
-        return {"version": self.target.version, "previous": self.previous and self.previous.version}
+from ..._host.records import read_rebuildable, write_record
+from ..store.rollout_record import HostProgress, Phase, claim_file, lock_file, progress_file, service_file
 
 
 @dataclass(frozen=True)
@@ -49,46 +25,26 @@ class RolloutJournal:
 
     @property
     def path(self) -> Path:
-        return self.home.root / "rollout.json"
-
-    @property
-    def lock_file(self) -> Path:
-        """Held by whoever is working on the service."""
-        return self.home.run_dir / "rollout.lock"
-
-    def read(self) -> HostProgress | None:
-        record = read_record(self.path)
-        if record is None:
-            return None
-        try:
-            previous = self.tree(record["previous"]) if record["previous"] else None
-            phase, target = Phase(record["phase"]), self.tree(record["target"])
-            return HostProgress(phase, target, previous, bool(record["had_vms"]), str(record["cause"]))
-        except (BeamError, KeyError, TypeError, ValueError):
-            raise BeamError(
-                Code.CORRUPT_STATE, f"{self.path} is corrupt.", "Resume the service if it is drained, and remove that."
-            ) from None
-
-    def tree(self, name: str) -> Tree:
-        """The tree of this name in the store. Raises for any other text, such as a path."""
-        names.Name.parse(name)
-        return Tree(self.home.root / "store" / name)
+        return progress_file(self.home)
 
     def newest_claim(self) -> int:
-        claim = read_note(self._claim_file).get("claim")
+        claim = read_note(claim_file(self.home)).get("claim")
         return claim if isinstance(claim, int) else 0
 
     def prepare(self) -> None:
         self.home.create()
-        self.lock_file.touch(0o600)
+        lock_file(self.home).touch(0o600)
 
     def claim(self, claim: int) -> None:
         with self.home.lock():
             if self.newest_claim() > claim:
                 raise _superseded()
-            write_note(self._claim_file, {"claim": claim})
+            write_note(claim_file(self.home), {"claim": claim})
 
     def refuse_superseded(self, claim: int | None) -> None:
+        if claim is None:
+            cause = "This host's service has changed since the rollout was planned."
+            raise BeamError(Code.SUPERSEDED, cause, "Run again.")
         if self.newest_claim() != claim:
             raise _superseded()
 
@@ -103,14 +59,15 @@ class RolloutJournal:
             self._write(progress)
 
     def _write(self, progress: HostProgress) -> None:
-        record = {
-            "phase": progress.phase.value,
-            "target": progress.target.path.name,
-            "previous": progress.previous and progress.previous.path.name,
-            "had_vms": progress.had_vms,
-            "cause": progress.cause,
-        }
-        write_record(self.path, record, "rollout")
+        write_record(self.path, progress.as_record(), "rollout")
+
+    def record_service(self, unit: str | None, managed: bool) -> None:
+        """From now on the role does not switch under this service. A rollout with no service leaves the record be."""
+        path, record = service_file(self.home), {"managed": managed, "unit": unit}
+        known = read_rebuildable(path)
+        if known != record and (managed or known is None):
+            with self.home.lock():
+                write_record(path, record, "service")
 
     def end(self, progress: HostProgress) -> None:
         name, data = "rollout.completed", progress.event()
@@ -119,10 +76,6 @@ class RolloutJournal:
         with self.home.lock(), outbox.announcing(self.home, name, data, outbox.Proof(self.path, present=False)):
             durable.remove(durable.draft_of(self.path), "rollout")
             durable.remove(self.path, "rollout")
-
-    @property
-    def _claim_file(self) -> Path:
-        return self.home.run_dir / "rollout-claim"
 
 
 def _superseded() -> BeamError:

@@ -3,74 +3,87 @@
 from __future__ import annotations
 
 import enum
+import typing as t
 
-from ..._host.change import Result
+from ..._events.mailbox import Mailbox, wants
+from ..._events.registry import handler_names
 from ..._host.errors import BeamError, Code
-from ..compatibility import check
 from ..store.tree import Tree
+from .host import RolloutHost
 from .journal import RolloutJournal
 from .service import Service, label
-from .site import Site
 
 
 class Need(enum.Enum):
     NOTHING = "nothing"
     SWITCH = "switch"  # No VM has to stop for it.
     RESTART = "restart"
-    FINISH = "finish"  # An earlier run left the host half done, or its service down.
+    FINISH = "finish"  # An earlier run was interrupted on this host, or left its service down.
 
 
-def need_of(site: Site, service: Service, target: Tree | None) -> Need:
-    """In check mode, `target` is None for a version that is yet to be installed."""
-    if RolloutJournal(site.home).read():
+class HostView(t.TypedDict):
+    """A host's row of the table, and what the controller needs to confirm it later."""
+
+    active: str | None
+    running: list[str]
+    pids: list[int]
+    unit: str | None
+    half_done: str | None
+    claim: int
+
+
+def need_of(host: RolloutHost, service: Service, target: Tree) -> Need:
+    if host.progress:
         return Need.FINISH
-    running = service.vms(target)
+    running, unit = service.vms(target), service.unit
     if stale := [vm for vm in running if service.tree_of(vm) != target]:
         service.refuse_unrestartable(stale)
         return Need.RESTART
-    if service.unit and service.unit.active and not running:
+    if unit and unit.state == "active" and not running:
         raise BeamError(
             Code.UNSUPPORTED,
             f"{service.name} is active, and has no Erlang VM among its processes.",
             "Correct otp_rollout_service. For a container, build its image again on the new OTP.",
         )
-    # A stopped unit stays stopped. What a restart command manages cannot be seen, so a switch always runs it.
-    blind = service.recipe.restart and not service.unit and not running
-    if target and site.current == target:
-        # Its VM may have died with a killed run.
-        return Need.FINISH if blind and service.is_unhealthy() else Need.NOTHING
-    return Need.RESTART if blind else Need.SWITCH
+    is_active = host.current == target
+    # A stopped unit stays stopped. What a restart command manages should run, and is not seen to.
+    if not running and (unit.is_crashing if unit else service.recipe.restart):
+        # Its VM may have died with a killed run. If it may be serving from another Erlang, it must take its turn.
+        return Need.FINISH if is_active and (unit or service.is_unhealthy()) else Need.RESTART
+    return Need.NOTHING if is_active else Need.SWITCH
 
 
-def plan(site: Site, service: Service, version: str, target: Tree | None, allow_incompatible: bool) -> Need:
-    """The host's need. Raises if the rollout must not begin."""
-    site.links.check()
-    need = need_of(site, service, target)
-    if need is not Need.NOTHING:
-        verdict = check.assess(site.home, version)
-        problems = verdict.problems + site.provider.would_break(version, target)
-        if problems and not allow_incompatible:
-            remedy = "Choose a version that fits, or set otp_rollout_allow_incompatible: true."
-            raise BeamError(Code.INCOMPATIBLE, " ".join(problems), remedy)
-        site.warnings += problems + verdict.doubts
-    if service.unit and need is not Need.FINISH and not service.vms():
-        site.warnings.append(f"{service.name} is not running on a host, and the rollout does not start it.")
-    if need is Need.NOTHING and target and site.switch(target, check_mode=True):
-        return Need.SWITCH  # Its links, its package or its events are behind.
-    return need
+def plan(host: RolloutHost, service: Service, target: Tree) -> Need:
+    """The host's need. Raises if the rollout must not begin. In check mode the target may be yet to be installed."""
+    need = need_of(host, service, target)
+    is_behind = host.would_switch(target, service.trees(target))
+    if service.unit and need in (Need.NOTHING, Need.SWITCH) and not service.vms():
+        host.warnings.append(f"{service.name} is not running on a host, and the rollout does not start it.")
+    return Need.SWITCH if need is Need.NOTHING and is_behind else need  # Its links, package or events are behind.
 
 
-def describe(site: Site, service: Service) -> Result:
-    """The host's row of the table."""
-    current, journal = site.current, RolloutJournal(site.home)
-    progress = journal.read()
-    running = []
-    for vm in service.vms(current):
-        tree = service.tree_of(vm)
-        running.append(f"{tree.version if tree else vm.runtime.version} ({label(vm)})")
+def refuse_restarting_handlers(host: RolloutHost) -> None:
+    """A handler that restarts the service on a switch would do that beside the rollout, after its health check."""
+    for name in handler_names(host.home):
+        handler = Mailbox(host.home, name).handler()
+        if handler and (handler["argv"] or handler["function"]) and wants(handler, "otp.activated"):
+            raise BeamError(
+                Code.UNSAFE,
+                f"The notification handler {name} runs a program on otp.activated, and may restart the service.",
+                "Remove it with erlmcp.beam.notification_handler, or give it events without that one, such as "
+                "rollout.completed.",
+            )
+
+
+def describe(host: RolloutHost, service: Service) -> HostView:
+    current, progress = host.current, host.progress
+    vms = service.vms(current)
+    versions = [tree.version if (tree := service.tree_of(vm)) else vm.runtime.version for vm in vms]
     return {
-        "active": current and current.version,
-        "running": sorted(set(running)),
-        "half_done": progress and progress.phase.value,
-        "claim": journal.newest_claim(),
+        "active": current.version if current else None,
+        "running": sorted({f"{version} ({label(vm)})" for version, vm in zip(versions, vms)}),
+        "pids": [vm.pid for vm in vms],
+        "unit": service.unit.name if service.unit else None,
+        "half_done": progress.phase.value if progress else None,
+        "claim": RolloutJournal(host.home).newest_claim(),
     }

@@ -7,19 +7,23 @@ import dataclasses
 import enum
 import functools
 import time
+import typing as t
 from dataclasses import dataclass
 
 from ..._events import outbox
 from ..._host.crash import crash_point
 from ..._host.errors import BeamError, Code, explain
+from ..store import apply, rollout_record
+from ..store.intent import Actor
+from ..store.rollout_record import Footprint, HostProgress, Phase
 from ..store.tree import Tree
-from . import commands
-from .journal import HostProgress, Phase, RolloutJournal
+from . import commands, running
+from .host import RolloutHost
+from .journal import RolloutJournal
 from .planning import Need, need_of
 from .service import Service
-from .site import Site
 
-_SETTLE = 3  # With no health command, the seconds for which the same VM must stay up.
+_SETTLE = 3  # With no health command, the seconds for which the service must stay up.
 _MOST_STEPS = 12  # How many timeouts another run can spend on a host.
 
 
@@ -32,47 +36,74 @@ class HostOutcome(enum.Enum):
     ROLLED_BACK = "rolled back"  # From another version than the one that is wanted now.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Procedure:
-    site: Site
+    host: RolloutHost
     service: Service
     target: Tree
+    way_back: Tree | None = None  # Once the host is upgraded: the tree that it ran before.
 
     def roll(self, claim: int | None) -> HostOutcome:
         """Bring the host to the target, or as far as the next pause."""
         with self._locked():
-            if progress := RolloutJournal(self.site.home).read():
+            if progress := self.host.progress:
                 return self._go_on(progress)
-            service = Service.find(self.site.home, self.service.recipe)  # Its unit may have changed during the wait.
-            if need_of(self.site, service, self.target) is not Need.RESTART:
-                return HostOutcome.SWITCHED if self.site.switch(self.target) else HostOutcome.UNCHANGED
-            RolloutJournal(self.site.home).refuse_superseded(claim)
+            if need_of(self.host, self.service, self.target) not in (Need.RESTART, Need.FINISH):
+                self._record_service()
+                return HostOutcome.SWITCHED if self.host.switch(self.target, Actor.ROLLOUT) else HostOutcome.UNCHANGED
+            RolloutJournal(self.host.home).refuse_superseded(claim)
+            self.host.would_switch(self.target, self.service.trees(self.target))
             self._wait_until_safe()
             progress = self._first_record()
-            self.site.write(lambda journal: journal.begin(progress, claim))
+            self._record_service()
+            self.host.write(lambda journal: journal.begin(progress, claim))
             return self._go_on(progress, checked=True)
 
     def finish(self) -> HostOutcome:
-        """Bring a host that is half done to an end, or as far as the next pause."""
+        """Bring a host that an earlier run left to an end, or as far as the next pause."""
         with self._locked():
-            if progress := RolloutJournal(self.site.home).read():
+            if progress := self.host.progress:
                 return self._go_on(progress)
-            if need_of(self.site, self.service, self.target) is not Need.FINISH:
+            if need_of(self.host, self.service, self.target) is not Need.FINISH:
                 return HostOutcome.UNCHANGED
-            self._bring_up(self.target, had_vms=False)
+            self._record_service()
+            self._bring_up(self.target, Footprint(vms=1))
             return HostOutcome.STARTED
 
-    def _locked(self) -> contextlib.AbstractContextManager[None]:
-        return self.site.exclusively(_MOST_STEPS * max(self.service.recipe.timeout, 10))
+    def confirm(self, pids: t.Collection[int], claim: int | None) -> None:
+        """Raise unless the service is as this rollout last saw it. The detail `died` says that its VMs have gone."""
+        RolloutJournal(self.host.home).refuse_superseded(claim)
+        self._refuse_moved(self.target)
+        alive = self.service.confirm(self.target, expected=False) & set(pids)
+        if not alive or (not self.service.recipe.health and len(alive) < len(pids)):
+            cause = f"{self.service.name} has died since it was found healthy on OTP {self.target.version}."
+            raise BeamError(Code.UNHEALTHY, cause, "Read its log.", died=True)
+        commands.until_it_passes(self.service.check_health, self.service.recipe.timeout)
+
+    def roll_back(self, previous: Tree, cause: str, claim: int | None) -> HostOutcome:
+        """For a host that this rollout has upgraded, and whose service has died since."""
+        with self._locked():
+            progress = HostProgress(Phase.ROLLING_BACK, self.target, previous, Footprint(vms=1), cause)
+            RolloutJournal(self.host.home).refuse_superseded(claim)
+            return self._roll_back(progress, output="")
+
+    @contextlib.contextmanager
+    def _locked(self) -> t.Iterator[None]:
+        with self.host.exclusively(_MOST_STEPS * max(self.service.restart_seconds, 10)):
+            self.service = Service.find(self.host.home, self.service.recipe)  # Its unit may have changed meanwhile.
+            yield
+
+    def _record_service(self) -> None:
+        unit, managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
+        self.host.write(lambda journal: journal.record_service(unit.name if unit else None, managed))
 
     def _first_record(self) -> HostProgress:
-        running = [self.service.tree_of(vm) for vm in self.service.vms(self.target)]
         # `current` may have moved already, without a restart. The way back is to what the service runs.
-        older = [tree for tree in running if tree and tree != self.target]
-        current = self.site.current
+        older = [tree for tree in self.service.trees(self.target) if tree != self.target]
+        current = self.host.current
         previous = older[0] if older and current not in older else current
         phase = Phase.DRAINING if self.service.recipe.drain else Phase.SWITCHING
-        return HostProgress(phase, self.target, previous, had_vms=bool(running))
+        return HostProgress(phase, self.target, previous, running.footprint_of(self.service.vms(self.target)))
 
     def _go_on(self, progress: HostProgress, checked: bool = False) -> HostOutcome:
         if progress.phase is Phase.ROLLING_BACK:
@@ -82,82 +113,104 @@ class Procedure:
                 self._drain(progress, checked)
                 self._record(dataclasses.replace(progress, phase=Phase.SWITCHING))
                 return HostOutcome.DRAINED
-            self._bring_up(progress.target, progress.had_vms)
+            # Whatever ran before, an upgrade must end with a VM that is seen to run the new tree.
+            self._bring_up(progress.target, progress.before._replace(vms=max(progress.before.vms, 1)))
         except (BeamError, OSError) as caught:
-            error = explain(caught)
-            failed = dataclasses.replace(progress, phase=Phase.ROLLING_BACK, cause=error.message)
-            self._record(failed)
+            error, tried = explain(caught), progress.phase is Phase.SWITCHING
+            failed = dataclasses.replace(progress, phase=Phase.ROLLING_BACK, cause=error.message, tried=tried)
             return self._roll_back(failed, error.details.get("output", ""))
-        self.site.write(lambda journal: journal.end(progress))
+        self.host.write(lambda journal: journal.end(progress))
+        self.host.warnings += self.service.old_epmds(progress.target)
+        self.way_back = progress.previous
         return HostOutcome.UPGRADED
 
     def _wait_until_safe(self) -> None:
         recipe = self.service.recipe
         try:
-            for argv in recipe.check:
-                commands.until_it_passes(functools.partial(commands.run, "check", argv), recipe.timeout)
+            for command in recipe.check:
+                commands.until_it_passes(functools.partial(command.run, "check"), recipe.timeout)
         except BeamError as error:
             cause = f"It is not safe to take this host down. {error.cause}"
-            raise BeamError(
-                Code.UNSAFE, cause, "Fix what the check reports, then run again.", **error.details
-            ) from None
+            remedy = error.remedy or "Fix that, then run again."
+            raise BeamError(Code.UNSAFE, cause, remedy, **error.details) from None
 
     def _drain(self, progress: HostProgress, checked: bool) -> None:
-        if progress.had_vms and not self.service.vms():
+        if progress.before.vms and not self.service.vms():
             return  # It has stopped since the run that began this, so there is nothing to drain.
         if not checked:
+            # The killed run may have drained it, and a drained host may be unable to pass the check.
+            self._run("resume")
             self._wait_until_safe()
         self._run("drain")
 
-    def _bring_up(self, tree: Tree, had_vms: bool) -> None:
-        self.site.switch(tree)
-        running = self.service.vms(tree)
-        if not running or any(self.service.tree_of(vm) != tree for vm in running):
+    def _bring_up(self, tree: Tree, expected: Footprint) -> None:
+        service = self.service
+        self.host.switch(tree, Actor.RECORDED)
+        found = service.vms(tree)
+        too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
+        if too_few or any(service.tree_of(vm) != tree for vm in found):
             crash_point("service:restart")
-            self.service.restart()
+            service.restart()
             crash_point("service:restarted")
-        commands.until_it_passes(functools.partial(self._probe, tree, had_vms), self.service.recipe.timeout)
+        else:
+            service.wait_until_started()
+        commands.until_it_passes(functools.partial(self._probe, tree, expected), service.recipe.timeout)
+        self._refuse_moved(tree)
         self._run("resume")
 
-    def _probe(self, tree: Tree, expected: bool, seconds: float) -> None:
-        before = self.service.confirm(tree, expected)
-        for argv in self.service.recipe.health:
-            commands.run("health", argv, seconds)
-        if before and not self.service.recipe.health:
+    def _probe(self, tree: Tree, expected: Footprint, seconds: float) -> None:
+        service = self.service
+        before = service.confirm(tree, bool(expected.vms))
+        service.check_health(seconds)
+        if before and not service.recipe.health:
+            service.refuse_shortfall(tree, expected)
             time.sleep(_SETTLE)
-        after = self.service.confirm(tree, expected)
-        if expected and not before & after:
-            raise BeamError(Code.UNHEALTHY, f"{self.service.name} keeps restarting.", "Read its log.")
+            service.refuse_shortfall(tree, expected)
+        stayed = before & service.confirm(tree, bool(expected.vms))
+        if len(stayed) < (min(expected.vms, 1) if service.recipe.health else expected.vms):
+            raise BeamError(Code.UNHEALTHY, f"{service.name} keeps restarting.", "Read its log.")
+
+    def _refuse_moved(self, tree: Tree) -> None:
+        if self.host.current != tree:
+            cause = f"Something has moved {self.host.home.root}/current away from OTP {tree.version}."
+            raise BeamError(Code.UNHEALTHY, cause, "Find what did, then run again.")
 
     def _roll_back(self, progress: HostProgress, output: str) -> HostOutcome:
-        failure = f"OTP {progress.target.version} failed on this host. {progress.cause}"
+        version = progress.target.version
+        blame = (
+            f"OTP {version} failed on this host." if progress.tried else f"OTP {version} was not tried on this host."
+        )
+        failure = f"{blame} {progress.cause}"
+        # The new version may have filled the disk. Without the record, a rerun tries that again, and then comes here.
+        with apply.unless_full():
+            self._record(progress)
         try:
             if progress.previous:
-                self._bring_up(progress.previous, progress.had_vms)
+                self._bring_up(progress.previous, progress.before)
             else:
                 self._run("resume")
         except (BeamError, OSError) as caught:
             error = explain(caught)
             cause = f"{failure} The rollback failed too. {error.message}"
             event = {**progress.event(), "msg": cause}
-            self.site.write(lambda journal: outbox.emit(journal.home, "rollout.failed", event))
+            self.host.write(lambda journal: outbox.emit(journal.home, "rollout.failed", event))
             remedy = (
-                "Fix the service or the command, then run again: no other host is taken down until then. "
-                f"To give up instead, resume the service yourself and remove {RolloutJournal(self.site.home).path}."
+                "Fix the service or the command, then run again: no other host is taken down until then. To give up "
+                f"instead, resume the service yourself and remove {rollout_record.progress_file(self.host.home)}."
             )
             raise BeamError(Code.ROLLBACK_FAILED, cause, remedy, output=error.details.get("output", output)) from None
-        self.site.write(lambda journal: journal.end(progress))
+        self.host.write(lambda journal: journal.end(progress))
         if progress.target != self.target:
-            self.site.warnings.append(f"An earlier rollout's rollback is now finished. {failure}")
+            self.host.warnings.append(f"An earlier rollout's rollback is now finished. {failure}")
             return HostOutcome.ROLLED_BACK
         back = f"It is back on OTP {progress.previous.version}" if progress.previous else "It had no earlier OTP"
         raise BeamError(Code.ROLLED_BACK, f"{failure} {back}, and the rollout stops here.", output=output)
 
     def _run(self, purpose: str) -> None:
-        for argv in getattr(self.service.recipe, purpose):
+        for command in getattr(self.service.recipe, purpose):
             crash_point(f"service:{purpose}")
-            commands.run(purpose, argv, self.service.recipe.timeout)
+            command.run(purpose, self.service.recipe.timeout)
             crash_point(f"service:{purpose}-done")
 
     def _record(self, progress: HostProgress) -> None:
-        self.site.write(lambda journal: journal.write(progress))
+        self.host.write(lambda journal: journal.write(progress))

@@ -8,7 +8,8 @@ import typing as t
 from dataclasses import dataclass
 
 from ..._host.errors import BeamError, Code
-from .commands import Argv
+from .commands import Command
+from .rabbitmq import Alarms, Quorum, Tool
 
 COMMANDS = ("check", "drain", "restart", "health", "resume")
 
@@ -17,37 +18,44 @@ COMMANDS = ("check", "drain", "restart", "health", "resume")
 class ServiceRecipe:
     unit: str | None = None
     timeout: float = 300
-    check: t.Sequence[Argv] = ()
-    drain: t.Sequence[Argv] = ()
-    restart: t.Sequence[Argv] = ()
-    health: t.Sequence[Argv] = ()
-    resume: t.Sequence[Argv] = ()
+    check: t.Sequence[Command] = ()
+    drain: t.Sequence[Command] = ()
+    restart: t.Sequence[Command] = ()
+    health: t.Sequence[Command] = ()
+    resume: t.Sequence[Command] = ()
 
     @classmethod
-    def of(cls, preset: str | None, unit: str | None, timeout: float, commands: t.Mapping[str, Argv]) -> ServiceRecipe:
+    def of(
+        cls, preset: str | None, unit: str | None, timeout: float, commands: t.Mapping[str, list[str]]
+    ) -> ServiceRecipe:
         if not 0 < timeout < float("inf"):
             raise BeamError(Code.INVALID_INPUT, f"otp_rollout_timeout is {timeout:g}.", "Give seconds, more than 0.")
         base = PRESETS[preset] if preset else cls()
-        given: dict[str, t.Any] = {purpose: [argv] for purpose, argv in commands.items() if argv}
+        given: dict[str, t.Any] = {purpose: [Command(argv)] for purpose, argv in commands.items() if argv}
         return dataclasses.replace(base, unit=(unit or "").strip() or base.unit, timeout=timeout, **given)
 
-    def commands(self) -> list[tuple[str, Argv]]:
-        return [(purpose, argv) for purpose in COMMANDS for argv in getattr(self, purpose)]
+    def commands(self) -> list[tuple[str, Command]]:
+        return [(purpose, command) for purpose in COMMANDS for command in getattr(self, purpose)]
 
 
-def _diagnostics(check: str) -> Argv:
-    return ["rabbitmq-diagnostics", "--quiet", check]
+def _diagnostics(check: str) -> Tool:
+    return Tool(["rabbitmq-diagnostics", "--quiet", check])
+
+
+def _upgrade(step: str) -> Tool:
+    return Tool(["rabbitmq-upgrade", "--quiet", step])
 
 
 PRESETS = {
     "rabbitmq": ServiceRecipe(
         unit="rabbitmq-server.service",
         # A node with an alarm would fail the health checks on the old version too, and so could not be rolled back.
-        check=[_diagnostics("check_local_alarms"), ["rabbitmq-upgrade", "--quiet", "await_online_quorum_plus_one"]],
-        drain=[["rabbitmq-upgrade", "--quiet", "drain"]],
+        # Quorum() names what is at risk. In older releases only the last command also covers the stream coordinator.
+        check=[Alarms(), Quorum(), _upgrade("await_online_quorum_plus_one")],
+        drain=[_upgrade("drain")],
         # Not check_port_connectivity: a node that is still drained has no listeners.
-        health=[_diagnostics("check_running"), _diagnostics("check_local_alarms"), _diagnostics("check_virtual_hosts")],
-        resume=[["rabbitmq-upgrade", "--quiet", "revive"]],
+        health=[_diagnostics("check_running"), Alarms(own_only=True), _diagnostics("check_virtual_hosts")],
+        resume=[_upgrade("revive")],
     ),
 }
 

@@ -2,43 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import typing as t
 from dataclasses import dataclass
 
-from ..._host import holds, privilege
 from ..._host.errors import BeamError, Code
 from ..._host.home import Home
-from ..inspection import vms
-from ..inspection.runtime import Origin, Runtime
-from ..inspection.vms import Vm
+from ..inspection.runtime import Origin
+from ..inspection.vms import Vm, discover_epmd
+from ..store.rollout_record import Footprint
 from ..store.tree import Tree
-from . import commands
+from . import running
 from .recipe import ServiceRecipe
-
-
-class Unit(t.NamedTuple):
-    name: str  # Its own name, which an alias or a name with no suffix stands for.
-    active: bool
-
-    @classmethod
-    def load(cls, name: str) -> Unit:
-        if not os.path.isdir("/run/systemd/system"):
-            raise BeamError(
-                Code.UNSUPPORTED,
-                f"The service {name} is a systemd unit, and systemd does not run on this host.",
-                "Set otp_rollout_restart, and neither otp_rollout_service nor otp_rollout_preset.",
-            )
-        shown = commands.run("status", ["systemctl", "show", "--property=Id,LoadState,ActiveState", "--", name], 60)
-        facts = dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
-        if facts.get("LoadState") != "loaded" or not facts["Id"].endswith(".service"):
-            raise BeamError(
-                Code.NOT_FOUND,
-                f"This host has no service {name} that systemd could start.",
-                "Correct otp_rollout_service, or leave this host out. For a first install, use the role otp.",
-            )
-        return cls(facts["Id"], facts["ActiveState"] == "active")
+from .unit import Unit
 
 
 @dataclass(frozen=True)
@@ -55,22 +30,25 @@ class Service:
     def name(self) -> str:
         return self.unit.name if self.unit else "The service"
 
+    @property
+    def restart_seconds(self) -> float:
+        """Giving up before systemd does would restart a node in the middle of its recovery."""
+        return max(self.recipe.timeout, self.unit.restart_limit if self.unit else 0)
+
     def vms(self, wanted: Tree | None = None) -> list[Vm]:
-        """Its VMs. With no unit, one that a session holds is not among them, unless it runs the `wanted` tree."""
-        found = self._every_vm()
-        if self.unit:
-            return [vm for vm in found if vm.unit == self.unit.name]
-        held = holds.held_versions(self.home)
-        trees = ((vm, self.tree_of(vm)) for vm in found)
-        return [vm for vm, tree in trees if tree and (tree == wanted or tree.version not in held)]
+        return running.service_vms(self.home, self.unit.name if self.unit else None, wanted)
 
     def tree_of(self, vm: Vm) -> Tree | None:
-        return Tree(self.home.root / "store" / os.path.basename(vm.tree)) if vm.tree else None
+        return running.tree_of(self.home, vm)
+
+    def trees(self, wanted: Tree) -> list[Tree]:
+        """The trees that its VMs run."""
+        return [tree for vm in self.vms(wanted) if (tree := self.tree_of(vm))]
 
     def refuse_unfit(self) -> list[str]:
         """Raise if a switch and a restart cannot upgrade this service. Returns warnings."""
-        for purpose, argv in self.recipe.commands():
-            commands.require(purpose, argv)
+        for purpose, command in self.recipe.commands():
+            command.program(purpose)
         if not self.unit:
             return self._refuse_named_releases()
         if not self.recipe.restart and os.geteuid() != 0:
@@ -98,19 +76,39 @@ class Service:
         )
 
     def restart(self) -> None:
-        seconds = self.recipe.timeout
-        for argv in self.recipe.restart:
-            commands.run("restart", argv, seconds)
+        for command in self.recipe.restart:
+            command.run("restart", self.restart_seconds)
         if self.unit and not self.recipe.restart:
             # A version that crashed in a loop has used up the unit's start limit, which would block the rollback.
-            commands.run("restart", ["systemctl", "reset-failed", "--", self.unit.name], seconds)
-            commands.run("restart", ["systemctl", "restart", "--", self.unit.name], seconds)
+            self.unit.systemctl("reset-failed", self.restart_seconds)
+            self.unit.systemctl("restart", self.restart_seconds)
+
+    def wait_until_started(self) -> None:
+        """Join the start that a killed run began."""
+        if self.unit and self.unit.state == "activating":
+            self.unit.systemctl("start", self.restart_seconds)
+
+    def check_health(self, seconds: float) -> None:
+        for command in self.recipe.health:
+            command.run("health", seconds)
+
+    def refuse_shortfall(self, tree: Tree, expected: Footprint) -> None:
+        if missing := running.shortfall(expected, running.footprint_of(self.vms(tree))):
+            raise BeamError(Code.UNHEALTHY, f"{self.name} is not back as it was: {missing}.", "Read its log.")
+
+    def old_epmds(self, tree: Tree) -> list[str]:
+        """A sentence for each port mapper of this home that the restart has left on another tree."""
+        return [
+            f"epmd stays on OTP {epmd.runtime.version}, since it outlives the VMs. To replace it, restart epmd.service "
+            f"if that runs it; or else end it, and as {epmd.user} run {self.home.root}/current/bin/epmd -daemon."
+            for epmd in discover_epmd(self.home) or ()
+            if epmd.ours and self.tree_of(epmd) != tree
+        ]
 
     def is_unhealthy(self) -> bool:
         """Whether a health command fails, at one try."""
         try:
-            for argv in self.recipe.health:
-                commands.run("health", argv, self.recipe.timeout)
+            self.check_health(self.recipe.timeout)
         except BeamError as error:
             if error.code is not Code.COMMAND_FAILED:
                 raise
@@ -128,43 +126,20 @@ class Service:
                     f"The restart must stop it, and start it from {self.home.root}/current.",
                 )
         if expected and not found:
-            raise BeamError(Code.UNHEALTHY, f"{self.name} has no running VM after its restart.", "Read its log.")
-        return {vm.pid for vm in found}
-
-    def _every_vm(self) -> list[Vm]:
-        found = vms.discover(self.home)
-        if found is None:
             raise BeamError(
-                Code.UNSUPPORTED_PLATFORM,
-                "A rollout reads /proc to see what runs, and this host has none.",
-                "Use the role otp, then restart the service.",
+                Code.UNHEALTHY,
+                f"{self.name} has no running VM from {self.home.root} after its restart.",
+                f"Read its log, and check that it starts {self.home.root}/current/bin/erl.",
             )
-        return [self._seen_by_its_user(vm) if not vm.runtime.root and os.geteuid() == 0 else vm for vm in found]
-
-    def _seen_by_its_user(self, vm: Vm) -> Vm:
-        """In a container root usually lacks CAP_SYS_PTRACE, and only a VM's own user can read its program."""
-
-        def look() -> tuple[str | None, str | None, str]:
-            seen = next((one for one in vms.discover(self.home) or () if one.pid == vm.pid), vm)
-            return seen.tree, seen.runtime.root, seen.runtime.origin.value
-
-        try:
-            facts = os.stat(f"/proc/{vm.pid}")
-        except OSError:
-            return vm
-        if facts.st_uid == 0:
-            return vm
-        user = privilege.User.of(facts.st_uid)._replace(gid=facts.st_gid)
-        tree, root, origin = privilege.run_as(user, look)
-        return dataclasses.replace(vm, tree=tree, runtime=Runtime(root, origin=Origin(origin)))
+        return {vm.pid for vm in found}
 
     def _refuse_named_releases(self) -> list[str]:
         """Only its text says what a restart command restarts. It matters when no VM of ours runs."""
         if not self.recipe.restart or self.vms():
             return []
-        text = " ".join(word for argv in self.recipe.restart for word in argv)
+        text = " ".join(word for command in self.recipe.restart for word in command.argv)
         warnings = []
-        for vm in self._every_vm():
+        for vm in running.every_vm(self.home):
             if vm.container or vm.runtime.origin is not Origin.RELEASE:
                 continue
             if f"{vm.runtime.root}/" in text or (vm.unit and {vm.unit, vm.unit[: -len(".service")]} & {*text.split()}):

@@ -6,9 +6,9 @@ import contextlib
 import dataclasses
 import os
 import shlex
+import typing as t
 from pathlib import Path
 
-from ..._host import durable
 from ..._host.home import Home
 
 HEADER = "# Written by erlmcp.beam; edits are overwritten.\n"
@@ -16,22 +16,18 @@ _DIRECTORIES = {"ERLMCP_OTP_CACHE_DIR": "cache_dir", "ERLMCP_OTP_BUILD_DIR": "bu
 
 
 def outdated(home: Home) -> dict[Path, bytes]:
-    """What write() would change."""
+    """The scripts that are missing or differ, each with its right text."""
     return {path: text for path, text in _scripts(home).items() if not path.is_file() or path.read_bytes() != text}
 
 
-def write(home: Home) -> None:
-    for path, text in outdated(home).items():
-        durable.write_file(path, text, "env")
+def paths(home: Home) -> list[Path]:
+    return list(_scripts(home))
 
 
-def remove(home: Home) -> None:
-    for path in _scripts(home):
-        durable.remove(path, "env")
-
-
-def as_recorded(home: Home, options: list[str]) -> Home:
+def as_recorded(home: Home, options: t.Sequence[str]) -> Home:
     """The home with those of its directories that `options` names as env.sh has them."""
+    if not options:
+        return home
     script, words = home.root / "env.sh", []
     with contextlib.suppress(ValueError):  # A damaged script is written again.
         words = shlex.split(os.fsdecode(script.read_bytes()), comments=True) if script.is_file() else []

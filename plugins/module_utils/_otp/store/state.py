@@ -59,6 +59,16 @@ def record(home: Home, version: str, status: str | None, failure: Failure | None
     _replace(home, before, {**before, "versions": versions})
 
 
+def failed_versions(home: Home) -> list[str]:
+    return [version for version, entry in read(home)["versions"].items() if entry.get("failure")]
+
+
+def forget_failures(home: Home) -> None:
+    before = read(home)
+    versions = {version: entry for version, entry in before["versions"].items() if not entry.get("failure")}
+    _replace(home, before, {**before, "versions": versions})
+
+
 def record_switch(home: Home, switch: Switch | None) -> None:
     before = read(home)
     _replace(home, before, {**before, "switch": switch})

@@ -1,4 +1,4 @@
-"""The store: the truth about what is installed. Hold its lock to publish or to collect."""
+"""The store: the truth about what is installed. Hold its lock to change it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._events.outbox import Proof, announcing
 from ..._host import durable
-from ..._host.errors import BeamError, Code
+from ..._host.errors import BeamError
 from ..._host.home import Home
-from ..._host.records import write_record
 from ..model import names
 from ..model.versions import sort_key
 from . import state
@@ -116,78 +114,10 @@ class Store:
         home = self.home
         return home.build_dir / (tree.path.name if home.build_dir.is_relative_to(home.root) else _unique_name(tree))
 
-    def planned(self, tree: Tree, activate: bool) -> Links:
-        """All the links as they will be once `tree` is published."""
-        after = {name: tree if tree.repairs(old) else old for name, old in self.links().items()}
-        after[f"otp-{tree.version}"] = tree
-        if activate:
-            if after.get("current", tree) != tree and after["current"].path.exists():
-                after["previous"] = after["current"]
-            after["current"] = tree
-        return after
-
-    def refuse_obstacles(self, version: str) -> None:
-        for path in (self.home.link(version), self.home.root / "current", self.home.root / "previous"):
-            if os.path.lexists(path) and not path.is_symlink():
-                raise BeamError(
-                    Code.INVALID_INPUT, f"{path} is in the way, and is not ours.", "Move it, or choose another home."
-                )
-
-    def publish(self, tree: Tree, activate: bool, rollback: bool = False) -> None:
-        """Mark the tree, point its version's link at it, and with `activate` also `current`."""
-        home, before, after = self.home, self.links(), self.planned(tree, activate)
-        moved = {name for name in after if after[name] != before.get(name)}
-        facts = self.describe(tree)
-        if not tree.mark.exists():
-            write_record(tree.mark, {}, "mark")
-        if moved:
-            self._straighten(before)
-        link = home.link(tree.version)
-        if link.name in moved:
-            with announcing(home, "otp.installed", facts, Proof(link, tree.target)):
-                durable.replace_link(link, tree.target, "version")
-        if "previous" in moved:
-            # Two links cannot move at once. Moving `current` is the switch, and recovery makes `previous` follow.
-            current = after["current"].target if "current" in after else None
-            state.record_switch(home, {"current": current, "previous": after["previous"].target, "rollback": rollback})
-        if "current" in moved:
-            event = {**facts, "previous": before["current"].version if "current" in before else None}
-            with announcing(home, "otp.activated", event, Proof(home.root / "current", tree.target)):
-                durable.replace_link(home.root / "current", tree.target, "current")
-        self.finish_switch()
-
     def unfinished_switch(self) -> state.Switch | None:
         """The intent of a switch that took effect but was not seen to its end."""
         intent, current = state.read(self.home)["switch"], self.links().get("current")
         return intent if intent and intent.get("current") == (current and current.target) else None
-
-    def finish_switch(self) -> bool:
-        intent = self.unfinished_switch()
-        if intent:
-            durable.replace_link(self.home.root / "previous", intent["previous"], "previous")
-        state.record_switch(self.home, None)
-        return intent is not None
-
-    def links_without(self, trees: t.Collection[Tree]) -> Links:
-        """All the links as they will be once these trees are gone."""
-        after = {name: tree for name, tree in self.links().items() if tree not in trees}
-        for tree in self.preferred():
-            if tree not in trees:
-                after.setdefault(f"otp-{tree.version}", tree)
-        return after
-
-    def collect(self, roots: t.Container[Tree], among: t.Iterable[Tree]) -> None:
-        """Remove each of these trees that is not a root. List them before you work out the roots."""
-        garbage = [tree for tree in among if tree not in roots]
-        if not garbage:
-            return
-        before, after = self.links(), self.links_without(garbage)
-        for tree in garbage:
-            if tree in before.values() or tree.mark.exists():
-                self._straighten(self.links())
-                self._retire(tree, [name for name in sorted(before) if before[name] == tree], after)
-            else:
-                self.discard(tree)
 
     def discard(self, tree: Tree) -> None:
         """In this order a crash leaves something that the next sweep removes, and that nobody takes for whole."""
@@ -197,24 +127,6 @@ class Store:
         durable.remove(self.scratch_of(tree), "build")
         durable.remove(self.home.build_dir / tree.path.name, "build")  # Where 1.0.0 built it.
         durable.remove(tree.path, "tree")
-
-    def _retire(self, tree: Tree, links: list[str], after: Links) -> None:
-        home = self.home
-        with announcing(home, "otp.removed", self.describe(tree), Proof(tree.mark, present=False)):
-            for name in links:
-                if name in after:
-                    durable.replace_link(home.root / name, after[name].target, "version")
-                else:
-                    durable.remove(home.root / name, "link")
-            self.discard(tree)
-        if home.link(tree.version).name not in after:
-            state.record(home, tree.version, None)  # Last, since a full disk has room for it only now.
-
-    def _straighten(self, links: Links) -> None:
-        """Point `current` and `previous` straight at their trees, so that moving another link cannot move them."""
-        for name in ("previous", "current"):
-            if name in links and os.readlink(self.home.root / name) != links[name].target:
-                durable.replace_link(self.home.root / name, links[name].target, name)
 
     def _every_link(self) -> Links:
         """By where it leads, however it is spelled: through another link, by an absolute path, or into the tree."""
@@ -228,11 +140,6 @@ class Store:
                     if names.is_name(tree):
                         found[name] = Tree(self.directory / tree)
         return found
-
-
-def summary(links: Links) -> dict[str, object]:
-    """For a diff."""
-    return {name: tree.target for name, tree in sorted(links.items())}
 
 
 def _is_our_link(name: str, tree: Tree) -> bool:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._host.records import read_rebuildable, write_record
-from ..model.names import Name
+from ..model.names import Name, is_numbered
 from ..model.request import Build
 
 OWN_DIRECTORY = ".erlmcp"
 # How the `url` in a seal begins.
 APT_URL, DNF_URL, IMAGE_URL = "apt:erlang-base=", "dnf:", "image:"
+BUILT_BY_1_0 = "may come from erlmcp.beam 1.0.0, whose patches and compiler options missed the prebuilt modules"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Seal(Build):
     revision: str | None = None  # the distribution's version of the package, conda's build, or the image's digest
     backports: list[str] | None = None  # the CVE ids that the package's changelog names
     verify_flags: list[str] | None = None  # what its VM needed in order to run here
+    recompiled: bool | None = None  # for a tree from the cache: its artifact is known not to be 1.0.0's
 
     @classmethod
     def read(cls, path: Path) -> Seal | None:
@@ -92,9 +94,10 @@ class Tree:
         """None while the tree is being made, or if the seal is damaged."""
         return Seal.read(self.seal)
 
-    def repairs(self, other: Tree) -> bool:
-        """Whether this is a new copy of the other, which is then nothing to roll back to."""
-        if other.request != self.request:
-            return False
-        ours, theirs = self.record(), other.record()
-        return not ours or not theirs or ours.method != theirs.method or ours.revision == theirs.revision
+    def applications(self) -> set[str]:
+        return {path.stem for path in self.path.glob("lib/erlang/lib/*/ebin/*.app")}
+
+    def is_recompiled(self) -> bool:
+        """Whether changes to Erlang code reached all of its modules."""
+        seal = self.record()
+        return is_numbered(self.path.name) and bool(seal and (seal.method != "cache" or seal.recompiled))

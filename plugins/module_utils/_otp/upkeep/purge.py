@@ -12,15 +12,32 @@ from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.jobs import Job
 from ..store import usage
+from ..store.intent import Uninstall
+from ..store.plan import plan
 from ..store.shells import HEADER
 from ..store.store import Store
 from . import removal
+from .host import Host, observe_home
 
 _COURIER_GRACE = 5
 
 
-def purge(home: Home, check_mode: bool) -> Change:
-    """Fails, removing nothing, while an install, a session's hold, a tool or a process needs the home."""
+def purge(host: Host) -> Change:
+    """Fails, removing nothing, while an install, a rollout, a session's hold, a tool or a process needs the home."""
+    host.change_in_home(lambda home: _wipe(home, check_mode=True))
+    outside = host.change(_all_trees(host.home), home_too=False)
+    change = host.change_in_home(lambda home: _wipe(home, host.check_mode))
+    change.changed |= outside.changed
+    change.after.update(outside.after)
+    return change
+
+
+def _all_trees(home: Home) -> Uninstall:
+    store = Store(home)
+    return Uninstall(list(dict.fromkeys([*store.trees(), *store.links().values()])))
+
+
+def _wipe(home: Home, check_mode: bool) -> Change:
     found = _everything(home)
     change = Change(
         bool(found) or _is_empty_shell(home), before={"files": [str(path) for path in found]}, after={"files": []}
@@ -74,7 +91,8 @@ def _remove_if_empty(home: Home) -> bool:
 
 def _refuse_in_use(home: Home) -> None:
     removal.refuse_while_installing(home)
-    removal.refuse_in_use(home, Store(home).trees())
+    everything = _all_trees(home)
+    plan(everything, observe_home(home, everything))
     companions = sorted(home.root.glob("companions/store/*"))
     if companions and (used := usage.users(companions)):
         path, reason = next(iter(used.items()))

@@ -4,41 +4,37 @@ from __future__ import annotations
 
 from ..._host.change import Change
 from ..._host.errors import BeamError, Code
-from ..._host.home import Home
 from ..attempt import recovery
 from ..model.versions import Wanted
-from ..store import activation
+from ..store.intent import Actor, Consent, Use
 from ..store.store import Store
 from ..store.tree import Tree
-from ..verify.verify import Demands, verify
+from ..verify.verify import Requirements, verify
+from .host import Host
 
 
-def switch(home: Home, version: object, check_mode: bool) -> Change:
+def switch(host: Host, version: object, allow_incompatible: bool) -> Change:
     """Activate an installed version, or the `previous` one."""
-    store = Store(home)
+    store = Store(host.home)
     rollback = version == "previous"
     intent = store.unfinished_switch() if rollback else None
     if intent and intent.get("rollback"):
         version, rollback = store.links()["current"].version, False  # Finish that rollback; do not undo it.
-    recovered = recovery.recover(home, check_mode)
+    recovered = host.in_home(lambda home: recovery.recover(home, host.check_mode))
     tree = _previous(store) if rollback else _installed(store, Wanted.parse(version))
-    change = activate(store, tree, check_mode, rollback)
+    consent = Consent(allow_incompatible=allow_incompatible)
+    change = activate(host, Use(tree, True, Actor.SWITCH, consent, to_previous=rollback))
     change.changed |= recovered
     return change
 
 
-def activate(store: Store, tree: Tree, check_mode: bool, rollback: bool = False) -> Change:
-    store.refuse_obstacles(tree.version)
-    verify(store.home, tree.path, Demands.of(tree), remember=not check_mode)
+def activate(host: Host, intent: Use) -> Change:
+    """Verify an installed tree, and make it the active one."""
+    tree = intent.tree
+    host.in_home(lambda home: verify(home, tree.path, Requirements.of(tree), remember=not host.check_mode))
     if not tree.record():
         raise BeamError(Code.TREE_DAMAGED, f"{tree.seal} is missing or corrupt.", "Run the role erlmcp.beam.otp.")
-    change = activation.predict(store, tree, activate=True)
-    previous = store.planned(tree, activate=True).get("previous")
-    if change.changed and not check_mode:
-        with store.lock():
-            change = activation.use(store, tree, activate=True, rollback=rollback)
-    change.values["previous"] = previous and previous.version
-    return change
+    return host.change(intent)
 
 
 def _previous(store: Store) -> Tree:

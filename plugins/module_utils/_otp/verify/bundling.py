@@ -12,8 +12,8 @@ import typing as t
 from pathlib import Path
 
 from ..._host.supervisor import capture
+from ..store.passes import VmReport
 from .probe import refuse_interrupted
-from .report import VmReport
 
 _APPLICATIONS = ("kernel", "stdlib", "crypto")
 _PROGRAM = """

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..._host.errors import BeamError, Code
 from ..._host.supervisor import Captured, capture
 from ..model.request import PROBED_FEATURES
-from .report import VmReport
+from ..store.passes import VmReport
 
 # Small tables and no busy waiting: a huge `ulimit -n` would otherwise cost gigabytes. No ~/.erlang is read.
 _FLAGS = (

@@ -14,18 +14,29 @@ from ..._events.outbox import emit
 from ..._host import clock, privilege
 from ..._host.errors import BeamError, Code
 from ..._host.home import Home
-from ..._host.notes import read_note, write_note
+from ..._host.notes import write_note
 from ..model import names, programs
 from ..model.options import REQUIRED
 from ..model.request import BUNDLING, Request
-from ..store import manifest
+from ..store import manifest, passes
 from ..store.notes import notes_dir
-from ..store.tree import Seal, Tree
-from .report import Pass, Verdict, VmReport
+from ..store.passes import Pass, VmReport
+from ..store.tree import BUILT_BY_1_0, Seal, Tree
+from . import bundling, probe
+
+
+class Verdict(t.TypedDict):
+    version: str
+    erts: str
+    root: str
+    applications: list[str]
+    features: dict[str, bool]
+    remembered: bool
+    last_verified: str
 
 
 @dataclass(frozen=True)
-class Demands:
+class Requirements:
     version: str | None
     applications: t.Sequence[str]
     features: t.Sequence[str] = ()
@@ -33,43 +44,50 @@ class Demands:
     hashes: bool = False  # Check the files' contents, even if none was touched since the last pass.
     max_age: float = math.inf  # of a remembered pass
     flags: t.Sequence[str] = ()  # for the emulator; by default those in the seal
+    recompiled: bool = False  # The request changes Erlang code, which the source's prebuilt modules would hide.
 
     @classmethod
-    def of(cls, tree: Tree, request: Request | None = None, hashes: bool = False) -> Demands:
+    def of(cls, tree: Tree, request: Request | None = None, hashes: bool = False) -> Requirements:
         seal = tree.record()
         applications = seal.build_options.required_applications() if seal else REQUIRED
         if request is None:
             return cls(tree.version, applications, hashes=hashes)
         timeout, flags = request.verify_timeout, request.verify_flags
-        return cls(tree.version, applications, request.require, timeout, hashes, flags=flags)
+        return cls(
+            tree.version, applications, request.require, timeout, hashes, flags=flags, recompiled=request.recompiles
+        )
 
 
-def verify(home: Home, path: Path, demands: Demands, remember: bool = True, just_hashed: bool = False) -> Verdict:
-    """Return what the runtime at `path` is and can do, or raise why it does not meet the demands."""
+def verify(home: Home, path: Path, required: Requirements, remember: bool = True, just_hashed: bool = False) -> Verdict:
+    """Return what the runtime at `path` is and can do, or raise why it does not meet the requirements."""
     prefix = Path(os.path.realpath(path))
-    note: Pass = {} if just_hashed else read_note(_note_path(home, prefix))
+    note: Pass = {} if just_hashed else passes.read(home, prefix)
     try:
         _check_binaries(prefix)
-        files = _check_files(prefix, demands.hashes, note, just_hashed)
-        remembered = _still_holds(note, files, demands)
-        report = note["report"] if remembered else _boot(home, prefix, demands)
-        _judge(prefix, report, demands)
+        if required.recompiled and not Tree(prefix).is_recompiled():
+            raise BeamError(
+                Code.TREE_DAMAGED, f"{prefix} {BUILT_BY_1_0}.", "Run the role erlmcp.beam.otp to rebuild it."
+            )
+        files = _check_files(prefix, required.hashes, note, just_hashed)
+        remembered = passes.still_holds(note, files, required.features) and clock.age(note["at"]) <= required.max_age
+        report = note["report"] if remembered else _boot(home, prefix, required)
+        _judge(prefix, report, required)
     except BeamError as error:
         if remember:
-            _record_failure(home, prefix, demands, note, error)
+            _record_failure(home, prefix, required, note, error)
         raise
     if not remembered:
         note = {
             "report": {**report, "mapped": []},
             "files": files or _foreign_fingerprint(report["root"]),
-            "libraries": _stats(report["mapped"]),
+            "libraries": passes.change_times(report["mapped"]),
             "at": clock.stamp(),
             "on": clock.utc_now(),
         }
         if remember:
             with contextlib.suppress(OSError):  # A home that we may not write only costs the next boot.
                 notes_dir(home, create=True)
-                write_note(_note_path(home, prefix), note)
+                write_note(passes.path_of(home, prefix), note)
             emit(home, "verify.passed", {"version": report["version"], "path": str(prefix)})
     return {
         "version": report["version"],
@@ -83,38 +101,26 @@ def verify(home: Home, path: Path, demands: Demands, remember: bool = True, just
 
 
 def last_pass(home: Home, tree: Tree) -> str | None:
-    note: Pass = read_note(_note_path(home, tree.path))
+    note: Pass = passes.read(home, tree.path)
     return note.get("on")
 
 
 def drift(home: Home, tree: Tree, hashes: bool) -> list[str]:
     """The files that differ from the manifest. No VM is started."""
-    return _compare(tree, hashes, read_note(_note_path(home, tree.path))).problems
+    return _compare(tree, hashes, passes.read(home, tree.path)).problems
 
 
-def _note_path(home: Home, prefix: Path) -> Path:
-    ours = prefix.parent == home.root / "store"
-    return notes_dir(home) / f"pass-{prefix.name if ours else hashlib.sha256(bytes(prefix)).hexdigest()[:16]}"
-
-
-def _still_holds(note: Pass, files: str, demands: Demands) -> bool:
-    if not note or clock.age(note["at"]) > demands.max_age:
-        return False
-    tried_all = all(feature in note["report"]["features"] for feature in demands.features)
-    return tried_all and note["files"] == files and note["libraries"] == _stats(note["libraries"])
-
-
-def _boot(home: Home, prefix: Path, demands: Demands) -> VmReport:
+def _boot(home: Home, prefix: Path, required: Requirements) -> VmReport:
     """Run the VM, with no more privilege than whoever could have written it."""
-    from . import bundling, probe
-
     seal = Seal.read(Tree(prefix).seal) if _is_tree(prefix) else None
-    flags = demands.flags or (seal and seal.verify_flags) or ()
+    flags = required.flags or (seal and seal.verify_flags) or ()
 
     def boot() -> VmReport:
-        report = probe.probe(prefix, demands.timeout, flags)
-        if BUNDLING in demands.features:
-            report["features"][BUNDLING] = bundling.can_be_bundled(prefix, report, demands.timeout, flags, home.run_dir)
+        report = probe.probe(prefix, required.timeout, flags)
+        if BUNDLING in required.features:
+            report["features"][BUNDLING] = bundling.can_be_bundled(
+                prefix, report, required.timeout, flags, home.run_dir
+            )
         return report
 
     return privilege.run_as(author_of_runtime(prefix), boot)
@@ -127,11 +133,11 @@ def author_of_runtime(prefix: Path) -> privilege.User | None:
     return privilege.author_of(program, directories)
 
 
-def _record_failure(home: Home, prefix: Path, demands: Demands, note: Pass, error: BeamError) -> None:
+def _record_failure(home: Home, prefix: Path, required: Requirements, note: Pass, error: BeamError) -> None:
     if note and error.code is Code.TREE_DAMAGED:  # So that the role, too, looks at the contents.
         with contextlib.suppress(OSError):
-            write_note(_note_path(home, prefix), {**note, "files": ""})
-    facts = {"version": demands.version, "path": str(prefix), "error": str(error.code), "msg": error.message}
+            write_note(passes.path_of(home, prefix), {**note, "files": ""})
+    facts = {"version": required.version, "path": str(prefix), "error": str(error.code), "msg": error.message}
     emit(home, "verify.failed", facts)
 
 
@@ -175,26 +181,26 @@ def _check_files(prefix: Path, hashes: bool, note: Pass, just_hashed: bool) -> s
     return found.fingerprint
 
 
-def _judge(prefix: Path, report: VmReport, demands: Demands) -> None:
+def _judge(prefix: Path, report: VmReport, required: Requirements) -> None:
     if not Path(os.path.realpath(report["root"])).is_relative_to(prefix):
         raise BeamError(
             Code.SMOKE_FAILED,
             f"{prefix}/bin/erl runs another tree, {report['root']}.",
             "It was moved or copied: install it again.",
         )
-    if demands.version and report["version"] != demands.version:
+    if required.version and report["version"] != required.version:
         raise BeamError(
             Code.VERSION_MISMATCH,
-            f"{prefix} holds OTP {report['version']}, not {demands.version}.",
+            f"{prefix} holds OTP {report['version']}, not {required.version}.",
             "Check that the source is of that version.",
-            expected=demands.version,
+            expected=required.version,
             found=report["version"],
         )
     if "smoke" in report["failures"]:
         raise BeamError(Code.SMOKE_FAILED, f"The smoke test failed in {prefix}: {report['failures']['smoke']}.")
-    reasons = {name: "is missing" for name in demands.applications if name not in report["applications"]}
+    reasons = {name: "is missing" for name in required.applications if name not in report["applications"]}
     for name, why in report["failures"].items():
-        if name in demands.applications:
+        if name in required.applications:
             reasons.setdefault(name, f"does not work ({why})")
     if reasons:
         listed = "; ".join(f"{name} {why}" for name, why in reasons.items())
@@ -204,7 +210,7 @@ def _judge(prefix: Path, report: VmReport, demands: Demands) -> None:
             "Check the host's OpenSSL, and the applications that the build skips.",
             missing=list(reasons),
         )
-    if lacking := [name for name in demands.features if not report["features"][name]]:
+    if lacking := [name for name in required.features if not report["features"][name]]:
         other_method = (
             "Take conda out of otp_methods. If this OTP is installed, first remove it with otp_state: absent."
         )
@@ -222,7 +228,3 @@ def _foreign_fingerprint(root: str) -> str:
     except OSError:
         return os.urandom(8).hex()
     return hashlib.sha256(repr(times).encode()).hexdigest()
-
-
-def _stats(paths: t.Iterable[str]) -> dict[str, int]:
-    return {path: os.stat(path).st_ctime_ns if os.path.exists(path) else 0 for path in paths}

@@ -10,11 +10,12 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...._events.outbox import emit
 from ...._host import durable, files, privilege, supervisor
 from ...._host.errors import BeamError, Code, explain
 from ...._host.home import Home
 from ...._host.locks import locked
-from ...attempt import fitness
+from ...attempt import preflight
 from ...attempt.attempt import BUILD_GRACE
 from ...attempt.staging import Filled
 from ...attempt.steps import JobStep, StepOptions, announced
@@ -64,6 +65,7 @@ class SourceMethod(Method):
         self.source = ""
         self.warnings: list[str] = []
         self._measure_at = 0.0
+        self._phases_announced = 0
 
     def check(self) -> None:
         self.check_host()
@@ -74,15 +76,18 @@ class SourceMethod(Method):
         """All that can be known before the source is here."""
         builder, version = self.builder, self.request.version
         builder.jobs()
-        fitness.refuse_unfit(self.home)
+        preflight.refuse_unfit(self.home)
         if builder.patch_texts and not shutil.which("patch"):
             raise BeamError(Code.MISSING_TOOLS, "Patches need the program patch.", "Install the package patch.")
         if builder.build_image:  # In a container, configure and make have a user and a directory of their own.
             container.check_image(builder.build_image, builder.docker_host)
         else:
-            fitness.refuse_unfit_to_compile(self.home, version)
-            self.user, self.warnings = builder_user.choose(builder.build_user)
-            self.warnings += toolchain.check(version, self.request.build_options)
+            preflight.refuse_unfit_to_compile(self.home, version)
+            self.user = builder_user.choose(builder.build_user)
+            if self.user:
+                places = [preflight.nearest_existing(path) for path in (self.home.root, self.home.build_dir)]
+                builder_user.refuse_unreachable(self.user, places)
+            self.warnings = toolchain.check(version, self.request.build_options)
         self._check_space(self.home.build_dir, builder.min_free_mb)
         self._check_space(self.home.root, min(builder.min_free_mb, _TREE_MB))
 
@@ -93,11 +98,14 @@ class SourceMethod(Method):
         if self.user:
             for directory in filter(None, (scratch, tree.path, ccache)):
                 os.chown(directory, self.user.uid, self.user.gid)
+
+        def watch() -> None:
+            self._announce_phases()
+            self._limit_size(scratch)
+
         with self._log() as log, announced(self.home, "build", {"version": self.request.version, "log": log.name}):
             try:
-                warnings = self.step.supervised(
-                    lambda: self._compile(scratch, tree, log, ccache), lambda: self._limit_size(scratch)
-                )
+                warnings = self.step.supervised(lambda: self._compile(scratch, tree, log, ccache), watch)
             except (BeamError, OSError) as cause:
                 error = explain(cause)
                 error.details = {
@@ -108,6 +116,7 @@ class SourceMethod(Method):
                 error.remedy = f"{error.remedy} The full log is {log.name}.".strip()
                 raise error from None
             finally:
+                self._announce_phases()
                 if self.builder.build_image:
                     container.remove_containers(self.builder.docker_host, tree.path)
         official = fetch.known_checksum(self.home, self.request.version, None)
@@ -116,7 +125,7 @@ class SourceMethod(Method):
 
     @staticmethod
     def _check_space(directory: Path, needed_mb: int) -> None:
-        free_mb = shutil.disk_usage(fitness.nearest_existing(directory)).free // 2**20
+        free_mb = shutil.disk_usage(preflight.nearest_existing(directory)).free // 2**20
         if free_mb < needed_mb:
             raise BeamError(
                 Code.NO_SPACE,
@@ -144,9 +153,12 @@ class SourceMethod(Method):
         """The worker. Returns warnings."""
         builder, options = self.builder, self.request.build_options
 
+        phases: dict[object, None] = {}  # All so far, since the supervisor may not look during a short one.
+
         def report(**progress: object) -> None:
+            phases[progress["phase"]] = None
             with contextlib.suppress(OSError):
-                self.report(**progress)
+                self.report(**progress, phases=list(phases))
 
         report(phase="extract")
         with files.open_regular(str(builder.src)) as tarball:
@@ -203,6 +215,11 @@ class SourceMethod(Method):
             log = stack.enter_context(open(str(path), "ab", buffering=0))
             log.truncate(0)
             yield t.cast("t.BinaryIO", log)
+
+    def _announce_phases(self) -> None:
+        for phase in self.step.job.status().progress.get("phases", [])[self._phases_announced :]:
+            self._phases_announced += 1
+            emit(self.home, "build.phase", {"version": self.request.version, "phase": phase})
 
     def _limit_size(self, scratch: Path) -> None:
         began = time.monotonic()

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import grp
 import os
 import pwd
 from pathlib import Path
 
 from ...._host import privilege, processes
 from ...._host.errors import BeamError, Code
+from ...._host.forked import in_child
+
+# Debian's policy, systemd and Red Hat all leave the ids just below nobody's unassigned.
+_SPARE_IDS = range(65533, 65519, -1)
 
 
-def choose(name: str | None) -> tuple[privilege.User | None, list[str]]:
-    """The user to become, or None to stay as we are; and any warning."""
+def choose(name: str | None) -> privilege.User | None:
+    """The user to become, or None to stay as we are."""
     if privilege.has_left_root():
-        return None, []  # In a home that is not root's, its owner builds.
+        return None  # In a home that is not root's, its owner builds.
     if name:
         try:
             user = pwd.getpwnam(name)
@@ -23,29 +28,55 @@ def choose(name: str | None) -> tuple[privilege.User | None, list[str]]:
                 Code.INVALID_INPUT, f"build_user: the host has no user {name!r}.", "Name one it has."
             ) from None
         if user.pw_uid == os.geteuid():
-            return None, []
+            return None
         if os.geteuid() != 0:
             raise BeamError(
                 Code.PERMISSION_DENIED, f"build_user: only root can become {name}.", "Use become, or unset it."
             )
-        return privilege.User.of(user.pw_uid), []
+        return privilege.User.of(user.pw_uid)
     if os.geteuid() != 0:
-        return None, []
+        return None
     with contextlib.suppress(KeyError, ValueError):
         if uid := int(os.environ.get("SUDO_UID", "0")) or _first_ancestor_not_root():
-            return privilege.User.of(pwd.getpwuid(uid).pw_uid), []
-    return None, ["OTP is compiled as root, because no other user became root. Name one in otp_build_user."]
+            return privilege.User.of(pwd.getpwuid(uid).pw_uid)
+    # Not nobody, as whom other services run: they could change the build.
+    taken = {entry.pw_uid for entry in pwd.getpwall()} | {entry.gr_gid for entry in grp.getgrall()}
+    return privilege.User.of(next((uid for uid in _SPARE_IDS if uid not in taken), _SPARE_IDS[0]))
+
+
+def refuse_unreachable(user: privilege.User, directories: list[Path]) -> None:
+    """Before any download. The build's own directories are yet to be made, below these."""
+
+    def try_it() -> None:
+        _become(user)
+        for directory in directories:
+            if not os.access(directory, os.X_OK):
+                raise _unreachable(user, directory)
+
+    in_child(try_it)
 
 
 def become(user: privilege.User, needed: list[Path]) -> None:
-    privilege.become(user)
-    for folder in needed:
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise BeamError(
-                Code.PERMISSION_DENIED,
-                f"The build runs as {user.name}, who cannot reach {folder}.",
-                "Choose a home that all may enter, or set build_user (otp_build_user in the role) to root.",
-            )
+    _become(user)
+    for directory in needed:
+        if not os.access(directory, os.W_OK | os.X_OK):
+            raise _unreachable(user, directory)
+
+
+def _become(user: privilege.User) -> None:
+    try:
+        privilege.become(user)
+    except OSError as error:  # As in a container that has only one user id.
+        cause = f"The build cannot run as the user {user.name}: {error.strerror}."
+        raise BeamError(Code.PERMISSION_DENIED, cause, "Set otp_build_user to another user, or to root.") from None
+
+
+def _unreachable(user: privilege.User, directory: Path) -> BeamError:
+    return BeamError(
+        Code.PERMISSION_DENIED,
+        f"The build runs as the user {user.name}, who cannot reach {directory}.",
+        "Choose a home that all may enter, or set build_user (otp_build_user in the role) to root.",
+    )
 
 
 def _first_ancestor_not_root() -> int:

@@ -8,6 +8,7 @@ import urllib.parse
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...._events.outbox import emit
 from ...._host.change import Result
 from ...._host.errors import BeamError, Code
 from ...._host.home import Home
@@ -20,6 +21,8 @@ from ...attempt.steps import JobStep, Overtaken, StepOptions, announced, route_o
 from ...model.pins import PINS, SOURCE_URL
 from ...model.request import sha256_of
 from ...transfer.download import Checksum, download, is_cached, local_files, local_path, read_text
+
+_USUAL_SIZE = 100 * 2**20  # Stands in for a size that the server does not give.
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,16 @@ class Fetch:
             if found and is_cached(_path(home, version, found), found) and _has_partial(home, version, step.route):
                 raise Overtaken
 
+        progress = _ProgressEvents(home, step)
+
+        def watch() -> None:
+            progress.emit_if_further()
+            give_way()
+
         def body() -> Result:
             with announced(home, "download", {"version": version, "url": redact(self.urls[0])}):
                 try:
-                    return step.supervised(lambda: self._download(home, step, known), give_way)
+                    return step.supervised(lambda: self._download(home, step, known), watch)
                 except Overtaken:
                     return _result(home, version, known_checksum(home, version, self.checksum), None)
 
@@ -77,6 +86,24 @@ class Fetch:
         if not known:  # So that the next run needs no network.
             write_record(_listed_path(home, self.version), checksum._asdict(), "checksum")
         return _result(home, self.version, checksum, url)
+
+
+@dataclass
+class _ProgressEvents:
+    """One event for each tenth of the file. The job emits them, since a courier must outlive its worker."""
+
+    home: Home
+    step: JobStep
+    tenths: int = -1
+
+    def emit_if_further(self) -> None:
+        progress = self.step.job.status().progress
+        if "bytes" not in progress:
+            return
+        tenths = 10 * progress["bytes"] // (progress["total"] or _USUAL_SIZE)
+        if tenths > self.tenths:
+            self.tenths = tenths
+            emit(self.home, "download.progress", {name: progress[name] for name in ("version", "bytes", "total")})
 
 
 def mirrors(templates: list[str], version: object) -> list[str]:

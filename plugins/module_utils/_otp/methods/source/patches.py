@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import subprocess
 import typing as t
 from pathlib import Path
 
 from ...._host.errors import BeamError, Code
-
-_TARGET = re.compile(r'^(?:\+\+\+|---|\*\*\*) "?[^/\s]*/([^\t\r\n"]+)', re.MULTILINE)
+from ...model.patched import patched_files
 
 
 def apply(top: Path, texts: t.Sequence[str], log: t.BinaryIO) -> list[str]:
@@ -28,4 +26,4 @@ def apply(top: Path, texts: t.Sequence[str], log: t.BinaryIO) -> list[str]:
                 phase="patch",
                 first_error=said,
             )
-    return sorted({name.strip() for text in texts for name in _TARGET.findall(text)} - {"dev/null"})
+    return patched_files(texts)

@@ -11,14 +11,6 @@ import shutil
 import typing as t
 from pathlib import Path
 
-from ....model.options import BuildOptions
-
-_NATIVE = (".c", ".h", ".cc", ".cpp", ".hpp", ".md")
-
-
-def are_stale(options: BuildOptions, patched: t.Sequence[str]) -> bool:
-    return options.changes_erlang_code or any(not name.endswith(_NATIVE) for name in patched)
-
 
 @contextlib.contextmanager
 def keeping(top: Path, patched: t.Sequence[str]) -> t.Iterator[None]:

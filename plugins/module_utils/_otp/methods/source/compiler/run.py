@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ....._host.errors import BeamError, Code, explain
 from ....model.options import DEPENDANTS, BuildOptions
+from ....model.patched import changes_erlang_code
 from . import output, pool, prebuilt_modules, reuse, schedule
 from .environment import environment, openssl_prefix, program
 from .toolchain import compatibility_flags
@@ -65,7 +66,7 @@ class _Compilation:
         self.options = options = job.options
         self.jobs = job.jobs
         self.patched = job.patched
-        self.recompile = prebuilt_modules.are_stale(options, job.patched)
+        self.recompile = changes_erlang_code(options, job.patched)
         self.log = log
         self.report = report
         (top.parent / "tmp").mkdir(exist_ok=True)

@@ -32,17 +32,27 @@ class Support(t.NamedTuple):
         return f"{self.least} to {self.most}.x"
 
 
+class Verdict(t.NamedTuple):
+    unsupported: bool  # False if the table cannot tell.
+    sentence: str
+
+
 class Dependent(t.NamedTuple):
     name: str
-    newest: str  # The last release that the table knows, as a prefix.
+    newest: str  # The last series that the table knows, such as 4.3.
     rows: tuple[Support, ...]  # newest first
 
-    def knows(self, version: str) -> bool:
-        return _is_within(version, self.newest)
-
-    def support(self, version: str) -> Support | None:
-        """None for a release that is older than the table."""
-        return next((row for row in self.rows if numbers(row.since) <= numbers(version)), None)
+    def judge(self, version: str, otp: str) -> Verdict | None:
+        """None if that release supports the OTP."""
+        name = f"{self.name} {version}"
+        row = next((row for row in self.rows if numbers(row.since) <= numbers(version)), None)
+        if row and _is_within(version, self.newest):
+            return None if row.accepts(otp) else Verdict(True, f"{name} supports OTP {row}, and not {otp}.")
+        # A release that the table lacks may not leave the majors of the nearest row.
+        nearest = row or self.rows[-1]
+        within = numbers(nearest.least)[0] <= numbers(otp)[0] <= numbers(nearest.most)[0]
+        known = f"{self.name} {nearest.since} supports OTP {nearest}"
+        return Verdict(not within, f"{name} is not in our table, where {known}. Check that it supports OTP {otp}.")
 
 
 def _is_within(version: str, prefix: str) -> bool:
@@ -52,7 +62,7 @@ def _is_within(version: str, prefix: str) -> bool:
 
 RABBITMQ = Dependent(
     "RabbitMQ",
-    "4.3.5",
+    "4.3",
     (
         Support("4.3.3", "27.0", "27"),
         Support("4.3.0", "26.2", "27"),
@@ -64,6 +74,15 @@ RABBITMQ = Dependent(
         Support("3.12.5", "25.0", "26.1"),
         Support("3.12.0", "25.0", "26.0"),
         Support("3.11.0", "25.0", "25.3"),
+        Support("3.10.19", "24.3.4.8", "25.3"),
+        Support("3.10.14", "24.3", "25.2"),
+        Support("3.10.8", "24.2", "25.2"),
+        Support("3.10.5", "23.2", "25.2"),
+        Support("3.10.0", "23.2", "24.3"),
+        Support("3.9.28", "24.3.4.2", "25.2"),
+        Support("3.9.22", "24.2", "24.3"),
+        Support("3.9.15", "23.3", "24.3"),
+        Support("3.9.0", "23.2", "24.2"),
     ),
 )
 ELIXIR = Dependent(

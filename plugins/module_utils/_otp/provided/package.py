@@ -14,6 +14,7 @@ from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.locks import locked
 from ..._host.records import read_rebuildable, write_record
+from ..store.observe import PackageState
 from ..store.store import Store
 from ..store.tree import Tree
 from .deb import Dpkg
@@ -22,13 +23,13 @@ from .rpm import Rpm
 
 
 @dataclass(frozen=True)
-class Keeper:
+class ProvidedPackage:
     home: Home
     mark: Path  # It exists from before the package does until after, so that a killed run is always followed up.
     manager: PackageManager
 
     @classmethod
-    def of(cls, home: Home, mark: Path) -> Keeper:
+    def of(cls, home: Home) -> ProvidedPackage:
         if os.geteuid() != 0:
             raise BeamError(Code.NEEDS_ROOT, f"Only root can change the package {NAME}.", "Use become (-b).")
         if home.owner:
@@ -37,10 +38,29 @@ class Keeper:
                 f"{home.owner.name} can change {home.root}, and packages would run its programs as root.",
                 "For otp_provide_packages, use a home that is root's alone, such as /opt/erlmcp.",
             )
-        return cls(home, mark, _manager())
+        return cls(home, cls.mark_in(home), _manager())
 
-    def refuse_conflicts(self) -> None:
+    @staticmethod
+    def mark_in(home: Home) -> Path:
+        return home.root / "provided.json"
+
+    def observe(self, tree: Tree | None) -> PackageState:
+        """How the package stands to the tree that is to be active. With None, to its own removal."""
         installed = self.manager.installed()
+        ours = self._is_ours(installed)
+        present = ours or self.mark.exists()
+        if not tree:
+            return PackageState(present, needed_by=self.manager.broken_by(None) if ours else ())
+        provision = Provision.of(self.home, tree)
+        whole = installed == Installed(provision.version, provision.release, whole=True)
+        if whole and not self._wrong_links(provision) and read_rebuildable(self.mark) is not None:
+            return PackageState(present, fits=True)
+        self._refuse_conflicts(installed)
+        if not installed:
+            self._refuse_foreign_programs(provision)
+        return PackageState(present, broken=self._broken_by(tree) if ours else ())
+
+    def _refuse_conflicts(self, installed: Installed | None) -> None:
         if installed and not self._is_ours(installed):
             raise BeamError(
                 Code.PACKAGE_CONFLICT,
@@ -56,50 +76,29 @@ class Keeper:
                 "need it: run again, then install those again. Or leave otp_provide_packages unset.",
             )
 
-    def would_break(self, version: str, tree: Tree | None) -> list[str]:
+    def _broken_by(self, tree: Tree) -> list[str]:
         """A tree that is not installed yet is taken to have what the active one has."""
-        model = tree if tree and tree.path.exists() else Store(self.home).links().get("current")
-        if not model or not self._is_ours(self.manager.installed()):
+        model = tree if tree.path.exists() else Store(self.home).links().get("current")
+        if not model:
             return []
-        provision = dataclasses.replace(Provision.of(self.home, model), otp=version)
-        return [f"{need} OTP {version} does not meet that." for need in self.manager.broken_by(provision)]
+        provision = dataclasses.replace(Provision.of(self.home, model), otp=tree.version)
+        return [f"{need} OTP {tree.version} does not meet that." for need in self.manager.broken_by(provision)]
 
-    def provide(self, tree: Tree, check_mode: bool) -> bool:
-        """Install the package for this tree, unless that would break another. True if anything changes."""
-        provision, installed = Provision.of(self.home, tree), self.manager.installed()
-        fits = installed == Installed(provision.version, provision.release, whole=True) and not self._astray(provision)
-        if fits and read_rebuildable(self.mark) is not None:
-            return False
-        self.refuse_conflicts()
-        if not installed:
-            self._refuse_foreign_programs(provision)
-        elif problems := self.would_break(tree.version, tree):
-            cause = f"The package {NAME} stays at {installed.version}. {' '.join(problems)}"
-            raise BeamError(Code.INCOMPATIBLE, cause, "Switch to a version that fits.")
-        if not check_mode:
-            with locked(self.home.run_dir / "provided.lock", 600):
-                if read_rebuildable(self.mark) is None:
-                    with self.home.lock():
-                        write_record(self.mark, {}, "provided")
-                crash_point("package:install")
-                self.manager.install(provision)
-                crash_point("package:installed")
-        return True
+    def provide(self, tree: Tree) -> None:
+        with locked(self.home.run_dir / "provided.lock", 600):
+            if read_rebuildable(self.mark) is None:
+                with self.home.lock():
+                    write_record(self.mark, {}, "provided")
+            crash_point("package:install")
+            self.manager.install(Provision.of(self.home, tree))
+            crash_point("package:installed")
 
-    def withdraw(self, check_mode: bool) -> bool:
-        """Remove the package, unless another needs it. True if anything changes."""
-        ours = self._is_ours(self.manager.installed())
-        if ours and (needs := self.manager.broken_by(None)):
-            cause = f"The package {NAME} and its OTP must stay. {' '.join(needs)}"
-            raise BeamError(Code.IN_USE, cause, "Remove what needs them, or switch to another version, first.")
-        changed = ours or self.mark.exists()
-        if not check_mode:
-            if ours:
-                crash_point("package:remove")
-                self.manager.remove()
-                crash_point("package:removed")
-            durable.remove(self.mark, "provided")
-        return changed
+    def withdraw(self) -> None:
+        if self._is_ours(self.manager.installed()):
+            crash_point("package:remove")
+            self.manager.remove()
+            crash_point("package:removed")
+        durable.remove(self.mark, "provided")
 
     def _is_ours(self, installed: Installed | None) -> bool:
         # A first install that was killed early leaves an entry with no version.
@@ -107,13 +106,13 @@ class Keeper:
             not installed.release or installed.release.startswith(release_prefix(self.home))
         )
 
-    def _astray(self, provision: Provision) -> list[Path]:
+    def _wrong_links(self, provision: Provision) -> list[Path]:
         """The package's links that are missing, or lead elsewhere."""
         links = {self.manager.root / path.lstrip("/"): target for path, target in provision.links.items()}
         return [path for path, target in links.items() if not path.is_symlink() or os.readlink(path) != target]
 
     def _refuse_foreign_programs(self, provision: Provision) -> None:
-        if taken := [path for path in self._astray(provision) if os.path.lexists(path)]:
+        if taken := [path for path in self._wrong_links(provision) if os.path.lexists(path)]:
             raise BeamError(Code.PACKAGE_CONFLICT, f"{taken[0]} exists, and is not ours.", "Remove it, then run again.")
 
 

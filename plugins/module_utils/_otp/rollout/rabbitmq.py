@@ -1,0 +1,108 @@
+"""The commands of the preset `rabbitmq`, and what their answers mean."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pwd
+import typing as t
+from dataclasses import dataclass
+
+from ..._host import privilege
+from ..._host.errors import BeamError, Code
+from .commands import Command
+
+_OWN_DIRECTORY = "/usr/lib/rabbitmq/bin"  # Fedora has some of the tools only here.
+_MOST_NAMED = 5
+_FEWEST_MEMBERS = 3  # With fewer, no member can stop without the quorum being lost.
+
+
+@dataclass(frozen=True)
+class Tool(Command):
+    """One of RabbitMQ's command-line tools."""
+
+    def _search_path(self) -> list[str]:
+        return [*super()._search_path(), _OWN_DIRECTORY]
+
+    def _user(self, program: str) -> privilege.User | None:
+        """The wrappers on the PATH become the broker's user, whose cookie they need. The tools themselves do not."""
+        if os.path.dirname(program) == _OWN_DIRECTORY and os.geteuid() == 0:
+            with contextlib.suppress(KeyError):
+                return privilege.User.of(pwd.getpwnam("rabbitmq").pw_uid)
+        return super()._user(program)
+
+
+@dataclass(frozen=True)
+class Alarms(Tool):
+    """Not check_local_alarms, which always passes from RabbitMQ 4.3."""
+
+    words: t.Sequence[str] = ("rabbitmq-diagnostics", "check_alarms", "--formatter", "json")
+    own_only: bool = False  # Another node's alarm is no fault of this node's new OTP.
+
+    def run(self, purpose: str, seconds: float) -> str:
+        try:
+            return super().run(purpose, seconds)
+        except BeamError as error:
+            answer = json_in(error.details.get("output", ""))
+            if not isinstance(answer, dict) or "local" not in answer:
+                raise
+        alarms = answer["local"] if self.own_only else [*answer["local"], *answer["global"]]
+        if alarms:
+            raise BeamError(Code.COMMAND_FAILED, f"RabbitMQ reports: {'; '.join(alarms)}.")
+        return ""
+
+
+@dataclass(frozen=True)
+class Quorum(Tool):
+    """Fails while a queue, a stream or the metadata store would lose its quorum without this node."""
+
+    words: t.Sequence[str] = ("rabbitmq-queues", "check_if_node_is_quorum_critical", "--formatter", "json")
+
+    def run(self, purpose: str, seconds: float) -> str:
+        try:
+            return super().run(purpose, seconds)
+        except BeamError as error:
+            answer = json_in(error.details.get("output", ""))
+            if not isinstance(answer, dict) or not answer.get("queues"):
+                raise
+        if too_small := _with_too_few_members(answer["queues"], seconds):
+            raise BeamError(
+                Code.UNSAFE,
+                f"These have fewer than {_FEWEST_MEMBERS} members, and stop with this node: {_names(too_small)}.",
+                "Add members, as with `rabbitmq-queues grow NODE all` or `rabbitmq-streams add_replica`, or add a "
+                "node. To accept their pause, set otp_rollout_check: [rabbitmq-diagnostics, check_alarms].",
+            )
+        cause = f"These would lose their quorum without this node: {_names(answer['queues'])}."
+        raise BeamError(Code.COMMAND_FAILED, f"{cause} Another member is down or drained.")
+
+
+def json_in(output: str) -> t.Any:
+    """The tools print their JSON among banners and warnings. None if there is none."""
+    lines = output.splitlines(keepends=True)
+    for number, line in enumerate(lines):
+        if line.startswith(("{", "[")):
+            with contextlib.suppress(ValueError):
+                return json.JSONDecoder().raw_decode("".join(lines[number:]))[0]
+    return None
+
+
+def _with_too_few_members(critical: list[t.Any], seconds: float) -> list[t.Any]:
+    """Waiting cannot help these."""
+
+    def ask(*words: str) -> t.Any:
+        return json_in(Tool(["rabbitmqctl", *words, "--formatter", "json"]).run("check", seconds))
+
+    if len((ask("cluster_status") or {}).get("disk_nodes", range(_FEWEST_MEMBERS))) < _FEWEST_MEMBERS:
+        return critical
+    small = set()
+    for vhost in {queue["virtual_host"] for queue in critical if queue.get("type") != "process"}:
+        for queue in ask("list_queues", "--vhost", vhost, "name", "members") or ():
+            if isinstance(queue.get("members"), list) and len(queue["members"]) < _FEWEST_MEMBERS:
+                small.add((vhost, queue["name"]))
+    return [queue for queue in critical if (queue["virtual_host"], queue["name"]) in small]
+
+
+def _names(queues: list[t.Any]) -> str:
+    more = f", and {len(queues) - _MOST_NAMED} more" if len(queues) > _MOST_NAMED else ""
+    return ", ".join(str(queue["readable_name"]) for queue in queues[:_MOST_NAMED]) + more

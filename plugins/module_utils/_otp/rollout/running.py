@@ -1,0 +1,86 @@
+"""What a service runs, as /proc shows it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import typing as t
+from pathlib import Path
+
+from ..._host import holds, privilege
+from ..._host.errors import BeamError, Code
+from ..._host.home import Home
+from ..inspection import vms
+from ..inspection.vms import Vm
+from ..store.rollout_record import Footprint
+from ..store.tree import Tree
+
+_LISTENING = "0A"
+
+
+def every_vm(home: Home) -> list[Vm]:
+    found = vms.discover(home)
+    if found is None:
+        raise BeamError(
+            Code.UNSUPPORTED_PLATFORM,
+            "A rollout reads /proc to see what runs, and this host has none.",
+            "Use the role otp, then restart the service.",
+        )
+    return found
+
+
+def service_vms(home: Home, unit: str | None, wanted: Tree | None = None) -> list[Vm]:
+    """The unit's VMs. With no unit, the home's; less those that a session holds, unless they run the `wanted` tree."""
+    found = every_vm(home)
+    if unit:
+        return [vm for vm in found if vm.unit == unit]
+    held = holds.held_versions(home)
+    trees = ((vm, tree_of(home, vm)) for vm in found)
+    return [vm for vm, tree in trees if tree and (tree == wanted or tree.version not in held)]
+
+
+def tree_of(home: Home, vm: Vm) -> Tree | None:
+    return Tree(home.root / "store" / os.path.basename(vm.tree)) if vm.tree else None
+
+
+def footprint_of(found: t.Sequence[Vm]) -> Footprint:
+    ports = {port for vm in found for port in _as_its_user(vm.pid, functools.partial(_listening_ports, vm.pid))}
+    lowest, highest = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+    dynamic = {port for port in ports if lowest <= port <= highest}
+    return Footprint(len(found), sorted(ports - dynamic), len(dynamic))
+
+
+def shortfall(before: Footprint, now: Footprint) -> str | None:
+    """What has not come back."""
+    if now.vms < before.vms:
+        return f"{now.vms} of its {before.vms} VMs are running"
+    if missing := sorted(set(before.ports) - set(now.ports)):
+        return f"it no longer listens on port {', '.join(map(str, missing))}"
+    if now.dynamic_ports < before.dynamic_ports:
+        return f"it listens on {now.dynamic_ports} of its {before.dynamic_ports} ports in the dynamic range"
+    return None
+
+
+def _as_its_user(pid: int, look: t.Callable[[], list[int]]) -> list[int]:
+    """In a container root usually lacks CAP_SYS_PTRACE, and only a process's own user can read its descriptors."""
+    try:
+        facts = os.stat(f"/proc/{pid}")
+    except OSError:
+        return []
+    is_another = os.geteuid() == 0 and facts.st_uid != 0
+    return privilege.run_as(privilege.User.of(facts.st_uid)._replace(gid=facts.st_gid) if is_another else None, look)
+
+
+def _listening_ports(pid: int) -> list[int]:
+    sockets, ports = set(), []
+    with contextlib.suppress(OSError):  # It may end at any time, as may each descriptor.
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                sockets.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
+            for row in map(str.split, rows):
+                if row[3] == _LISTENING and f"socket:[{row[9]}]" in sockets:
+                    ports.append(int(row[1].rpartition(":")[2], 16))
+    return ports

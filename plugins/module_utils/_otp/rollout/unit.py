@@ -1,0 +1,53 @@
+"""A systemd unit."""
+
+from __future__ import annotations
+
+import os
+import re
+import typing as t
+
+from ..._host.errors import BeamError, Code
+from .commands import Command
+
+_SECONDS = {"y": 31557600, "month": 2629800, "w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+_SLACK = 30  # seconds, for systemd to report that a limit has passed
+
+
+class Unit(t.NamedTuple):
+    name: str  # Its own name, which an alias or a name with no suffix stands for.
+    state: str  # ActiveState
+    restart_limit: float  # How long systemd itself lets it take to stop and to start.
+
+    @classmethod
+    def load(cls, name: str) -> Unit:
+        if not os.path.isdir("/run/systemd/system"):
+            raise BeamError(
+                Code.UNSUPPORTED,
+                f"The service {name} is a systemd unit, and systemd does not run on this host.",
+                "Set otp_rollout_restart, and neither otp_rollout_service nor otp_rollout_preset.",
+            )
+        properties = "--property=Id,LoadState,ActiveState,TimeoutStartUSec,TimeoutStopUSec"
+        shown = Command(["systemctl", "show", properties, "--", name]).run("status", 60)
+        facts = dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
+        if facts.get("LoadState") != "loaded" or not facts["Id"].endswith(".service"):
+            raise BeamError(
+                Code.NOT_FOUND,
+                f"This host has no service {name} that systemd could start.",
+                "Correct otp_rollout_service, or leave this host out. For a first install, use the role otp.",
+            )
+        limit = seconds_in(facts["TimeoutStartUSec"]) + seconds_in(facts["TimeoutStopUSec"])
+        return cls(facts["Id"], facts["ActiveState"], limit + _SLACK)
+
+    @property
+    def is_crashing(self) -> bool:
+        """For a unit with no VM: whether it should run. `activating` is the pause between two automatic restarts."""
+        return self.state in ("failed", "activating")
+
+    def systemctl(self, verb: str, seconds: float) -> None:
+        Command(["systemctl", verb, "--", self.name]).run("restart", seconds)
+
+
+def seconds_in(span: str) -> float:
+    """A time span as systemctl prints it, such as `1min 30s`. `infinity` is 0, so that our own timeout applies."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)([a-z]+)", span)
+    return sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)

@@ -1,0 +1,84 @@
+"""Telling, by reading alone, that an install has nothing to do. Any doubt counts as work, for otp_attempt to settle."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import typing as t
+from dataclasses import dataclass
+
+from ..._host import privilege
+from ..._host.home import Home
+from ..._host.notes import read_note
+from ..model import platform
+from ..model.request import Match
+from . import manifest, passes, rules, state
+from .intent import Use
+from .notes import notes_dir
+from .observe import Observed, has_leftovers, observe
+from .plan import plan
+from .store import Store
+from .system_links import LinkDirectories
+from .tree import APT_URL, Seal, Tree
+
+
+@dataclass(frozen=True)
+class Check:
+    home: Home
+    match: Match
+    activate: bool
+    directories: LinkDirectories
+    recompiles: bool
+    applications: t.Sequence[str]
+    features: t.Sequence[str]
+
+    def run(self) -> dict[str, object]:
+        observed = observe(self.home)
+        answer: dict[str, object] = {"active": observed.active and observed.active.version}
+        for tree in observed.published:
+            seal = observed.seals.get(tree)
+            if seal and self.match.accepts(seal):
+                if self._is_in_place(tree, observed) and self._is_plain() and self._is_sound(tree, seal):
+                    facts = {"source": seal.source, "source_chosen": seal.source_chosen}
+                    answer.update(Store(self.home).describe(tree), **facts, platform=platform.describe())
+                break
+        return answer
+
+    def _is_in_place(self, tree: Tree, observed: Observed) -> bool:
+        use = Use(tree, self.activate)
+        if rules.is_a_switch(use, observed):
+            return False
+        links = self.directories.observe(self.home, tree) if self.activate else []
+        planned = plan(use, dataclasses.replace(observed, system_links=links))
+        return not planned.changes and not planned.warnings
+
+    def _is_plain(self) -> bool:
+        """Whether the home has nothing that only the writers understand."""
+        home = self.home
+        places = (home.root, *home.root.iterdir(), home.cache_dir, home.build_dir)
+        if home.owner or (os.geteuid() == 0 and privilege.open_to_many(home.root)):
+            return False
+        if any(map(privilege.owner_on_the_way, places)):
+            return False
+        involved = os.path.lexists(home.root / "provided.json") or any(home.root.glob("events/handlers/*.json"))
+        return not involved and not has_leftovers(home) and not state.failed_versions(home)
+
+    def _is_sound(self, tree: Tree, seal: Seal) -> bool:
+        if self.recompiles and not tree.is_recompiled():
+            return False
+        note, files = passes.read(self.home, tree.path), manifest.compare(tree)
+        if files.problems or not passes.still_holds(note, files.fingerprint, self.features):
+            return False
+        report = note["report"]
+        works = set(report["applications"]) - set(report["failures"])
+        has_features = all(report["features"][name] for name in self.features)
+        return works >= set(self.applications) and has_features and not self._may_have_newer_revision(seal)
+
+    def _may_have_newer_revision(self, seal: Seal) -> bool:
+        """apt's last answer stands until its lists change."""
+        if not str(seal.url).startswith(APT_URL):
+            return False
+        note = read_note(notes_dir(self.home) / "offer")
+        revision, lists, changed_at = note.get("question") or (None, "", None)
+        is_current = revision == seal.revision and os.path.isdir(lists) and os.stat(lists).st_mtime_ns == changed_at
+        return not is_current or note["answer"] is not None

@@ -1,0 +1,71 @@
+"""What a run can ask of a host."""
+
+from __future__ import annotations
+
+import enum
+import typing as t
+from dataclasses import dataclass
+
+from ..._host.arguments import WORDS, Option
+from ..model.programs import COMPANIONS
+from ..model.versions import Wanted
+from .tree import Tree
+
+ROLLOUT = "rollout"
+CONSENT_OPTIONS: dict[str, Option] = {
+    "allow_downgrade": {"type": "bool", "default": False},
+    "allow_incompatible": {"type": "bool", "default": False},
+    "defaulted": {"type": WORDS, "elements": "str", "default": []},
+    "activate_after": {"type": WORDS, "elements": "str", "choices": [*sorted(COMPANIONS), ROLLOUT], "default": []},
+}
+
+
+class Actor(enum.Enum):
+    """Who asks. The rules differ."""
+
+    INSTALL = "the role, or otp_attempt"
+    SWITCH = "otp_switch, whose user names an installed version"
+    ROLLOUT = "a rollout that has not begun on this host"
+    RECORDED = "a rollout that does what its record says, forwards or back"
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the user has said, and what they have not."""
+
+    allow_downgrade: bool = False
+    allow_incompatible: bool = False
+    defaulted: t.Collection[str] = ()  # the request's options that nobody chose
+    activate_after: t.Collection[str] = ()  # What comes before the switch: companions, or a rollout's drain.
+
+
+@dataclass(frozen=True)
+class Use:
+    """Publish a tree, which may be yet to be made."""
+
+    tree: Tree
+    activate: bool
+    actor: Actor = Actor.INSTALL
+    consent: Consent = Consent()
+    provide_package: bool | None = None  # None keeps things as they are: a package that is there follows.
+    new_revision: bool = False  # The tree is yet to be made, and from another revision than the one that it replaces.
+    running: t.Sequence[Tree] = ()  # for a rollout: the trees that the service runs
+    to_previous: bool = False  # A rerun after a kill must finish this switch, and not swap back.
+
+
+@dataclass(frozen=True)
+class Prune:
+    """Remove every tree that nothing needs."""
+
+    keep: int
+    keep_versions: t.Sequence[Wanted] = ()
+
+
+@dataclass(frozen=True)
+class Uninstall:
+    """Remove these trees, active or not; or none of them, if one is needed."""
+
+    trees: t.Sequence[Tree]
+
+
+Intent = t.Union[Use, Prune, Uninstall]

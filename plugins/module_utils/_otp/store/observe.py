@@ -1,0 +1,103 @@
+"""Reading what a plan needs to know of a host. Nothing here writes."""
+
+from __future__ import annotations
+
+import os
+import typing as t
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..._host.home import Home
+from . import rollout_record, shells, state
+from .notes import listed
+from .rollout_record import HostProgress
+from .store import Links, Store
+from .system_links import LinkState
+from .tree import Seal, Tree
+
+
+@dataclass(frozen=True)
+class Dependents:
+    """What relies on the active runtime. It takes longer to find out, so it is read only for a switch."""
+
+    service: str | None = None  # the name of a running service that a rollout has moved
+    rabbitmq: str | None = None
+    system_elixir: str | None = None
+    other_erlang: bool = False  # Those two run on another Erlang, and nothing outside the home leads to ours.
+    companions: t.Mapping[tuple[str, int], str] = field(default_factory=dict)  # versions, by name and OTP major
+    broken_packages: t.Sequence[str] = ()  # a sentence for each that the target would leave without a dependency
+    applications: t.Mapping[Tree, t.AbstractSet[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PackageState:
+    """The provided package."""
+
+    present: bool  # It, or our record of it.
+    fits: bool = False  # It is installed, and describes the tree that is to be active.
+    broken: t.Sequence[str] = ()  # a sentence for each package that following that tree would break
+    needed_by: t.Sequence[str] = ()  # a sentence for each package that its removal would break
+
+
+@dataclass(frozen=True)
+class Observed:
+    home: Home
+    links: Links = field(default_factory=dict)
+    published: t.Sequence[Tree] = ()  # in the order in which to use them
+    seals: t.Mapping[Tree, Seal | None] = field(default_factory=dict)  # of every tree that exists
+    obstacles: t.Collection[str] = ()  # files and directories that have the name of one of our links
+    outdated_scripts: t.Mapping[Path, bytes] = field(default_factory=dict)
+    rollout: HostProgress | None = None
+
+    # Only for a removal.
+    users_links: Links = field(default_factory=dict)
+    next_previous: Tree | None = None  # what `previous` becomes once an interrupted switch is finished
+    in_use: t.Mapping[Tree, str] = field(default_factory=dict)  # by a process or a session, with the reason
+
+    # Outside the home. The task's own user reads these, and the home's owner may be unable to.
+    system_links: t.Sequence[LinkState] = ()
+    package: PackageState | None = None
+    dependents: Dependents | None = None
+
+    @property
+    def active(self) -> Tree | None:
+        """None also if somebody has removed its files."""
+        current = self.links.get("current")
+        return current if current in self.seals else None
+
+
+def observe(home: Home) -> Observed:
+    """The home's own links, trees, scripts and records."""
+    store = Store(home)
+    names = os.listdir(home.root) if home.root.is_dir() else []
+    return Observed(
+        home=home,
+        links=store.links(),
+        published=store.preferred(),
+        seals={tree: tree.record() for tree in store.trees()},
+        obstacles=[name for name in names if not (home.root / name).is_symlink()],
+        outdated_scripts=shells.outdated(home),
+        rollout=rollout_record.read_progress(home),
+    )
+
+
+def has_leftovers(home: Home) -> bool:
+    """Whether another run is at work here, or has died and left something to finish or to sweep."""
+    recorded = state.read(home)
+    return bool(
+        recorded["switch"]
+        or any(entry.get("status") == "installing" for entry in recorded["versions"].values())
+        or listed(home, "attempt")
+        or listed(home, "job")
+        or Store(home).unpublished()
+        or drafts(home)
+        or partial_downloads(home)
+    )
+
+
+def drafts(home: Home) -> list[Path]:
+    return [*home.root.glob(".*.draft"), *home.root.glob("cache/.*.draft")]
+
+
+def partial_downloads(home: Home) -> list[Path]:
+    return list(home.cache_dir.glob("downloads/.*.part"))

@@ -1,0 +1,38 @@
+"""A plan as a module reports it: `changed`, the return values and the diff."""
+
+from __future__ import annotations
+
+from ..._host.change import Change
+from .intent import Actor, Intent, Prune, Use
+from .observe import Observed
+from .plan import Plan, SetPackage, SetSystemLink, WriteScript
+from .store import Links, Store
+from .system_links import Found
+
+
+def of(intent: Intent, plan: Plan, observed: Observed) -> Change:
+    store = Store(observed.home)
+    change = Change(bool(plan.changes), {}, _targets(plan.before), _targets(plan.after), list(plan.warnings))
+    for one in plan.changes:
+        if isinstance(one, WriteScript):
+            change.after[str(one.path)] = "removed" if one.text is None else "written"
+        elif isinstance(one, SetSystemLink):
+            change.after[str(one.link.path)] = "removed" if one.wanted is Found.ABSENT else "written"
+        elif isinstance(one, SetPackage):
+            change.after["package"] = one.tree.version if one.tree else "removed"
+    if isinstance(intent, Use):
+        change.values.update(store.describe(intent.tree), replaces=plan.replaced and plan.replaced.version)
+        if intent.actor is Actor.SWITCH:
+            previous = plan.after.get("previous")
+            change.values["previous"] = previous and previous.version
+        return change
+    change.values["removed"] = [store.describe(tree) for tree in plan.removed]
+    change.before["removable"] = [tree.target for tree in plan.removed]
+    change.after["removable"] = []
+    if isinstance(intent, Prune):
+        change.values["kept"] = [{**store.describe(tree), "reason": reason} for tree, reason in plan.kept.items()]
+    return change
+
+
+def _targets(links: Links) -> dict[str, object]:
+    return {name: tree.target for name, tree in sorted(links.items())}

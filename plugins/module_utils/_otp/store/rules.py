@@ -1,0 +1,170 @@
+"""Nothing goes backwards unasked: the rules that may refuse a switch. Pure."""
+
+from __future__ import annotations
+
+import typing as t
+
+from ..._host.errors import BeamError, Code
+from ..model import compatibility
+from ..model.options import EXPECTED
+from ..model.programs import COMPANIONS
+from ..model.request import Recipe
+from ..model.versions import major, sort_key
+from .intent import Actor, Use
+from .observe import Dependents, Observed
+from .rollout_record import progress_file
+from .tree import Tree
+
+# For each part of a recipe, the options that can set it. The first is the one that a message names.
+_SET_BY = {
+    "patches": ("build_patches",),
+    "git_ref": ("git_ref",),
+    "flags": ("build_flags",),
+    "skip": ("build_skip", "build_profile", "build_flags"),
+    "openssl": ("build_openssl", "build_flags"),
+    "env": ("build_env", "build_flags"),
+    "debug_symbols": ("build_debug_symbols",),
+    "emulators": ("build_emulators",),
+    "docs": ("build_docs",),
+    "plt": ("build_plt",),
+}
+RECIPE_OPTIONS = tuple(dict.fromkeys(name for names in _SET_BY.values() for name in names))
+
+
+def repairs(use: Use, observed: Observed, other: Tree) -> bool:
+    """Whether the tree is a new copy of the other, which is then nothing to roll back to."""
+    if other.request != use.tree.request or use.new_revision:
+        return False
+    ours, theirs = observed.seals.get(use.tree), observed.seals.get(other)
+    return not ours or not theirs or ours.method != theirs.method or ours.revision == theirs.revision
+
+
+def is_a_switch(use: Use, observed: Observed) -> bool:
+    """Whether the rules apply, and so whether they need the host's dependents."""
+    if not use.activate or use.actor is Actor.RECORDED:
+        return False
+    return any(tree != use.tree for tree in (observed.links.get("current"), *use.running))
+
+
+def check_switch(use: Use, observed: Observed) -> list[str]:
+    """Raise if the switch must not be made. Returns warnings."""
+    dependents = observed.dependents
+    if dependents is None:
+        raise BeamError(Code.ATTEMPT_LOST, "Another run has just changed the active runtime.", "Run again.")
+    if observed.rollout and use.actor is not Actor.ROLLOUT:
+        raise under_a_rollout(observed)
+    replaced = _replaced(use, observed)
+    if not replaced and (observed.active or observed.rollout):
+        return []
+    for old in replaced:
+        _refuse_defaults(use, observed, old)
+    warnings = _check_compatibility(use, replaced, dependents)
+    if use.actor is not Actor.SWITCH and not use.consent.allow_downgrade:
+        for old in replaced:
+            _refuse_older(use.tree, old)
+            _refuse_lesser(use.tree, old, observed, dependents)
+    if use.actor is Actor.INSTALL and dependents.service:
+        raise BeamError(
+            Code.NEEDS_ROLLOUT,
+            f"Rollouts manage {dependents.service}, which is running, so the role does not switch it to "
+            f"OTP {use.tree.version}.",
+            "Run the playbook erlmcp.beam.rollout with that version first. To switch with no restart, use otp_switch.",
+        )
+    return warnings
+
+
+def under_a_rollout(observed: Observed) -> BeamError:
+    return BeamError(
+        Code.HALF_DONE,
+        "A rollout is under way on this host, or was interrupted.",
+        "Let it finish, or run it again. To give it up, resume the service yourself and remove "
+        f"{progress_file(observed.home)}.",
+    )
+
+
+def lost_applications(old: t.AbstractSet[str], new: t.AbstractSet[str]) -> list[str]:
+    """Those of a default build's applications that the old runtime has, and the new one lacks."""
+    return sorted((old & EXPECTED) - new)
+
+
+def _replaced(use: Use, observed: Observed) -> list[Tree]:
+    """The runtimes that the switch leaves. An interrupted rollout is finished first."""
+    trees = [observed.rollout.destination] if observed.rollout else [observed.active, *use.running]
+    return [tree for tree in dict.fromkeys(trees) if tree and tree != use.tree and not repairs(use, observed, tree)]
+
+
+def _refuse_defaults(use: Use, observed: Observed, old: Tree) -> None:
+    defaulted, seal = use.consent.defaulted, observed.seals.get(old)
+    if "version" in defaulted and old.version != use.tree.version:
+        raise BeamError(
+            Code.NOT_CHOSEN,
+            f"otp_version is not set, and its default, {use.tree.version}, would replace OTP {old.version}.",
+            f"Set otp_version: to {old.version} to keep that.",
+        )
+    recipe: Recipe = seal.options if seal else {}
+    parts = [*recipe.get("build", {}), *(part for part in recipe if part != "build")]
+    dropped = [f"otp_{_SET_BY[part][0]}" for part in parts if all(name in defaulted for name in _SET_BY[part])]
+    if dropped:
+        raise BeamError(
+            Code.NOT_CHOSEN,
+            f"OTP {old.version} was built with {', '.join(dropped)}, which this run does not set.",
+            "Set them as for that build, best in the inventory. To do without one, set it to an empty value.",
+        )
+
+
+def _refuse_older(new: Tree, old: Tree) -> None:
+    if sort_key(new.version) < sort_key(old.version):
+        raise BeamError(
+            Code.DOWNGRADE,
+            f"OTP {new.version} is older than {old.version}, which this host has in use.",
+            f"Set otp_version to {old.version}, or to go back set otp_allow_downgrade: true.",
+        )
+
+
+def _refuse_lesser(new: Tree, old: Tree, observed: Observed, dependents: Dependents) -> None:
+    """A compile has what its options ask for. Somebody else's binary has what they chose."""
+    seal, applications = observed.seals.get(new), dependents.applications
+    if seal and not seal.source and (lost := lost_applications(applications[old], applications[new])):
+        raise BeamError(
+            Code.DOWNGRADE,
+            f"The installed OTP {new.version} lacks {', '.join(lost)}, which {old.version} has.",
+            "Remove it with otp_state: absent and run again, or set otp_allow_downgrade: true.",
+        )
+
+
+def _check_compatibility(use: Use, replaced: list[Tree], dependents: Dependents) -> list[str]:
+    otp = use.tree.version
+    problems = [*dependents.broken_packages, *_companions_left_behind(use, replaced, dependents)]
+    warnings: list[str] = []
+    # A cluster that already runs an unsupported major must still get that major's security fixes.
+    is_patch = bool(replaced) and all(
+        major(old.version) == major(otp) and sort_key(old.version) <= sort_key(otp) for old in replaced
+    )
+    unused = dependents.other_erlang and not replaced
+    ours = None if "elixir" in use.consent.activate_after else dependents.companions.get(("elixir", major(otp)))
+    has_ours = ours or "elixir" in use.consent.activate_after
+    for product, version, tolerated in (
+        (compatibility.RABBITMQ, dependents.rabbitmq, is_patch or unused),
+        (compatibility.ELIXIR, ours, is_patch),
+        (compatibility.ELIXIR, None if has_ours else dependents.system_elixir, is_patch or unused),
+    ):
+        verdict = product.judge(version, otp) if version else None
+        if verdict:
+            (problems if verdict.unsupported and not tolerated else warnings).append(verdict.sentence)
+    if problems and not use.consent.allow_incompatible:
+        option = "allow_incompatible" if use.actor is Actor.SWITCH else "otp_allow_incompatible"
+        raise BeamError(Code.INCOMPATIBLE, " ".join(problems), f"Choose a version that fits, or set {option}: true.")
+    return problems + warnings
+
+
+def _companions_left_behind(use: Use, replaced: list[Tree], dependents: Dependents) -> list[str]:
+    new = major(use.tree.version)
+    return [
+        f"{name} is installed for OTP {old} and not for {new}, so {commands[-1]} fails once OTP {use.tree.version} "
+        f"is active. Set otp_{name}_version."
+        for name, commands in COMPANIONS.items()
+        for old in sorted({major(tree.version) for tree in replaced})
+        if (name, old) in dependents.companions
+        and (name, new) not in dependents.companions
+        and name not in use.consent.activate_after
+    ]

@@ -1,0 +1,63 @@
+"""Finding what relies on a home's active runtime. This reads files and /proc, and runs no Erlang."""
+
+from __future__ import annotations
+
+import os
+import re
+import typing as t
+from pathlib import Path
+
+from ..._host.home import Home
+from ..._host.records import read_rebuildable
+from ..inspection import runtime
+from ..inspection.view import View
+from ..model.compatibility import numbers
+from ..rollout import running
+from ..store import rollout_record
+from ..store.observe import Dependents
+from ..store.tree import Tree
+
+
+def observe_dependents(
+    home: Home, trees: t.Iterable[Tree], broken_packages: t.Sequence[str], linked: bool, root: Path = Path("/")
+) -> Dependents:
+    """`linked` says that something outside the home is to lead to it."""
+    system_erl = root / "usr/bin/erl"
+    is_another = system_erl.exists() and not Path(os.path.realpath(system_erl)).is_relative_to(home.root)
+    return Dependents(
+        service=_running_service(home),
+        rabbitmq=_rabbitmq(root),
+        system_elixir=_system_elixir(root),
+        other_erlang=is_another and not linked,
+        companions=_companions(home),
+        broken_packages=broken_packages,
+        applications={tree: tree.applications() for tree in trees},
+    )
+
+
+def _running_service(home: Home) -> str | None:
+    service = rollout_record.read_service(home)
+    if service and any(vm.ours for vm in running.service_vms(home, service.unit)):
+        return service.unit or "this host's service"
+    return None
+
+
+def _rabbitmq(root: Path) -> str | None:
+    """Where the debs and the rpms put it. An upgrade may leave an old directory behind, with no programs."""
+    programs = root.glob("usr/lib/rabbitmq/lib/rabbitmq_server-[0-9]*/sbin/rabbitmq-server")
+    return max((path.parents[1].name.partition("-")[2] for path in programs), key=numbers, default=None)
+
+
+def _companions(home: Home) -> dict[tuple[str, int], str]:
+    found = {}
+    for link in home.root.glob("companions/*-otp-*"):
+        named = re.fullmatch(r"(\w+)-otp-([0-9]+)", link.name)
+        if named and (seal := read_rebuildable(Tree(link).seal)):
+            found[named[1], int(named[2])] = str(seal.get("version"))
+    return found
+
+
+def _system_elixir(root: Path) -> str | None:
+    directories = [root / "usr/lib/elixir/lib", *root.glob("usr/share/elixir/*/lib")]
+    found = (runtime.libraries(View(), str(directory), {}).get("elixir") for directory in directories)
+    return next(filter(None, found), None)

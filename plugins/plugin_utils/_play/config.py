@@ -1,0 +1,35 @@
+"""Reading a role's variables into a dataclass. `otp_home` is the field `home`, and an empty text counts as unset."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing as t
+
+from ...module_utils._host.arguments import Option
+from .._validation import validated
+
+Arguments = dict[str, object]  # of a module
+
+_SPEC_BY_ANNOTATION: dict[str, Option] = {
+    "str": {"type": "str", "required": True},
+    "str | None": {"type": "str"},
+    "bool": {"type": "bool", "default": False},
+    "bool | None": {"type": "bool"},
+    "int | None": {"type": "int"},
+    "float | None": {"type": "float"},
+    "list[str]": {"type": "list", "elements": "str", "default": []},
+    "object": {"type": "raw"},
+}
+
+
+def spec_of(kind: type, by_name: t.Mapping[str, Option]) -> dict[str, Option]:
+    """What Ansible's validator is told of each variable: by its field's annotation, unless `by_name` has it."""
+    fields = [field for field in dataclasses.fields(kind) if field.name not in by_name]
+    plain = {field.name: _SPEC_BY_ANNOTATION[str(field.type)] for field in fields if field.type != "Arguments"}
+    return {f"otp_{name}": option for name, option in {**plain, **by_name}.items()}
+
+
+def load(spec: t.Mapping[str, Option], value_of: t.Callable[[str], object]) -> dict[str, t.Any]:
+    """The validated values, by their fields' names."""
+    given = {name: value for name in spec if (value := value_of(name)) != ""}
+    return {name.removeprefix("otp_"): value for name, value in validated(spec, given).items()}

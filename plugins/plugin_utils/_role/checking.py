@@ -1,0 +1,52 @@
+"""The role's first task. With nothing to do it is the only one, and runs one small module."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ...module_utils._host.change import Result
+from ...module_utils._otp.model.request import Build
+from . import companions, notices, outcome, peers, wanted
+from .context import RoleContext, Target
+
+
+def check(context: RoleContext) -> Result:
+    config = context.config
+    notices.misspelt_variables(context)
+    notices.unused_image(context)
+    context.target = Target(str(wanted.wanted(context)))
+    work: Result = {"status": "installing", "version": context.target.version}
+    if config.state in outcome.REMOVING:
+        return work
+    wanted.refuse_fork_without_source(context, context.target.version)
+    companions.mention_ignored(context)
+    # These ask more of the host than the check reads.
+    if config.state == "latest" or config.verify_hashes or config.uses_image or config.provide_packages:
+        return work
+    found = ask_host(context)
+    if not found.get("tree") or companions.wanted(context):
+        return work
+    context.target = dataclasses.replace(context.target, version=found["version"], platform=found["platform"])
+    request = context.request()
+    build = Build(found["version"], request.options, found["source"], found["source_chosen"])
+    peers.introduce(context, can_donate=request.resolved and request.can_share(build))
+    return outcome.shown(context, {**found, "status": "installed", "changed": False})
+
+
+def ask_host(context: RoleContext) -> Result:
+    """The result has the `active` version, and a `tree` if there is nothing to do."""
+    config, request = context.config, context.request()
+    return context.remote.call_until_it_lives(
+        "_otp_check",
+        **config.directories.arguments(),
+        link_dir=config.link_dir,
+        profile_dir=config.profile_dir,
+        activate=config.activate or context.rollout is not None,
+        version=context.target.version,
+        options=request.options,
+        source=request.source,
+        takes_binaries=request.takes_binaries,
+        recompiles=request.recompiles,
+        applications=request.build_options.required_applications(),
+        require=list(request.require),
+    )

@@ -1,0 +1,35 @@
+"""`otp_result`."""
+
+from __future__ import annotations
+
+from ...module_utils._host.change import Result
+from ...module_utils._otp.store.intent import ROLLOUT
+from .._play.config import Arguments
+from . import companions
+from .context import RoleContext
+
+REMOVING = ("absent", "purged")
+_SHOWN = ("version", "path", "tree", "method", "status", "changed")
+
+
+def shown(context: RoleContext, result: Result) -> Result:
+    facts = {name: result[name] for name in _SHOWN}
+    for_rollout = {"consent": consent(context)} if context.rollout is not None else {}
+    return {**facts, **for_rollout, "ansible_facts": {"otp_result": facts}}
+
+
+def failed(version: str | None, cause: Result) -> Result:
+    return {**dict.fromkeys(_SHOWN), "version": version, "status": "failed", "changed": False, **cause, "failed": True}
+
+
+def consent(context: RoleContext, companions_done: bool = False) -> Arguments:
+    """What the user has allowed and left unset, and what must come before the switch."""
+    config, rollout = context.config, context.rollout
+    # Elixir and rebar3 come before the switch, so that failing to get them leaves the old runtime active.
+    first = [] if companions_done else [companion.name for companion in companions.wanted(context)]
+    return {
+        "allow_downgrade": config.allow_downgrade,
+        "allow_incompatible": config.allow_incompatible if rollout is None else rollout["allow_incompatible"],
+        "defaulted": context.defaulted(),
+        "activate_after": first if rollout is None else [*first, ROLLOUT],
+    }

@@ -1,0 +1,35 @@
+"""What each host tells the play's other hosts about itself, so that they can find a donor or count on a builder."""
+
+from __future__ import annotations
+
+import json
+import typing as t
+from dataclasses import dataclass
+
+from ...module_utils._otp.model.platform import Platform
+from ...module_utils._otp.model.request import Request
+from .._artifacts import identity_of
+from .config import Directories
+from .context import RoleContext
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    request: str  # its name
+    build: str  # the key of that request on this host's platform
+    directories: Directories
+    can_donate: bool = False
+    may_compile: bool = False
+
+
+def build_key(request: Request, platform: Platform) -> str:
+    return json.dumps(identity_of(request, platform), sort_keys=True)
+
+
+def introduce(context: RoleContext, can_donate: bool = False, may_compile: bool = False) -> None:
+    request = context.request()
+    if request.resolved:
+        key = build_key(request, t.cast("Platform", context.target.platform))
+        peer = Peer(context.name, request.name, key, context.config.directories, can_donate, may_compile)
+        context.shared.save(context.name, peer)

@@ -1,0 +1,27 @@
+"""Turning a range, a git ref and an image's tag into the one thing to install."""
+
+from __future__ import annotations
+
+from ...module_utils._otp.methods.registry import SOURCE
+from ...module_utils._otp.model.pins import SOURCE_URL
+from ...module_utils._otp.model.versions import Wanted, sort_key
+from .. import _git, _releases
+from .._run import run_dir
+from . import images
+from .context import RoleContext, Target
+
+
+def resolved(context: RoleContext, version: Wanted, active: str | None) -> Target:
+    config = context.config
+    index = _releases.Index(config.index_url, config.controller_ca, config.download_stall_timeout or 30)
+    if SOURCE in config.methods and not config.source_file and not config.git_ref:
+        # A user who names only a mirror of the index may have no route to upstream.
+        index = index._replace(source_urls=config.source_url or ([] if config.index_url else [SOURCE_URL]))
+    newest = _releases.resolve(version, index, run_dir())
+    # An index or a mirror that lags is no reason to go back.
+    exact = max(newest, active, key=sort_key) if active and version.accepts(active) else newest
+    return Target(
+        exact,
+        git_commit=_git.commit_of(str(config.git_url), str(config.git_ref)) if config.git_ref else None,
+        image=images.resolved(config) if config.uses_image else None,
+    )

@@ -1,0 +1,72 @@
+"""What the hosts of one rollout know of each other: each one's row of the table, and whether it has stopped."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from ...module_utils._otp.rollout.planning import HostView, Need
+from .._play.shared import SharedState
+
+_TIE_BREAK = 2**32
+
+
+@dataclass
+class Row:
+    name: str
+    view: HostView | None = None  # As last read. None if that failed.
+    home: str | None = None
+    version: str | None = None  # the one to roll out
+    tree: str | None = None
+    need: Need | None = None  # None until the host has installed that version, and is fit for it.
+    claimed: bool = False
+    outcome: str | None = None
+    healthy: list[int] = field(default_factory=list)  # the VMs that were seen to run the target, which must stay
+    previous: str | None = None  # the tree that it ran before this rollout upgraded it
+
+
+@dataclass
+class Course:
+    claim: int | None = None
+    stopped_by: str | None = None
+    visited: set[str] = field(default_factory=set)  # the peers, each once however many serial batches there are
+    unreachable: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class RolloutState:
+    shared: SharedState
+
+    def row(self, name: str) -> Row:
+        return self.shared.read(Row, name) or Row(name)
+
+    def save(self, row: Row) -> None:
+        self.shared.save(row.name, row)
+
+    @property
+    def course(self) -> Course:
+        return self.shared.read(Course, "") or Course()
+
+    def stop(self, name: str) -> None:
+        with self.shared.changing(Course, "") as course:
+            course.stopped_by = course.stopped_by or name
+
+    def first_visits(self, peers: list[str]) -> list[str]:
+        with self.shared.changing(Course, "") as course:
+            fresh = [peer for peer in peers if peer not in course.visited]
+            course.visited.update(fresh)
+        return fresh
+
+    def note_unreachable(self, name: str) -> set[str]:
+        """Returns all that are known to be."""
+        with self.shared.changing(Course, "") as course:
+            course.unreachable.add(name)
+        return course.unreachable
+
+    def claim(self, newest: int) -> int:
+        """This rollout's number: unique, and above `newest` even if another controller's clock is ahead of ours."""
+        number = max(time.time_ns() // 10**6, newest // _TIE_BREAK + 1) * _TIE_BREAK + secrets.randbelow(_TIE_BREAK)
+        with self.shared.changing(Course, "") as course:
+            claim = course.claim = course.claim or number
+        return claim

@@ -1,0 +1,103 @@
+---
+# One host of each platform runs the three workers, on itself or on a named builder. The others take its build.
+- name: compile | Ask the named builders whether they can compile it
+  erlmcp.beam._otp_step:
+    step: ask_builder
+    target: "{{ __otp_attempt.target }}"
+  delegate_to: "{{ __otp_builder }}"
+  loop: "{{ __otp_ready.builders }}"
+  loop_control: {loop_var: __otp_builder}
+
+- name: compile | Choose who fetches the source
+  erlmcp.beam._otp_step:
+    step: choose_fetcher
+    target: "{{ __otp_attempt.target }}"
+    tried: "{{ __otp_ready.tried }}"
+  register: __otp_fetcher
+
+- name: compile | Fetch the source
+  erlmcp.beam.otp_fetch:
+    <<: &where
+      home: "{{ __otp_fetcher.build.home | default(omit) }}"
+      cache_dir: "{{ __otp_fetcher.build.cache_dir | default(omit) }}"
+      build_dir: "{{ __otp_fetcher.build.build_dir | default(omit) }}"
+      attempt: "{{ __otp_fetcher.build.attempt | default(omit) }}"
+      version: "{{ __otp_attempt.target.version }}"
+    url: "{{ otp_source_url }}"
+    src: "{{ __otp_fetcher.source.src }}"
+    checksum: "{{ __otp_fetcher.source.checksum }}"
+    ca_path: "{{ otp_ca_path }}"
+    retries: "{{ otp_download_retries }}"
+    retry_delay: "{{ otp_download_retry_delay }}"
+    stall_timeout: "{{ otp_download_stall_timeout }}"
+    timeout: "{{ otp_download_timeout }}"
+  delegate_to: &builder "{{ __otp_fetcher.build.delegate | default(omit) }}"
+  register: __otp_source
+  when: __otp_fetcher.build is defined
+
+- name: compile | Choose who compiles
+  erlmcp.beam._otp_step:
+    step: choose_compiler
+    target: "{{ __otp_attempt.target }}"
+    tried: "{{ __otp_fetcher.tried }}"
+    build: "{{ __otp_fetcher.build | default({}) }}"
+  register: __otp_compiler
+
+- name: compile | Compile
+  erlmcp.beam.otp_build:
+    <<: *where
+    src: "{{ __otp_source.path }}"
+    source_checksum: "{{ otp_source_checksum }}"
+    git_ref: "{{ otp_git_ref | default(omit) }}"
+    git_commit: "{{ __otp_attempt.target.git_commit }}"
+    patch_texts: "{{ __otp_compiler.patch_texts }}"
+    # begin generated: build arguments
+    build_flags: "{{ otp_build_flags | default(omit) }}"
+    build_skip: "{{ otp_build_skip | default(omit) }}"
+    build_profile: "{{ otp_build_profile | default(omit) }}"
+    build_openssl: "{{ otp_build_openssl | default(omit) }}"
+    build_env: "{{ otp_build_env | default(omit) }}"
+    build_debug_symbols: "{{ otp_build_debug_symbols | default(omit) }}"
+    build_emulators: "{{ otp_build_emulators | default(omit) }}"
+    build_docs: "{{ otp_build_docs | default(omit) }}"
+    build_plt: "{{ otp_build_plt | default(omit) }}"
+    # end generated
+    build_jobs: "{{ otp_build_jobs | string }}"
+    build_user: "{{ otp_build_user }}"
+    build_image: "{{ otp_build_image }}"
+    docker_host: "{{ otp_docker_host }}"
+    timeout: "{{ otp_build_timeout }}"
+    min_free_mb: "{{ otp_build_min_free_mb }}"
+    max_build_mb: "{{ otp_build_max_mb }}"
+    require: "{{ otp_require }}"
+    verify_timeout: "{{ otp_verify_timeout }}"
+    verify_flags: "{{ otp_verify_flags }}"
+  delegate_to: *builder
+  register: __otp_built
+  when: __otp_compiler.build is defined
+
+- name: compile | Verify
+  erlmcp.beam.otp_verify:
+    home: "{{ __otp_compiler.build.home | default(omit) }}"
+    path: "{{ __otp_built.tree }}"
+    version: "{{ __otp_attempt.target.version }}"
+    require: "{{ otp_require }}"
+    timeout: "{{ otp_verify_timeout }}"
+    max_age: 86400 # The pass that sealed the tree will do, unless a file or a system library has changed since.
+  delegate_to: *builder
+  when: __otp_compiler.build is defined
+
+- name: compile | Share the build
+  erlmcp.beam._otp_step:
+    step: share
+    target: "{{ __otp_attempt.target }}"
+    build: "{{ __otp_compiler.build }}"
+  delegate_to: *builder
+  when: __otp_compiler.build.shared | default(false)
+
+- name: compile | Use the shared build
+  erlmcp.beam._otp_step:
+    step: use_shared_build
+    target: "{{ __otp_attempt.target }}"
+    tried: "{{ __otp_fetcher.tried }}"
+  when: __otp_compiler.build.attempt is not defined
