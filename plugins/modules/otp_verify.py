@@ -125,7 +125,7 @@ from ..module_utils._otp.verify.verify import Requirements, verify
 def act(home: Home, params: Params, check_mode: bool) -> dict[str, object]:
     version = None if params["version"] is None else versions.exact(params["version"])
     path = Path(params["path"] or (home.link(version) if version else home.root / "current"))
-    required = pick(Requirements, params, version=version, features=params["require"])
+    required = pick(Requirements, params, version=version, features=params["require"], recompiled=False)
     return {**verify(home, path, required, remember=not check_mode), "path": str(path)}
 
 
