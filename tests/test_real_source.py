@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import re
 import sys
 from pathlib import Path
 
@@ -21,8 +20,6 @@ def test_the_role_compiles_it_and_another_user_installs_it_from_the_cache(play, 
     no_ccache = {"PATH": f"{Path(sys.executable).parent}:{path_without(folder, 'ccache')}"}  # as on most hosts
     played = play("erlmcp.beam.install", vars={**variables, "otp_home": folder / "first"}, env=no_ccache)
     log = (folder / f"first/logs/build-{source.version}.log").read_text()
-    assert re.search(r"precompiled-\d+\.h\.gch", log)
-    assert "precompiled.hpp.gch" in log
     assert "plain recipe" not in log
     assert f"| OTP {source.version} make" in played.output
     assert running_version(folder / "first/current") == source.version

@@ -124,8 +124,7 @@ class _Compilation:
         if ccache_dir and program(self.env, "ccache") and self._can_write(ccache_dir):
             beams = reuse.Beams(self.top, self.env, ccache_dir)
             self.env = reuse.ccache(self.top, self.env, ccache_dir)
-        # ccache would hash and keep each header's 100 MB, and it spares most of the parsing anyway.
-        plan = schedule.write(self.top, precompile=not beams)
+        plan = schedule.write(self.top)
         progress = _Progress(schedule.file_count(self.top), self.report)
         if plan:
             self.env = {**self.env, **stack.enter_context(pool.compilers(self.top, self.env, self.log, beams))}

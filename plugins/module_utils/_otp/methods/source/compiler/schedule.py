@@ -8,8 +8,6 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from . import headers
-
 _TOP_TARGETS = ("all_bootstraps", "emulator", "bootstrap_setup", "libs")
 # These need only the first compiler, so they fill the cores that the later bootstrap stages leave idle.
 _EARLY = ("kernel", "mnesia", "crypto")
@@ -58,22 +56,19 @@ def file_count(top: Path) -> int:
     return native + sum(map(len, _todo(top).values()))
 
 
-def write(top: Path, precompile: bool) -> Path | None:
+def write(top: Path) -> Path | None:
     """The makefile, or None for a configured tree whose own are not laid out as we know them."""
     makefile, settings = _text(top / "Makefile"), list(top.glob("make/*/otp.mk"))
     if len(settings) != 1 or not all(re.search(rf"^{name}:", makefile, re.M) for name in _TOP_TARGETS):
         return None
     target, configured = settings[0].parent.name, _text(settings[0])
-    emulator = top / "erts/emulator"
-    emulator_makefile = _text(emulator / target / "Makefile")
-    if "ERTS_SKIP_DEPEND" not in emulator_makefile:
+    if "ERTS_SKIP_DEPEND" not in _text(top / "erts/emulator" / target / "Makefile"):
         return None
     if not re.search(r"^CROSS_COMPILING *= *no", configured, re.M):
         return None
     todo = _todo(top)
     by_size = sorted(todo, key=lambda name: (-sum(todo[name]), name))
-    rules = _LONGEST_FIRST + (headers.write(emulator, emulator_makefile) if precompile else "")
-    (top.parent / "emulator.mk").write_text(rules)
+    (top.parent / "emulator.mk").write_text(_LONGEST_FIRST)
     path = top.parent / "schedule.mk"
     path.write_text(
         _SCHEDULE.format(
