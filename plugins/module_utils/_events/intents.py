@@ -11,7 +11,7 @@ from .._host.home import Home
 from .._host.records import read_record, write_record
 from . import courier, mailbox
 from .event import Event
-from .registry import handler_names, harmless
+from .registry import handler_names, log_errors
 
 Claims = list[tuple[Event, t.Any]]  # Each event, with what will prove that its change was made.
 
@@ -41,7 +41,7 @@ class Intents:
             yield self._declare
             made = True
         finally:
-            with harmless(self._path.stem):  # The intent stays, for the next run.
+            with log_errors(self._path.stem):  # The intent stays, for the next run.
                 self.settle(made)
 
     def _declare(self, claims: Claims) -> None:

@@ -8,7 +8,7 @@ import typing as t
 from pathlib import Path
 
 from .._host.home import Home
-from .registry import harmless, has_handlers
+from .registry import has_handlers, log_errors
 
 _LINKS = "links"  # The topic of the intents that the home's lock guards.
 
@@ -28,7 +28,7 @@ class Proof(t.NamedTuple):
 
 def emit(home: Home, name: str, data: t.Mapping[str, object]) -> None:
     """Queue an event for the handlers that want it. Never waits for them, and never fails. Not for workers."""
-    with harmless(name):
+    with log_errors(name):
         if has_handlers(home):
             from . import courier, event
 

@@ -23,7 +23,7 @@ def has_handlers(home: Home) -> bool:
 
 
 @contextlib.contextmanager
-def harmless(name: str) -> t.Iterator[None]:
+def log_errors(name: str) -> t.Iterator[None]:
     """A fault in announcing must not undo or fail the work that is announced, so it goes to the system log."""
     try:
         yield

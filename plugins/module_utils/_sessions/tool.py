@@ -107,7 +107,7 @@ class Tool:
         data.update({name: facts[name] for name in ("pid", "reason", "rc", "duration", "restarts", "memory")})
         # The id is the same whoever announces this exit, so a handler can tell a repeat.
         id = event.request_id(f"{facts['ref']}-{facts['restarts']}")
-        with registry.harmless("tool.exited"):
+        with registry.log_errors("tool.exited"):
             if registry.has_handlers(self.home):
                 courier.post(self.home, [event.new(self.home, "tool.exited", data, id)])
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..._host.errors import BeamError, Code
 from . import epmd_units
-from .provision import NAME, SUMMARY, Installed, Provision, call
+from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
 _RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
 _IN_BASE = ("compiler", "erts", "kernel", "sasl", "stdlib")
@@ -50,12 +50,12 @@ class _Package(t.NamedTuple):
         return [Relation(self.name, "=", self.version), *(clause[0] for clause in relations(self.provides))]
 
 
-def provides(provision: Provision) -> list[Relation]:
-    names = ["base", *(name.replace("_", "-") for name in provision.applications if name not in _IN_BASE)]
-    if provision.headers:
+def provides(spec: PackageSpec) -> list[Relation]:
+    names = ["base", *(name.replace("_", "-") for name in spec.applications if name not in _IN_BASE)]
+    if spec.headers:
         names.append("dev")
     # Debian's packages ask for at least `1:27.3+dfsg`, which the plain 1:27.3 is below.
-    versions = (f"1:{provision.version}", f"1:{provision.version}+dfsg")
+    versions = (f"1:{spec.version}", f"1:{spec.version}+dfsg")
     return [Relation(f"erlang-{name.lower()}", "=", version) for name in sorted(names) for version in versions]
 
 
@@ -75,13 +75,13 @@ class Dpkg:
     def rivals(self) -> list[str]:
         return [package.name for package in self._packages() if package.name in _RIVALS]
 
-    def broken_by(self, provision: Provision | None) -> list[str]:
+    def broken_by(self, spec: PackageSpec | None) -> list[str]:
         packages = self._packages()
         others = [package for package in packages if package.name != NAME]
         at_stake = {offer.name for package in packages if package.name == NAME for offer in package.offers}
         offers = [offer for package in others for offer in package.offers]
-        if provision:
-            offers += [Relation(NAME, "=", _version(provision)), *provides(provision)]
+        if spec:
+            offers += [Relation(NAME, "=", _version(spec)), *provides(spec)]
         sentences = []
         for package in others:
             unmet = [
@@ -94,9 +94,9 @@ class Dpkg:
                 sentences.append(f"The package {package.name} needs {', '.join(map(str, unmet[:3]))}{more}.")
         return sentences
 
-    def install(self, provision: Provision) -> None:
+    def install(self, spec: PackageSpec) -> None:
         with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
-            self._dpkg("--install", self._build(provision, Path(scratch)))
+            self._dpkg("--install", self._build(spec, Path(scratch)))
         self._reload_units()
 
     def remove(self) -> None:
@@ -117,25 +117,25 @@ class Dpkg:
         packages = (_Package(*line.split("\t")) for line in listing.splitlines())
         return [package for package in packages if package.status not in ("not-installed", "config-files")]
 
-    def _build(self, provision: Provision, scratch: Path) -> Path:
+    def _build(self, spec: PackageSpec, scratch: Path) -> Path:
         top = scratch / "package"
         for directory in ("", "DEBIAN", "usr", "usr/bin", "usr/lib", "usr/lib/systemd", epmd_units.DIRECTORY):
             (top / directory).mkdir()
             (top / directory).chmod(0o755)
-        for path, target in provision.links.items():
+        for path, target in spec.links.items():
             (top / path.lstrip("/")).symlink_to(target)
-        for name, text in epmd_units.units(provision).items():
+        for name, text in epmd_units.units(spec).items():
             (top / epmd_units.DIRECTORY / name).write_text(text)
             (top / epmd_units.DIRECTORY / name).chmod(0o644)
         fields = {
             "Package": NAME,
-            "Version": _version(provision),
+            "Version": _version(spec),
             "Architecture": call(["dpkg", "--print-architecture"]).stdout.strip(),
             "Multi-Arch": "allowed",  # Debian's Elixir and rebar3 ask for erlang-base:any.
             "Maintainer": "erlmcp.beam",
             "Section": "interpreters",
             "Priority": "optional",
-            "Provides": ", ".join(map(str, provides(provision))),
+            "Provides": ", ".join(map(str, provides(spec))),
             "Conflicts": ", ".join(_RIVALS),  # They have /usr/bin/erl too.
             "Description": SUMMARY,
         }
@@ -173,8 +173,8 @@ def _try_lock(stream: t.IO[str]) -> bool:
     return True
 
 
-def _version(provision: Provision) -> str:
-    return f"1:{provision.version}-{provision.release}"
+def _version(spec: PackageSpec) -> str:
+    return f"1:{spec.version}-{spec.release}"
 
 
 def _is_met(clause: list[Relation], offers: list[Relation]) -> bool:

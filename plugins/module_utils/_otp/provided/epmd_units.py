@@ -5,7 +5,7 @@ Nothing enables them, so they start only when a unit asks for them.
 
 from __future__ import annotations
 
-from .provision import Provision
+from .spec import PackageSpec
 
 DIRECTORY = "usr/lib/systemd/system"
 
@@ -36,11 +36,11 @@ WantedBy=sockets.target
 """
 
 
-def units(provision: Provision) -> dict[str, str]:
+def units(spec: PackageSpec) -> dict[str, str]:
     """The text of each unit, by its name."""
-    if "epmd" not in provision.programs:
+    if "epmd" not in spec.programs:
         return {}
-    if provision.socket_activation:
+    if spec.socket_activation:
         service = _SERVICE.format(command="/usr/bin/epmd -systemd")
         socket = _SOCKET.format(wants="", listen="ListenStream=4369\nBindIPv6Only=both")
     else:

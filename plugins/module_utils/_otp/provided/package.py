@@ -18,8 +18,8 @@ from ..store.observe import PackageState
 from ..store.store import Store
 from ..store.tree import Tree
 from .deb import Dpkg
-from .provision import NAME, Installed, PackageManager, Provision, release_prefix
 from .rpm import Rpm
+from .spec import NAME, Installed, PackageManager, PackageSpec, release_prefix
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class ProvidedPackage:
         present = ours or self.mark.exists()
         if not tree:
             return PackageState(present, needed_by=self.manager.broken_by(None) if ours else ())
-        provision = Provision.of(self.home, tree)
-        whole = installed == Installed(provision.version, provision.release, whole=True)
-        if whole and not self._wrong_links(provision) and read_rebuildable(self.mark) is not None:
+        spec = PackageSpec.of(self.home, tree)
+        whole = installed == Installed(spec.version, spec.release, whole=True)
+        if whole and not self._wrong_links(spec) and read_rebuildable(self.mark) is not None:
             return PackageState(present, fits=True)
         self._refuse_conflicts(installed)
         if not installed:
-            self._refuse_foreign_programs(provision)
+            self._refuse_foreign_programs(spec)
         return PackageState(present, broken=self._broken_by(tree) if ours else ())
 
     def _refuse_conflicts(self, installed: Installed | None) -> None:
@@ -81,8 +81,8 @@ class ProvidedPackage:
         model = tree if tree.path.exists() else Store(self.home).links().get("current")
         if not model:
             return []
-        provision = dataclasses.replace(Provision.of(self.home, model), otp=tree.version)
-        return [f"{need} OTP {tree.version} does not meet that." for need in self.manager.broken_by(provision)]
+        spec = dataclasses.replace(PackageSpec.of(self.home, model), otp=tree.version)
+        return [f"{need} OTP {tree.version} does not meet that." for need in self.manager.broken_by(spec)]
 
     def provide(self, tree: Tree) -> None:
         with locked(self.home.run_dir / "provided.lock", 600):
@@ -90,7 +90,7 @@ class ProvidedPackage:
                 with self.home.lock():
                     write_record(self.mark, {}, "provided")
             crash_point("package:install")
-            self.manager.install(Provision.of(self.home, tree))
+            self.manager.install(PackageSpec.of(self.home, tree))
             crash_point("package:installed")
 
     def withdraw(self) -> None:
@@ -106,13 +106,13 @@ class ProvidedPackage:
             not installed.release or installed.release.startswith(release_prefix(self.home))
         )
 
-    def _wrong_links(self, provision: Provision) -> list[Path]:
+    def _wrong_links(self, spec: PackageSpec) -> list[Path]:
         """The package's links that are missing, or lead elsewhere."""
-        links = {self.manager.root / path.lstrip("/"): target for path, target in provision.links.items()}
+        links = {self.manager.root / path.lstrip("/"): target for path, target in spec.links.items()}
         return [path for path, target in links.items() if not path.is_symlink() or os.readlink(path) != target]
 
-    def _refuse_foreign_programs(self, provision: Provision) -> None:
-        if taken := [path for path in self._wrong_links(provision) if os.path.lexists(path)]:
+    def _refuse_foreign_programs(self, spec: PackageSpec) -> None:
+        if taken := [path for path in self._wrong_links(spec) if os.path.lexists(path)]:
             raise BeamError(Code.PACKAGE_CONFLICT, f"{taken[0]} exists, and is not ours.", "Remove it, then run again.")
 
 

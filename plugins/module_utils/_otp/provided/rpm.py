@@ -9,20 +9,20 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from .provision import NAME, SUMMARY, Installed, Provision, call
 from .rpm_file import LinkPackage
+from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
 _RIVALS = ("erlang", "erlang-erts", "esl-erlang")
 # A rollback is a downgrade, and healing installs the same package again. Nobody has a key that could sign it.
 _UPGRADE = ("--upgrade", "--oldpackage", "--replacepkgs", "--nosignature")
 
 
-def package(provision: Provision, isa: str = "") -> LinkPackage:
+def package(spec: PackageSpec, isa: str = "") -> LinkPackage:
     """Fedora's packages ask for each name with the instruction set, as in erlang-erts(x86-64)."""
-    plain = {"erlang", "erlang-erts", *(f"erlang-{name}" for name in provision.applications)}
+    plain = {"erlang", "erlang-erts", *(f"erlang-{name}" for name in spec.applications)}
     names = plain | {name + isa for name in plain}
-    version = provision.version
-    return LinkPackage(NAME, version, provision.release, SUMMARY, dict.fromkeys(names, version), provision.links)
+    version = spec.version
+    return LinkPackage(NAME, version, spec.release, SUMMARY, dict.fromkeys(names, version), spec.links)
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,17 @@ class Rpm:
     def rivals(self) -> list[str]:
         return [name for name in _RIVALS if self._rpm("--query", name, check=False).returncode == 0]
 
-    def broken_by(self, provision: Provision | None) -> list[str]:
+    def broken_by(self, spec: PackageSpec | None) -> list[str]:
         """rpm's own trial decides, and its words name the versions that fit."""
-        if provision:
-            with _written(provision) as path:
+        if spec:
+            with _written(spec) as path:
                 trial = self._rpm(*_UPGRADE, "--test", path, check=False)
         else:
             trial = self._rpm("--erase", "--allmatches", "--test", NAME, check=False)
         return [f"rpm says: {' '.join(trial.stderr.split())}."] if trial.returncode else []
 
-    def install(self, provision: Provision) -> None:
-        with _written(provision) as path:
+    def install(self, spec: PackageSpec) -> None:
+        with _written(spec) as path:
             self._rpm(*_UPGRADE, path)
 
     def remove(self) -> None:
@@ -61,8 +61,8 @@ class Rpm:
 
 
 @contextlib.contextmanager
-def _written(provision: Provision) -> t.Iterator[Path]:
+def _written(spec: PackageSpec) -> t.Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
         path = Path(scratch, f"{NAME}.rpm")
-        path.write_bytes(package(provision, call(["rpm", "--eval", "%{?_isa}"]).stdout.strip()).encode())
+        path.write_bytes(package(spec, call(["rpm", "--eval", "%{?_isa}"]).stdout.strip()).encode())
         yield path

@@ -20,7 +20,7 @@ _LAYOUT = 2  # Raise it when the packages gain files or names, so that installed
 
 
 @dataclass(frozen=True)
-class Provision:
+class PackageSpec:
     home: Home
     otp: str
     applications: tuple[str, ...]
@@ -29,7 +29,7 @@ class Provision:
     socket_activation: bool = False  # Its epmd was built with --enable-systemd.
 
     @classmethod
-    def of(cls, home: Home, tree: Tree) -> Provision:
+    def of(cls, home: Home, tree: Tree) -> PackageSpec:
         root = tree.path / "lib/erlang"
         applications = {path.stem for path in root.glob("lib/*/ebin/*.app")}
         offered = tuple(name for name in programs.OTP_PROGRAMS if (tree.path / "bin" / name).exists())
@@ -71,10 +71,10 @@ class PackageManager(t.Protocol):
     def rivals(self) -> list[str]:
         """The installed packages of another Erlang."""
 
-    def broken_by(self, provision: Provision | None) -> list[str]:
+    def broken_by(self, spec: PackageSpec | None) -> list[str]:
         """A sentence for each package that would lose a dependency. None stands for the package's removal."""
 
-    def install(self, provision: Provision) -> None: ...
+    def install(self, spec: PackageSpec) -> None: ...
 
     def remove(self) -> None: ...
 
