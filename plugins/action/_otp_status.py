@@ -87,7 +87,7 @@ def _table(fleet: list[dict[str, t.Any]]) -> str:
 def _running(host: t.Mapping[str, t.Any]) -> str:
     labels = []
     for vm in host["vms"] or ():
-        remarks = [] if vm["ours"] else ["not ours"]
+        remarks = [] if vm["ours"] else ["unmanaged"]
         if vm["restart_needed"]:
             remarks.append("restart needed")
         labels.append(f"{_label(vm)} ({', '.join(remarks)})" if remarks else _label(vm))

@@ -27,7 +27,7 @@ options:
       committed: Publish the verified tree of O(attempt).
       failed: Stop the processes of O(attempt), discard all of it but the download and the log, and record O(cause).
       absent: Remove the installs that match O(version), active or not. Fails, removing none, if one is held or in use.
-      purged: Remove all that is ours in the home, sessions and handlers too, and the home if nothing else is in it.
+      purged: Remove all that is managed in the home, sessions and handlers too, and the home if nothing else is in it.
         Fails, removing nothing, if any of it is in use. Added in 1.1.0.
       cleared: Forget downloads, remembered verifications, unverified builds and failures. Installs stay.
       notified: Wait up to O(wait) seconds for the notification handlers that are marked C(wait).

@@ -12,7 +12,7 @@ description:
   - Reads the status, the installs, the progress of running work, the running VMs, and other Erlangs on the host. It
     writes nothing, and executes none of the runtimes that it finds.
   - It never returns a cookie or a command line. What it cannot see is null. Only root sees all of other users' VMs.
-  - Warns if another C(erl) comes before ours on the task's PATH.
+  - Warns if another C(erl) comes before the managed one on the task's PATH.
 extends_documentation_fragment:
   - erlmcp.beam._common
   - erlmcp.beam._otp
@@ -128,12 +128,12 @@ platform:
   returned: always
   type: dict
 others:
-  description: Erlangs that are not ours, with C(erl), C(version) and C(first_on_path).
+  description: Unmanaged Erlangs, with C(erl), C(version) and C(first_on_path).
   returned: always
   type: list
   elements: dict
 vms:
-  description: Every running BEAM, ours or not, those in containers included. Null if the system has no C(/proc), and
+  description: Every running BEAM, managed or not, those in containers included. Null if the system has no C(/proc), and
     C(ps) shows a VM.
   returned: always
   type: list
@@ -166,7 +166,7 @@ vms:
       description: That tree.
       type: str
     restart_needed:
-      description: True if it runs a tree of ours that is no longer active and that no session holds, or if its program
+      description: True if it runs a managed tree that is no longer active and that no session holds, or if its program
         or a library that it maps has been replaced or deleted, or another OTP has been installed over its files.
       type: bool
     applications:

@@ -11,7 +11,7 @@ author: The erlmcp.beam maintainers (!UNKNOWN)
 description:
   - Checks the binaries, the exact version, the applications, and working crypto and ssl, in one boot of the VM.
     It also tries each feature, and reports which ones work.
-  - It checks any Erlang. One of ours is also compared with its manifest.
+  - It checks any Erlang. A managed one is also compared with its manifest.
   - It never changes an install. A timeout fails with the error C(verify_inconclusive).
 extends_documentation_fragment:
   - erlmcp.beam._common

@@ -19,9 +19,9 @@ def run_dir() -> Path:
     """A private directory that Ansible removes when this run ends."""
     from ansible import constants
 
-    folder = Path(constants.DEFAULT_LOCAL_TMP, "erlmcp-beam")
-    folder.mkdir(0o700, exist_ok=True)
-    return folder
+    directory = Path(constants.DEFAULT_LOCAL_TMP, "erlmcp-beam")
+    directory.mkdir(0o700, exist_ok=True)
+    return directory
 
 
 def once(path: Path, fill: t.Callable[[t.BinaryIO], object]) -> Path:

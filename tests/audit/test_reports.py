@@ -219,7 +219,7 @@ def test_each_kind_of_runtime_gets_its_own_remedy(audit):
         "On c: rebuild the release in /release/28.0 on OTP 28.2.",
         "On d: rebuild the container's image on OTP 28.2.",
         "On e: apt offers 1:28.0-2. Upgrade the erlang packages, then restart what runs them.",
-        "On f: 1:28.0-2 is on offer. The role takes it with otp_state=latest.",
+        "On f: 1:28.0-2 is available. The role takes it with otp_state=latest.",
     ]
 
 

@@ -18,7 +18,7 @@ def test_a_delivery_that_is_cut_short_is_made_again(first, fault):
         Inbox(work).register(work / "home", "[ -e once ] || { touch once; exit 1; }", wait=True)
         home = Home.at(str(work / "home"))
         Mailbox(home, "inbox").add([event.new(home, "app.ping", {}, "the-id")])
-        courier.job(home, "inbox").folder.mkdir(parents=True)
+        courier.job(home, "inbox").directory.mkdir(parents=True)
 
     def verify(work, point):
         assert outbox.await_handlers(Home.at(str(work / "home")), 120)

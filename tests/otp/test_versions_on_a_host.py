@@ -58,7 +58,7 @@ def test_shells_and_system_links_lead_to_the_active_runtime(modules, install, ho
     folders = {"link_dir": folder / "usr bin", "profile_dir": folder / "profile.d", "cache_dir": folder / "it's $x `y`"}
     (folder / "usr bin").mkdir()
     (folder / "usr bin/erl").write_text("somebody's")
-    assert "is not ours" in modules.fails("otp_switch", version="25.2.3", **folders)["msg"]
+    assert "is not managed" in modules.fails("otp_switch", version="25.2.3", **folders)["msg"]
     (folder / "usr bin/erl").unlink()
     modules("otp_switch", version="25.2.3", **folders)
     assert not modules("otp_switch", version="25.2.3", **folders)["changed"]

@@ -88,7 +88,7 @@ def test_a_half_done_host_comes_first_even_from_outside_the_limit(cluster, folde
     (b.directory / "hold-restart").unlink()
     assert (b.active(), b.runs()) == (NEW, OLD)
 
-    assert "A rollout has b half done" in cluster.roll(NEW, "--limit=a", fails=True).output and log(folder) == []
+    assert "A rollout was interrupted on b" in cluster.roll(NEW, "--limit=a", fails=True).output and log(folder) == []
     cluster.roll(NEW)
     assert log(folder) == steps("b", "restart", "health", "resume") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)

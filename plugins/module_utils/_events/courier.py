@@ -130,7 +130,7 @@ class Courier:
 
     def _next(self, handler: Handler) -> Path | None:
         now = time.monotonic()
-        paths = (self.box.folder / "pending" / name for name in self._queue)
+        paths = (self.box.directory / "pending" / name for name in self._queue)
         return next((path for path in paths if self.not_before.get(path, now) <= now), None)
 
     def _is_too_soon(self, handler: Handler) -> bool:

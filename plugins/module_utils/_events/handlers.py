@@ -37,7 +37,7 @@ def register(home: Home, name: str, params: t.Mapping[str, t.Any], check_mode: b
     if old != wanted and not check_mode:
         with mailbox.lock(home):
             if not box.handler_file.exists():
-                durable.remove(box.folder, "mailbox")  # A removal was cut short.
+                durable.remove(box.directory, "mailbox")  # A removal was cut short.
             write_record(box.handler_file, wanted, "handler", mailbox.PRIVATE_FILE)
     return {"changed": old != wanted, "diff": {"before": _shown(old), "after": _shown(wanted)}}
 
@@ -45,11 +45,11 @@ def register(home: Home, name: str, params: t.Mapping[str, t.Any], check_mode: b
 def unregister(home: Home, name: str, check_mode: bool) -> dict[str, object]:
     box = Mailbox(home, handler_name(name))
     old, waiting_count = read_rebuildable(box.handler_file), len(box.pending()) + len(box.dead())
-    exists = box.handler_file.exists() or box.folder.exists()
+    exists = box.handler_file.exists() or box.directory.exists()
     if exists and not check_mode:
         with mailbox.lock(home):
             durable.remove(box.handler_file, "handler")
-            durable.remove(box.folder, "mailbox")
+            durable.remove(box.directory, "mailbox")
             if not handler_names(home):
                 durable.remove(home.root / "events/intents", "intent")
         courier.job(home, name).stop(GRACE)

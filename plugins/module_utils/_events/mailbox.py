@@ -19,7 +19,7 @@ from .._host.notes import read_note, write_note
 from .._host.records import read_rebuildable, read_record, write_record
 from .event import Event
 
-PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
+PRIVATE_DIRECTORY, PRIVATE_FILE = 0o700, 0o600
 MAX_PENDING = 1000
 NO_COUNTS = {
     **dict.fromkeys(("started", "delivered", "crashed", "given_up", "dropped"), 0),
@@ -63,7 +63,7 @@ class Delivery(t.TypedDict, total=False):
 @contextlib.contextmanager
 def lock(home: Home) -> t.Iterator[None]:
     """Taken last of all locks, and never held during a delivery."""
-    durable.make_dirs(home.root / "events", "events", PRIVATE_FOLDER)
+    durable.make_dirs(home.root / "events", "events", PRIVATE_DIRECTORY)
     with locked(home.root / "events/lock"):
         yield
 
@@ -76,12 +76,12 @@ def event_id(delivery: Path) -> str:
     return delivery.name.partition("_")[2]
 
 
-def files_in(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted(_names_in(folder))]
+def files_in(directory: Path) -> list[Path]:
+    return [directory / name for name in sorted(_names_in(directory))]
 
 
-def _names_in(folder: Path) -> t.Iterator[str]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+def _names_in(directory: Path) -> t.Iterator[str]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(directory) as entries:
         yield from (entry.name for entry in entries if not entry.name.startswith("."))
 
 
@@ -89,7 +89,7 @@ class Mailbox:
     def __init__(self, home: Home, name: str) -> None:
         self.name = name
         self.handler_file = home.root / "events/handlers" / f"{name}.json"
-        self.folder = home.root / "events/mailboxes" / name
+        self.directory = home.root / "events/mailboxes" / name
         self.arrivals_file = home.run_dir / "events" / name / "arrivals"
 
     def handler(self) -> Handler | None:
@@ -110,11 +110,11 @@ class Mailbox:
         return [event for event in events if handler and wants(handler, event["name"])]
 
     def pending(self) -> list[Path]:
-        return files_in(self.folder / "pending")
+        return files_in(self.directory / "pending")
 
     def pending_names(self) -> t.Iterator[str]:
         """In no order, and much quicker than pending() for a long queue."""
-        return _names_in(self.folder / "pending")
+        return _names_in(self.directory / "pending")
 
     def has_pending(self, id: str | None = None) -> bool:
         return any(id in (None, name.partition("_")[2]) for name in self.pending_names())
@@ -126,10 +126,10 @@ class Mailbox:
     def queue(self, name: str, delivery: Delivery) -> None:
         with contextlib.suppress(OSError):  # With no courier there is no directory, and nobody to tell.
             write_note(self.arrivals_file, {"mark": os.urandom(8).hex()}, PRIVATE_FILE)
-        self.write(self.folder / "pending" / name, delivery)
+        self.write(self.directory / "pending" / name, delivery)
 
     def dead(self) -> list[Path]:
-        return files_in(self.folder / "dead")
+        return files_in(self.directory / "dead")
 
     def read(self, path: Path) -> Delivery:
         """A delivery. Its `event` is None if the file is corrupt or gone."""
@@ -148,7 +148,7 @@ class Mailbox:
             if event["id"] in queued:
                 continue
             stamp = "".join(filter(str.isdigit, event["time"]))
-            path = self.folder / "pending" / f"{int(not event['urgent'])}{stamp}_{event['id']}"
+            path = self.directory / "pending" / f"{int(not event['urgent'])}{stamp}_{event['id']}"
             # An urgent event has room of its own: a full queue is when it is needed.
             if len(queued) < limit * (2 if event["urgent"] else 1):
                 delivery = Delivery(event=event, attempts=0)
@@ -164,7 +164,7 @@ class Mailbox:
     def give_up(self, deliveries: t.Sequence[tuple[Path, Delivery]], limit: int) -> None:
         """Keep deliveries as dead. Beyond `limit` the oldest dead ones are dropped, and counted."""
         for path, delivery in deliveries[-limit:]:
-            self.write(self.folder / "dead" / path.name, {**delivery, "died_at": clock.utc_now(), "reported": False})
+            self.write(self.directory / "dead" / path.name, {**delivery, "died_at": clock.utc_now(), "reported": False})
             durable.remove(path, "delivery")
         surplus = sorted(self.dead(), key=lambda path: path.name[1:])[:-limit]
         for path in surplus:
@@ -172,7 +172,7 @@ class Mailbox:
         self.count(given_up=len(deliveries), dropped=len(surplus) + len(deliveries[:-limit]))
 
     def counts(self) -> dict[str, t.Any]:
-        return {**NO_COUNTS, **(read_rebuildable(self.folder / "counts.json") or {})}
+        return {**NO_COUNTS, **(read_rebuildable(self.directory / "counts.json") or {})}
 
     def count(self, seconds: float | None = None, **more: int) -> None:
         counts = self.counts()
@@ -183,4 +183,4 @@ class Mailbox:
             counts["last_seconds"] = round(seconds, 3)
             counts["total_seconds"] = round(counts["total_seconds"] + seconds, 3)
             counts["longest_seconds"] = max(counts["longest_seconds"], counts["last_seconds"])
-        write_record(self.folder / "counts.json", counts, "counts", PRIVATE_FILE)
+        write_record(self.directory / "counts.json", counts, "counts", PRIVATE_FILE)

@@ -92,7 +92,7 @@ def remove(path: Path, what: str) -> bool:
         return False
     crash_point(f"{what}:remove")
     if path.is_dir() and not path.is_symlink():
-        _remove_folder(path)
+        _remove_directory(path)
     else:
         path.unlink(missing_ok=True)
     _sync(path.parent)
@@ -117,10 +117,10 @@ def sync_tree(path: Path, what: str) -> None:
     finally:
         os.close(descriptor)
     if not synced:
-        for folder, _folders, names in os.walk(path):
+        for directory, _directories, names in os.walk(path):
             for name in (*names, "."):
-                if not Path(folder, name).is_symlink():
-                    _sync(Path(folder, name))
+                if not Path(directory, name).is_symlink():
+                    _sync(Path(directory, name))
     crash_point(f"{what}:synced")
 
 
@@ -144,14 +144,14 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _remove_folder(path: Path) -> None:
+def _remove_directory(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:
         # Archives and builds leave read-only directories.
         path.chmod(stat.S_IRWXU)
-        for folder, folders, _names in os.walk(path):
-            for name in folders:
-                if not Path(folder, name).is_symlink():
-                    Path(folder, name).chmod(stat.S_IRWXU)
+        for directory, directories, _names in os.walk(path):
+            for name in directories:
+                if not Path(directory, name).is_symlink():
+                    Path(directory, name).chmod(stat.S_IRWXU)
         shutil.rmtree(path)

@@ -16,10 +16,14 @@ from .records import read_record, write_record
 def held_versions(home: Home) -> set[str]:
     """The versions that something holds. Raises OSError when that cannot be told."""
     try:
-        folders = list((home.root / "holds").iterdir())
+        directories = list((home.root / "holds").iterdir())
     except FileNotFoundError:
         return set()
-    return {folder.name for folder in folders if any(not path.name.startswith(".") for path in folder.iterdir())}
+    return {
+        directory.name
+        for directory in directories
+        if any(not path.name.startswith(".") for path in directory.iterdir())
+    }
 
 
 def of(home: Home, holder: str) -> dict[str, set[str]]:

@@ -32,8 +32,8 @@ class JobStatus:
 class Job:
     """At most one job runs in a directory. The directory holds notes only."""
 
-    def __init__(self, folder: Path, private: bool = False) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path, private: bool = False) -> None:
+        self.directory = directory
         self._mode = 0o700 if private else 0o755
 
     def start(self, body: t.Callable[[], t.Any]) -> tuple[str, bool]:
@@ -47,7 +47,7 @@ class Job:
                 return status.ref, False
             self._end_strays(status)
             ref = os.urandom(8).hex()
-            write_note(self.folder / "status", {})
+            write_note(self.directory / "status", {})
             self.report()
             self.poll()
             bundle.preload()
@@ -60,22 +60,22 @@ class Job:
             with open(ready_in, "rb") as ready:
                 ready.read()
             if self.status().ref != ref:
-                raise BeamError(Code.WORKER_CRASHED, f"The job in {self.folder} died as it started.", "Run again.")
+                raise BeamError(Code.WORKER_CRASHED, f"The job in {self.directory} died as it started.", "Run again.")
             return ref, True
 
     def status(self) -> JobStatus:
-        note = read_note(self.folder / "status")
+        note = read_note(self.directory / "status")
         if not note:
             return JobStatus("absent")
         if processes.is_alive(note["supervisor"]):
-            return JobStatus("running", note["ref"], progress=read_note(self.folder / "progress"))
+            return JobStatus("running", note["ref"], progress=read_note(self.directory / "progress"))
         # Read again: it may have finished since the first look.
-        ref, note = note["ref"], read_note(self.folder / "status")
+        ref, note = note["ref"], read_note(self.directory / "status")
         if note.get("ref") != ref:
             return self.status()
         error = BeamError.from_result(note["error"]) if "error" in note else None
         state = "failed" if error else "finished" if "result" in note else "crashed"
-        return JobStatus(state, ref, note.get("result"), error, read_note(self.folder / "progress"))
+        return JobStatus(state, ref, note.get("result"), error, read_note(self.directory / "progress"))
 
     def wait(self, seconds: float | None) -> JobStatus:
         """Wait for the job to end, for ever if `seconds` is None. Waiting counts as polling."""
@@ -94,7 +94,7 @@ class Job:
 
     def stop(self, grace: float) -> bool:
         """End the job and all that it started. `grace` is its workers'. False if it was not running."""
-        note = read_note(self.folder / "status")
+        note = read_note(self.directory / "status")
         running = self.signal_stop()
         deadline = time.monotonic() + grace + 30  # It cleans up after its workers.
         while processes.is_alive(note.get("supervisor")) and time.monotonic() < deadline + 10:
@@ -112,7 +112,7 @@ class Job:
 
     def signal_stop(self) -> bool:
         """Ask the job to stop, without waiting. False if it was not running."""
-        supervisor = read_note(self.folder / "status").get("supervisor")
+        supervisor = read_note(self.directory / "status").get("supervisor")
         if not supervisor or not processes.is_alive(supervisor):
             return False
         processes.send(supervisor, signal.SIGTERM)
@@ -120,7 +120,7 @@ class Job:
 
     def forget(self) -> None:
         """Remove the notes of a job that is over, and any process that a killed supervisor left."""
-        if not self.folder.exists():
+        if not self.directory.exists():
             return
         with self._lock():
             status = self.status()
@@ -128,28 +128,28 @@ class Job:
                 return
             self._end_strays(status)
             for name in ("status", "progress", "polled", "lock"):
-                (self.folder / name).unlink(missing_ok=True)
+                (self.directory / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
-            self.folder.rmdir()
+            self.directory.rmdir()
 
     def report(self, **progress: t.Any) -> None:
-        write_note(self.folder / "progress", progress)
+        write_note(self.directory / "progress", progress)
 
     def poll(self) -> None:
         """Note that somebody still wants the result."""
         with contextlib.suppress(FileNotFoundError):
-            write_note(self.folder / "polled", {"at": clock.stamp()})
+            write_note(self.directory / "polled", {"at": clock.stamp()})
 
     def unpolled_for(self) -> float:
-        return clock.age(read_note(self.folder / "polled").get("at"))
+        return clock.age(read_note(self.directory / "polled").get("at"))
 
     @contextlib.contextmanager
     def _lock(self) -> t.Iterator[None]:
         with contextlib.ExitStack() as stack:
             for last in (False, False, True):  # forget() may remove the directory under us.
-                self.folder.mkdir(self._mode, parents=True, exist_ok=True)
+                self.directory.mkdir(self._mode, parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(locked(self.folder / "lock"))
+                    stack.enter_context(locked(self.directory / "lock"))
                     break
                 except FileNotFoundError:
                     if last:
@@ -171,14 +171,14 @@ class Job:
                 # Mitogen's importer asks the controller, over a connection that a fork does not have.
                 sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__module__ != "mitogen.core"]
                 note: dict[str, object] = {"ref": ref, "supervisor": processes.identify(os.getpid())}
-                write_note(self.folder / "status", note)
+                write_note(self.directory / "status", note)
                 os.close(ready)
                 _drop_descriptors()
                 try:
                     note["result"] = body()
                 except Exception as error:
                     note["error"] = explain(error).as_record()
-                write_note(self.folder / "status", note)
+                write_note(self.directory / "status", note)
         finally:
             os._exit(0)
 

@@ -153,7 +153,7 @@ def _give_file(name: str, facts: os.stat_result, directory: int, owner: User) ->
     descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
     try:
         opened = os.fstat(descriptor)
-        # A file with a second name may be any file of root's, which the owner has linked here.
+        # A hard link may be any file of root's, which the owner has linked here.
         if os.path.samestat(opened, facts) and opened.st_nlink == 1:
             os.fchown(descriptor, owner.uid, owner.gid)
     finally:

@@ -12,7 +12,7 @@ from .report import Assessed, Audit, AuditedHost
 
 _INSTALL, _ROLLOUT = "erlmcp.beam.install", "erlmcp.beam.rollout"
 _SYSTEM_HOME = "/opt/erlmcp"
-_KINDS = {Origin.OURS: "", Origin.PACKAGE: "distribution's", Origin.RELEASE: "release", Origin.OTHER: "not ours"}
+_KINDS = {Origin.OURS: "", Origin.PACKAGE: "distribution's", Origin.RELEASE: "release", Origin.OTHER: "unmanaged"}
 
 
 class Invocation(t.NamedTuple):
@@ -33,7 +33,7 @@ class _Upgrade(t.NamedTuple):
 
     target: str
     become: bool
-    rolling: bool  # A VM of ours runs there.
+    rolling: bool  # A managed VM runs there.
     unit: str | None  # The one unit that has all those VMs.
     home: str | None  # If the command must name it.
 
@@ -56,7 +56,7 @@ def remarks(one: Assessed) -> list[str]:
     if any(vm.restart_needed for vm in runtime.vms):
         said.append("restart needed")
     if runtime.newer_revision:
-        said.append(f"{runtime.newer_revision} on offer")
+        said.append(f"{runtime.newer_revision} available")
     if exposure.backported:
         said.append(f"{len(exposure.backported)} backported")
     if runtime.backports is None and (runtime.origin is Origin.PACKAGE or (":" in revision and not from_image)):
@@ -149,7 +149,7 @@ def _follow_up(one: Assessed, upgrading: bool) -> str | None:
     if runtime.newer_revision and runtime.origin is Origin.PACKAGE:
         return f"apt offers {runtime.newer_revision}. Upgrade the erlang packages, then restart what runs them."
     if runtime.newer_revision and runtime.active:
-        return f"{runtime.newer_revision} is on offer. The role takes it with otp_state=latest."
+        return f"{runtime.newer_revision} is available. The role takes it with otp_state=latest."
     if upgrading and runtime.origin is Origin.OURS:
         return None  # The rollout restarts its VMs.
     if any(vm.restart_needed for vm in runtime.vms):

@@ -16,7 +16,7 @@ class Use(enum.Enum):
     RUNNING = "running"
     ACTIVE = "active"  # `current` points to it, so it is what would run next.
     INACTIVE = "inactive"
-    ON_DISK = "on disk"  # Not ours, and not running.
+    ON_DISK = "on disk"  # Unmanaged, and not running.
 
 
 class Node(t.NamedTuple):
@@ -72,7 +72,7 @@ class Deployed:
 
     @property
     def home(self) -> str | None:
-        """For a tree of ours, the home that has it."""
+        """For a managed tree, the home that has it."""
         tree = packaging.tree_of(self.root) if self.root and self.origin is Origin.OURS else None
         return os.path.dirname(os.path.dirname(tree)) if tree else None
 

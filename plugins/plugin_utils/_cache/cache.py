@@ -16,7 +16,7 @@ from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._run import once
-from .folder import Folder
+from .directory import Directory
 from .layout import (
     MANIFEST_LIMIT,
     CacheEntry,
@@ -57,15 +57,15 @@ class Cache:
         With no location, each `audience` has a directory of its own: a build is as trusted as the host that made it.
         """
         location = location or str(
-            _own_folder() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
+            _own_directory() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
         )
         trusted = read_trusted([trusted_keys] if isinstance(trusted_keys, str) else trusted_keys or [])
         signer = Signer(signing_key) if signing_key else None
         if signer:
             signer.check()
         store = _store_at(location, endpoint_url, ca_path)
-        if isinstance(store, Folder):
-            return cls(str(store.root), store, trusted, signer or OwnSigner(str(_own_folder() / "signing-key")))
+        if isinstance(store, Directory):
+            return cls(str(store.root), store, trusted, signer or OwnSigner(str(_own_directory() / "signing-key")))
         if not trusted:
             raise BeamError(
                 Code.INVALID_INPUT,
@@ -168,7 +168,7 @@ class Cache:
         return buffer.getvalue() if self._store.copy(manifest_name(identity), buffer, MANIFEST_LIMIT) else None
 
     def _is_trusted(self, manifest: bytes, signature: str) -> bool:
-        own = self._signer.public_keys() if self._signer and isinstance(self._store, Folder) else []
+        own = self._signer.public_keys() if self._signer and isinstance(self._store, Directory) else []
         return is_signed(manifest, signature, self._trusted + own)
 
     def _refuse_to_replace_newer(self, identity: Identity, origin: str) -> None:
@@ -215,10 +215,10 @@ def _store_at(location: str, endpoint_url: str | None, ca_path: str | None) -> O
             f"{redact(location)} is not a build cache.",
             "Give an absolute path on the controller, or an address that begins with https://, s3:// or gs://.",
         )
-    return Folder(Path(path))
+    return Directory(Path(path))
 
 
-def _own_folder() -> Path:
+def _own_directory() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
     return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "erlmcp-beam")
 

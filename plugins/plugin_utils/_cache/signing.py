@@ -43,8 +43,8 @@ def read_trusted(values: t.Iterable[str]) -> list[str]:
 
 
 def is_signed(data: bytes, signature: str, keys: t.Sequence[str]) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        signers, signed = Path(folder, "signers"), Path(folder, "signature")
+    with tempfile.TemporaryDirectory() as directory:
+        signers, signed = Path(directory, "signers"), Path(directory, "signature")
         signers.write_text("".join(f"builder {key}\n" for key in keys))
         signed.write_text(signature)
         done = _keygen("-Y", "verify", "-n", NAMESPACE, "-I", "builder", "-f", signers, "-s", signed, data=data)
@@ -74,10 +74,10 @@ class Signer:
         return read_trusted([self._use("-y", "-P", "")])
 
     def _use(self, *arguments: str, data: bytes = b"") -> str:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as directory:
             path = Path(self._key)
             if _PRIVATE in self._key:
-                path = Path(folder, "key")
+                path = Path(directory, "key")
                 path.touch(0o600)
                 path.write_text("".join(f"{line.strip()}\n" for line in self._key.strip().splitlines()))
             done = _keygen(*arguments, "-f", path, data=data)
@@ -107,11 +107,11 @@ class OwnSigner(Signer):
 
 
 def _new_key() -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         for kind in ("ed25519", "ecdsa"):  # FIPS mode refuses the first.
-            done = _keygen("-q", "-t", kind, "-N", "", "-C", "erlmcp.beam", "-f", Path(folder, kind))
+            done = _keygen("-q", "-t", kind, "-N", "", "-C", "erlmcp.beam", "-f", Path(directory, kind))
             if done.returncode == 0:
-                return Path(folder, kind).read_bytes()
+                return Path(directory, kind).read_bytes()
     raise BeamError(
         Code.CACHE_UNAVAILABLE,
         f"ssh-keygen cannot make a key for the build cache: {done.stderr.decode(errors='replace').strip()}.",

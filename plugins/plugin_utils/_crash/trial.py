@@ -31,6 +31,15 @@ from .tasks import Status, TaskRecord, Trigger, read_records
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _UNDER_TEST = ("run", "recover", "rerun")  # the steps that get the caller's tags
+_FAILED = {
+    "reset": Code.RESET_FAILED,
+    "setup": Code.SETUP_FAILED,
+    "run": Code.RUN_FAILED,
+    "recover": Code.RECOVER_FAILED,
+    "verify": Code.VERIFY_FAILED,
+    "rerun": Code.VERIFY_FAILED,
+    "clean_up": Code.CLEAN_UP_FAILED,
+}
 
 
 class Trial:
@@ -121,7 +130,7 @@ class Trial:
 
     def _compare(self, settings: t.Mapping[str, str]) -> None:
         if self.outcome.point.number:
-            self._finish("rerun", self.plan.run, settings, code=Code.VERIFY_FAILED)
+            self._finish("rerun", self.plan.run, settings)
             self._note_missed("rerun")
         if self.clean:
             self.outcome.differences = differences(self.clean.state, self._survey(self.clean.state))
@@ -183,7 +192,7 @@ class Trial:
         if point.number:
             self._confirm(name, point, entries, child.code)
         elif child.code:
-            raise self._failure(Code(f"{name}_failed"), f"The {name} step failed with no fault injected", name)
+            raise self._failure(_FAILED[name], f"The {name} step failed with no fault injected", name)
         else:
             self.outcome.found, self.outcome.tasks = entries, self._records(name)
         return Crash(point.host, point.number, point.label, point.passed, self.plan.fault, child.code or 0)
@@ -249,12 +258,11 @@ class Trial:
         step: Step | None,
         settings: t.Mapping[str, str] | None = None,
         told: Crash | None = None,
-        code: Code | None = None,
     ) -> None:
         child = self._start(name, step, {"FIRST_PHASE": name.upper(), **(settings or {})}, told)
         self._wait(name, child)
         if child.code:
-            raise self._failure(code or Code(f"{name}_failed"), f"The {name} step failed", name)
+            raise self._failure(_FAILED[name], f"The {name} step failed", name)
 
     def _start(self, name: str, step: Step | None, settings: t.Mapping[str, str], told: Crash | None = None) -> Child:
         def body() -> None:

@@ -130,7 +130,7 @@ class HostStep:
         if found["half_done"]:
             raise BeamError(
                 Code.HALF_DONE,
-                f"A rollout has {peer} half done, so no other host may be taken down.",
+                f"A rollout was interrupted on {peer}, so no other host may be taken down.",
                 f"Let it finish, or finish it by running this with --limit {peer}.",
             )
         return {}

@@ -32,4 +32,4 @@ def _last_cell(row: Row, check_mode: bool) -> str:
     else:
         text = "unchanged" if row.need is Need.NOTHING else "not reached"
     phase = row.view["half_done"] if row.view else None
-    return f"{text}; half done ({phase.replace('_', ' ')})" if phase else text
+    return f"{text}; interrupted ({phase.replace('_', ' ')})" if phase else text

@@ -19,7 +19,7 @@ argument_specs:
       otp_state:
         description: V(present) accepts an installed match of a range or git ref, offline. V(latest) looks for a
           newer one, and for a newer package revision or conda build. V(absent) removes every match. V(purged) removes
-          all that is ours on the host, sessions and handlers too.
+          all that is managed on the host, sessions and handlers too.
         type: str
         choices: [present, latest, absent, purged]
         default: present

@@ -81,7 +81,9 @@ def ensure(home: Home, params: Params, check_mode: bool) -> Change:
         return Change(present)
     slot = _Slot(home, params["name"], major)
     if os.path.lexists(slot.link) and not slot.link.is_symlink():
-        raise BeamError(Code.INVALID_INPUT, f"{slot.link} is in the way, and is not ours.", "Move it.")
+        raise BeamError(
+            Code.INVALID_INPUT, f"{slot.link} is in the way, and is not managed by erlmcp.beam.", "Move it."
+        )
     before: dict[str, object] = {"version": slot.record().get("version")}
     if not present:
         return Change(_remove(slot, check_mode), {"otp_major": major}, before, {"version": None})
@@ -159,16 +161,16 @@ def _changing(home: Home) -> t.Iterator[None]:
 
 
 def _leftovers(home: Home) -> list[Path]:
-    folder = home.root / "companions"
-    linked = {link.resolve() for link in folder.glob("[!.]*-otp-*")}
-    spare = sorted(path for path in folder.glob("store/*") if path.resolve() not in linked)
+    directory = home.root / "companions"
+    linked = {link.resolve() for link in directory.glob("[!.]*-otp-*")}
+    spare = sorted(path for path in directory.glob("store/*") if path.resolve() not in linked)
     used = usage.users(spare) if spare else {}
     return [path for path in spare if path not in used] + sorted(
-        [*folder.glob(".*.draft"), *folder.glob("bin/.*.draft")]
+        [*directory.glob(".*.draft"), *directory.glob("bin/.*.draft")]
     )
 
 
-def _unzip(file: Path, folder: Path, origin: str) -> None:
+def _unzip(file: Path, directory: Path, origin: str) -> None:
     """Only files and directories are made, so nothing can be written through a link."""
     try:
         with zipfile.ZipFile(file) as zipped:
@@ -179,11 +181,11 @@ def _unzip(file: Path, folder: Path, origin: str) -> None:
                 if member.filename.startswith("/") or ".." in member.filename.split("/"):
                     raise ValueError(f"{member.filename!r} would land outside its directory")
                 if not member.is_dir():
-                    path = folder / member.filename
+                    path = directory / member.filename
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with zipped.open(member) as source, path.open("xb") as target:
                         shutil.copyfileobj(source, target)
-                    path.chmod(0o755 if path.parent == folder / "bin" else 0o644)
+                    path.chmod(0o755 if path.parent == directory / "bin" else 0o644)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, FileExistsError) as error:
         raise BeamError(
             Code.BAD_ARCHIVE, f"{origin} is refused: {error}.", "Use Elixir's precompiled zip file."

@@ -95,7 +95,7 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         f"{as_text(str(other.root))} has installs too. Set otp_home to see their status." for other in homes[1:]
     ]
     if shadow:
-        warnings.append(f"{shadow} comes before ours on PATH. Source {home.root}/env.sh first.")
+        warnings.append(f"{shadow} comes before the managed one on PATH. Source {home.root}/env.sh first.")
     runtimes = _runtimes(homes, [*(_root_of(other["erl"]) for other in others), *searched.roots])
     if offers:
         _add_offers([*installs, *runtimes])
@@ -182,7 +182,7 @@ def _jobs(home: Home) -> list[Result]:
 
 def _others(home: Home) -> list[Result]:
     first = shutil.which("erl")
-    programs = [Path(folder, "erl") for folder in os.get_exec_path() if folder]
+    programs = [Path(directory, "erl") for directory in os.get_exec_path() if directory]
     programs += [Path("/", root, "bin/erl") for root in _USUAL_ROOTS]
     user = Path(os.path.expanduser("~"))
     programs += [root / "bin/erl" for pattern in _MANAGERS for root in sorted(user.glob(pattern))]

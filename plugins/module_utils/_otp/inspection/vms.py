@@ -1,4 +1,4 @@
-"""The Erlang VMs and the epmd that run on a host, ours or not. This reads /proc, and executes none of them."""
+"""The Erlang VMs and the epmd that run on a host, managed or not. This reads /proc, and executes none of them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Vm:
     unit: str | None  # The service that contains it, which may be cron or a user's whole session.
     node: str | None
     container: bool | None
-    tree: str | None  # The tree of ours that it runs.
+    tree: str | None  # The managed tree that it runs.
     restart_needed: bool | None
     runtime: Runtime
     runs_unit: bool = True  # The unit's main process is this one, or its launcher.
@@ -54,7 +54,7 @@ class Vm:
 
 
 def discover(*homes: Home) -> list[Vm] | None:
-    """Every VM that /proc shows, by pid; None where there is no /proc. A VM is ours if it runs a tree of these homes.
+    """Every VM that /proc shows, by pid; None where there is no /proc. A managed VM runs a tree of these homes.
 
     Without root, procfs.hides_processes() tells whether other users' VMs are missing from the list.
     """
@@ -110,7 +110,7 @@ def _read_vm(pid: int, homes: t.Sequence[Home]) -> Vm | None:
 
 
 def _read_epmd(pid: int, homes: t.Sequence[Home]) -> Vm:
-    """Its program has no version in it, so its path tells: the directory of ERTS, and the name of a tree of ours."""
+    """Its program has no version in it, so its path tells: the directory of ERTS, and the name of a managed tree."""
     program = procfs.arguments(pid)[0]
     vm, path = _read(pid, Launch(program), program if os.path.isabs(program) else None, homes)
     located, tree = loaded.IN_ERTS.fullmatch(path or ""), packaging.tree_of(path or "")

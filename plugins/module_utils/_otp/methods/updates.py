@@ -28,7 +28,7 @@ class Updates:
         return not image.digest and seal.url != IMAGE_URL + image.tagged
 
     def wanted_for(self, tree: Tree) -> str | None:
-        """The revision that is to replace this tree's. One that is only on offer becomes a warning."""
+        """The revision that is to replace this tree's. One that is only available becomes a warning."""
         seal = tree.record()
         if seal and seal.method == "conda" and "conda" in self.taken_from:  # Asking conda needs the network.
             return self._from_conda(tree)

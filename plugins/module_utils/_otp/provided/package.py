@@ -47,10 +47,10 @@ class ProvidedPackage:
     def observe(self, tree: Tree | None) -> PackageState:
         """How the package stands to the tree that is to be active. With None, to its own removal."""
         installed = self.manager.installed()
-        ours = self._is_ours(installed)
-        present = ours or self.mark.exists()
+        managed = self._is_managed(installed)
+        present = managed or self.mark.exists()
         if not tree:
-            return PackageState(present, needed_by=self.manager.broken_by(None) if ours else ())
+            return PackageState(present, needed_by=self.manager.broken_by(None) if managed else ())
         spec = PackageSpec.of(self.home, tree)
         whole = installed == Installed(spec.version, spec.release, whole=True)
         if whole and not self._wrong_links(spec) and read_rebuildable(self.mark) is not None:
@@ -58,10 +58,10 @@ class ProvidedPackage:
         self._refuse_conflicts(installed)
         if not installed:
             self._refuse_foreign_programs(spec)
-        return PackageState(present, broken=self._broken_by(tree) if ours else ())
+        return PackageState(present, broken=self._broken_by(tree) if managed else ())
 
     def _refuse_conflicts(self, installed: Installed | None) -> None:
-        if installed and not self._is_ours(installed):
+        if installed and not self._is_managed(installed):
             raise BeamError(
                 Code.PACKAGE_CONFLICT,
                 f"The package {NAME} stands for another home than {self.home.root}.",
@@ -71,7 +71,7 @@ class ProvidedPackage:
             tool = "apt-get" if isinstance(self.manager, Dpkg) else "dnf"
             raise BeamError(
                 Code.PACKAGE_CONFLICT,
-                f"Another Erlang is installed as a package ({', '.join(rivals)}), and ours would conflict with it.",
+                f"Another Erlang is installed as a package ({', '.join(rivals)}), and {NAME} would conflict.",
                 f"Remove it with `{tool} remove {' '.join(rivals)}`. That also stops and removes the packages that "
                 "need it: run again, then install those again. Or leave otp_provide_packages unset.",
             )
@@ -94,13 +94,13 @@ class ProvidedPackage:
             crash_point("package:installed")
 
     def withdraw(self) -> None:
-        if self._is_ours(self.manager.installed()):
+        if self._is_managed(self.manager.installed()):
             crash_point("package:remove")
             self.manager.remove()
             crash_point("package:removed")
         durable.remove(self.mark, "provided")
 
-    def _is_ours(self, installed: Installed | None) -> bool:
+    def _is_managed(self, installed: Installed | None) -> bool:
         # A first install that was killed early leaves an entry with no version.
         return installed is not None and (
             not installed.release or installed.release.startswith(release_prefix(self.home))
@@ -113,7 +113,11 @@ class ProvidedPackage:
 
     def _refuse_foreign_programs(self, spec: PackageSpec) -> None:
         if taken := [path for path in self._wrong_links(spec) if os.path.lexists(path)]:
-            raise BeamError(Code.PACKAGE_CONFLICT, f"{taken[0]} exists, and is not ours.", "Remove it, then run again.")
+            raise BeamError(
+                Code.PACKAGE_CONFLICT,
+                f"{taken[0]} exists, and is not managed by erlmcp.beam.",
+                "Remove it, then run again.",
+            )
 
 
 def _manager() -> PackageManager:

@@ -134,7 +134,7 @@ class Service:
         return {vm.pid for vm in found}
 
     def _refuse_named_releases(self) -> list[str]:
-        """Only its text says what a restart command restarts. It matters when no VM of ours runs."""
+        """Only its text says what a restart command restarts. It matters when no managed VM runs."""
         if not self.recipe.restart or self.vms():
             return []
         text = " ".join(word for command in self.recipe.restart for word in command.argv)

@@ -31,9 +31,9 @@ def sha256_file(path: Path | str) -> str:
     return digest.hexdigest()
 
 
-def walk(folder: Path | str, below: str = "") -> t.Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(directory: Path | str, below: str = "") -> t.Iterator[tuple[str, os.DirEntry[str]]]:
     """Each entry below a directory with its relative name, parents first, without our own directory."""
-    with os.scandir(folder) as entries:
+    with os.scandir(directory) as entries:
         found = sorted(entries, key=lambda entry: entry.name)
     for entry in found:
         if below or entry.name != OWN_DIRECTORY:

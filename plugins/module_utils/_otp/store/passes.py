@@ -33,8 +33,8 @@ class Pass(t.TypedDict, total=False):
 
 
 def path_of(home: Home, prefix: Path) -> Path:
-    ours = prefix.parent == home.root / "store"
-    return notes_dir(home) / f"pass-{prefix.name if ours else hashlib.sha256(bytes(prefix)).hexdigest()[:16]}"
+    managed = prefix.parent == home.root / "store"
+    return notes_dir(home) / f"pass-{prefix.name if managed else hashlib.sha256(bytes(prefix)).hexdigest()[:16]}"
 
 
 def read(home: Home, prefix: Path) -> Pass:

@@ -107,7 +107,7 @@ def _plan_use(use: Use, observed: Observed) -> Plan:
     version_link = f"otp-{tree.version}"
     for name in (version_link, "current", "previous"):
         if name in observed.obstacles:
-            cause = f"{observed.home.root / name} is in the way, and is not ours."
+            cause = f"{observed.home.root / name} is in the way, and is not managed by erlmcp.beam."
             raise BeamError(Code.INVALID_INPUT, cause, "Move it, or choose another home.")
     # A repair moves the links of the damaged tree, whether or not it was asked to activate.
     after = {name: tree if rules.repairs(use, observed, old) else old for name, old in before.items()}
@@ -193,7 +193,7 @@ def _links_to_active(observed: Observed, warnings: list[str]) -> list[SystemChan
         elif link.dispensable:
             warnings.append(f"{link.path} is not linked: it is somebody else's, or cannot be written.")
         elif state.found is Found.FOREIGN:
-            cause = f"{link.path} exists, and is not ours."
+            cause = f"{link.path} exists, and is not managed by erlmcp.beam."
             raise BeamError(Code.INVALID_INPUT, cause, "Remove it, or choose another directory.")
         else:
             cause = f"Cannot write in {state.unwritable}."

@@ -141,12 +141,12 @@ def _check_compatibility(use: Use, replaced: list[Tree], dependents: Dependents)
         major(old.version) == major(otp) and sort_key(old.version) <= sort_key(otp) for old in replaced
     )
     unused = dependents.other_erlang and not replaced
-    ours = None if "elixir" in use.consent.activate_after else dependents.companions.get(("elixir", major(otp)))
-    has_ours = ours or "elixir" in use.consent.activate_after
+    managed = None if "elixir" in use.consent.activate_after else dependents.companions.get(("elixir", major(otp)))
+    has_managed = managed or "elixir" in use.consent.activate_after
     for product, version, tolerated in (
         (compatibility.RABBITMQ, dependents.rabbitmq, is_patch or unused),
-        (compatibility.ELIXIR, ours, is_patch),
-        (compatibility.ELIXIR, None if has_ours else dependents.system_elixir, is_patch or unused),
+        (compatibility.ELIXIR, managed, is_patch),
+        (compatibility.ELIXIR, None if has_managed else dependents.system_elixir, is_patch or unused),
     ):
         verdict = product.judge(version, otp) if version else None
         if verdict:

@@ -25,22 +25,22 @@ class Symlink(t.NamedTuple):
     target: str
 
 
-def extract(source: t.BinaryIO, folder: Path, max_bytes: int = MAX_BYTES, max_members: int = MAX_MEMBERS) -> None:
+def extract(source: t.BinaryIO, directory: Path, max_bytes: int = MAX_BYTES, max_members: int = MAX_MEMBERS) -> None:
     """Extract an open tar file (plain, gzip or xz) into an empty directory. Times are kept; owners are not."""
-    links = extract_files(source, folder, max_bytes, max_members)
+    links = extract_files(source, directory, max_bytes, max_members)
     make_links(links)
-    top = os.path.realpath(folder)
+    top = os.path.realpath(directory)
     for path, target in links:
         if os.path.isabs(target) or not Path(os.path.realpath(path)).is_relative_to(top):
-            raise _refused(source, f"the link {os.path.relpath(path, folder)!r} points outside its directory")
+            raise _refused(source, f"the link {os.path.relpath(path, directory)!r} points outside its directory")
 
 
 def extract_files(
-    source: t.BinaryIO, folder: Path, max_bytes: int = MAX_BYTES, max_members: int = MAX_MEMBERS
+    source: t.BinaryIO, directory: Path, max_bytes: int = MAX_BYTES, max_members: int = MAX_MEMBERS
 ) -> list[Symlink]:
     """Extract all but the symbolic links, into a directory that has none. So nothing is written through one."""
     links = []
-    made = {str(folder)}
+    made = {str(directory)}
     total = 0
     try:
         with _decompressed(source) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
@@ -50,7 +50,7 @@ def extract_files(
                 if count > max_members or total > max_bytes:
                     limit = f"{max_members} members" if count > max_members else f"{max_bytes // 2**20} MB"
                     raise _refused(source, f"it holds over {limit}")
-                path = _inside(source, folder, member.name)
+                path = _inside(source, directory, member.name)
                 parent = path if member.isdir() else os.path.dirname(path)
                 if parent not in made:
                     os.makedirs(parent, exist_ok=True)
@@ -58,7 +58,7 @@ def extract_files(
                 if member.issym():
                     links.append(Symlink(path, member.linkname))
                 elif member.islnk():
-                    os.link(_inside(source, folder, member.linkname), path)
+                    os.link(_inside(source, directory, member.linkname), path)
                 elif member.isreg() and not member.issparse():
                     _write(stream, member, path)
                 elif not member.isdir():
@@ -80,16 +80,16 @@ def make_links(links: t.Iterable[Symlink]) -> None:
             raise BeamError(Code.BAD_ARCHIVE, cause, "Check that it is the file you meant.") from None
 
 
-def top_of(folder: Path) -> Path:
-    """The one directory that an archive held, or `folder` itself if it held more."""
-    entries = list(folder.iterdir())
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+def top_of(directory: Path) -> Path:
+    """The one directory that an archive held, or `directory` itself if it held more."""
+    entries = list(directory.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else directory
 
 
-def _inside(source: t.BinaryIO, folder: Path, name: str) -> str:
+def _inside(source: t.BinaryIO, directory: Path, name: str) -> str:
     if name.startswith("/") or ".." in name.split("/"):
         raise _refused(source, f"{name!r} would land outside its directory")
-    return os.path.normpath(f"{folder}/{name}")
+    return os.path.normpath(f"{directory}/{name}")
 
 
 def _write(stream: t.BinaryIO, member: tarfile.TarInfo, path: str) -> None:

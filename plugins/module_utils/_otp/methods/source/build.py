@@ -164,7 +164,7 @@ class SourceMethod(Method):
         with files.open_regular(str(builder.src)) as tarball:
             _yield_the_cpu()
             if self.user:
-                os.chown(self.step.job.folder / "progress", self.user.uid, -1)
+                os.chown(self.step.job.directory / "progress", self.user.uid, -1)
                 builder_user.become(self.user, [scratch, tree.path])
                 supervisor.die_with_parent()  # Changing user clears it.
             (scratch / "src").mkdir()

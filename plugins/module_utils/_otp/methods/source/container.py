@@ -159,10 +159,10 @@ def _pack(stream: t.IO[bytes], top: Path, prefix: Path, code: bytes) -> None:
     # Images have directories that are closed to others, such as /root and Ubuntu's /home/ubuntu.
     parents = [str(parent) for parent in reversed(prefix.parents) if str(parent) not in ("/", *_OPEN_TO_ALL)]
     with tarfile.open(fileobj=stream, mode="w") as tar:
-        for folder in (_SCRATCH, *parents, str(prefix)):
-            member = tarfile.TarInfo(folder[1:])
+        for directory in (_SCRATCH, *parents, str(prefix)):
+            member = tarfile.TarInfo(directory[1:])
             member.type, member.mode, member.mtime = tarfile.DIRTYPE, 0o755, time.time()
-            tar.addfile(member if folder in parents else owned(member))
+            tar.addfile(member if directory in parents else owned(member))
         member = tarfile.TarInfo(f"{_SCRATCH[1:]}/code.zip")
         member.size = len(code)
         tar.addfile(owned(member), io.BytesIO(code))

@@ -137,8 +137,8 @@ def known_checksum(home: Home, version: str, given: str | None) -> Checksum | No
 def _upstream_checksum(client: Client, urls: list[str]) -> Checksum:
     failures = []
     for url in urls:
-        folder, _slash, name = url.partition("?")[0].rpartition("/")
-        sums = f"{folder}/SHA256.txt"
+        directory, _slash, name = url.partition("?")[0].rpartition("/")
+        sums = f"{directory}/SHA256.txt"
         try:
             sha256 = parse_sums(read_text(client, sums), urllib.parse.unquote(name))
         except BeamError as error:

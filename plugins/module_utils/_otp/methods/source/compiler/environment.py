@@ -13,7 +13,7 @@ from ....model.options import BuildOptions
 
 
 def environment(options: BuildOptions, scratch: Path) -> dict[str, str]:
-    path = [folder for folder in os.environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
+    path = [directory for directory in os.environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(directory)]
     env = {"PATH": os.pathsep.join(path), "HOME": str(scratch), "TMPDIR": str(scratch), "LC_ALL": "C"}
     env.update(options.env)
     env.setdefault("CXXFLAGS", re.sub(r"(^|\s)-std=\S+", "", env.get("CFLAGS", "")))

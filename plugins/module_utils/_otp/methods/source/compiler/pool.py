@@ -21,7 +21,7 @@ from .reuse import Beams, ErlcCall
 # What would make a fresh VM behave differently from a warm one.
 _SETTINGS = ("ERL_FLAGS", "ERL_AFLAGS", "ERL_ZFLAGS", "ERL_LIBS", "ERL_COMPILER_OPTIONS")
 _CLIENT = """#!/bin/sh
-pool={folder}
+pool={directory}
 if mkfifo "$pool/$$.reply" 2>/dev/null; then
     printf '%s\\0' "$PWD" "${{PATH%%:*}}" {settings} "$@" > "$pool/$$.request" || exit 1
     {{ echo $$ > "$pool/queue"; read -r reply; }} <> "$pool/$$.reply"
@@ -40,8 +40,8 @@ erlang:system_flag(min_heap_size, 1000000),
 Lib = code:lib_dir(),
 Text = fun(Bytes) -> unicode:characters_to_list(list_to_binary(Bytes), file:native_name_encoding()) end,
 Dirs = fun(Names) -> lists:filter(fun filelib:is_dir/1, [filename:absname(Text(Name)) || Name <- Names]) end,
-Compile = fun({Folder, Before, After, Args}) ->
-    ok = file:set_cwd(Text(Folder)),
+Compile = fun({Directory, Before, After, Args}) ->
+    ok = file:set_cwd(Text(Directory)),
     {ok, Cwd} = file:get_cwd(),
     true = code:set_path(Dirs(lists:reverse(Before)) ++ filelib:wildcard(Lib ++ "/*/ebin") ++ Dirs(After)),
     Result = erl_compile:compile(lists:map(Text, Args), Cwd),
@@ -64,21 +64,21 @@ end)().
 @contextlib.contextmanager
 def compilers(top: Path, env: dict[str, str], log: t.BinaryIO, beams: Beams | None) -> t.Iterator[dict[str, str]]:
     """Yield what to add to make's environment. VMs start on demand, so there are never more than make has jobs."""
-    folder = Path(tempfile.mkdtemp(prefix="pool-", dir=top.parent))
+    directory = Path(tempfile.mkdtemp(prefix="pool-", dir=top.parent))
     try:
-        os.mkfifo(folder / "queue")
+        os.mkfifo(directory / "queue")
     except OSError:  # Some shared directories have no FIFOs.
         yield {}
         return
     settings = " ".join(f'"${name}"' for name in _SETTINGS)
-    (folder / "erl").write_text(_CLIENT.format(folder=shlex.quote(str(folder)), settings=settings))
-    (folder / "erl").chmod(0o700)
-    pool = _Pool(folder, top / "bootstrap/bin", env, log, beams)
-    with open(folder / "queue", "r+b", buffering=0) as queue:
+    (directory / "erl").write_text(_CLIENT.format(directory=shlex.quote(str(directory)), settings=settings))
+    (directory / "erl").chmod(0o700)
+    pool = _Pool(directory, top / "bootstrap/bin", env, log, beams)
+    with open(directory / "queue", "r+b", buffering=0) as queue:
         listener = threading.Thread(target=pool.listen, args=(queue,), daemon=True)
         listener.start()
         try:
-            yield {"ERLC_EMULATOR": str(folder / "erl"), "ERLC_USE_SERVER": "no"}
+            yield {"ERLC_EMULATOR": str(directory / "erl"), "ERLC_USE_SERVER": "no"}
         finally:
             queue.write(b"\n")
             listener.join()
@@ -86,8 +86,8 @@ def compilers(top: Path, env: dict[str, str], log: t.BinaryIO, beams: Beams | No
 
 
 class _Pool:
-    def __init__(self, folder: Path, bootstrap: Path, env: dict[str, str], log: t.BinaryIO, beams: Beams | None):
-        self.folder, self.bootstrap, self.env, self.log, self.beams = folder, bootstrap, env, log, beams
+    def __init__(self, directory: Path, bootstrap: Path, env: dict[str, str], log: t.BinaryIO, beams: Beams | None):
+        self.directory, self.bootstrap, self.env, self.log, self.beams = directory, bootstrap, env, log, beams
         self.idle: list[subprocess.Popen[bytes]] = []
         self.started: list[subprocess.Popen[bytes]] = []
         self.failures = 0
@@ -101,7 +101,7 @@ class _Pool:
             _end(worker)
 
     def _answer(self, client: str) -> None:
-        request, reply, done = self.folder / f"{client}.request", self.folder / f"{client}.reply", False
+        request, reply, done = self.directory / f"{client}.request", self.directory / f"{client}.reply", False
         with contextlib.suppress(Exception):  # The script then compiles for itself, and reports any real fault.
             job = self._parse(os.fsdecode(request.read_bytes()).split("\0")[:-1])
             request.unlink()
@@ -133,7 +133,7 @@ class _Pool:
             argv = [str(self.bootstrap / "erl"), *_VM_FLAGS.split(), "-eval", _WORKER]
             pipe = subprocess.PIPE
             worker = subprocess.Popen(
-                argv, cwd=self.folder, env=self.env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+                argv, cwd=self.directory, env=self.env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
             )
             self.started.append(worker)
         said = _ask(worker, job)

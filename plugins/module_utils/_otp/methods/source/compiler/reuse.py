@@ -34,7 +34,7 @@ class ErlcCall(t.NamedTuple):
     args: list[str]
 
 
-def ccache(top: Path, env: dict[str, str], folder: Path) -> dict[str, str]:
+def ccache(top: Path, env: dict[str, str], directory: Path) -> dict[str, str]:
     """What to add to the environment of make, in a configured tree, to compile through ccache."""
     wrappers = Path(tempfile.mkdtemp(prefix="ccache-", dir=top.parent))
     for name in {command.split()[0] for command in compilers(env)} - {"ccache"}:
@@ -50,7 +50,7 @@ def ccache(top: Path, env: dict[str, str], folder: Path) -> dict[str, str]:
         "CCACHE_MAXSIZE": "500M",
         **env,
         "PATH": f"{wrappers}{os.pathsep}{env['PATH']}",
-        "CCACHE_DIR": str(folder),
+        "CCACHE_DIR": str(directory),
         "CCACHE_TEMPDIR": str(wrappers / "tmp"),
         "CCACHE_BASEDIR": str(top),
         "CCACHE_NOHASHDIR": "1",
@@ -62,8 +62,8 @@ def ccache(top: Path, env: dict[str, str], folder: Path) -> dict[str, str]:
 class Beams:
     """Compiled modules, keyed by the compiler, its arguments, the source, and every file that the source may read."""
 
-    def __init__(self, top: Path, env: dict[str, str], folder: Path) -> None:
-        self.top, self.folder = top, folder / "beam"
+    def __init__(self, top: Path, env: dict[str, str], directory: Path) -> None:
+        self.top, self.directory = top, directory / "beam"
         self.options = env.get("ERL_COMPILER_OPTIONS", "")
         self.shelf: Path | None = None
         self.scanned: dict[tuple[str, int, int], tuple[bytes, list[str], bool]] = {}
@@ -94,14 +94,19 @@ class Beams:
             # Of the version, a module can see only ?OTP_RELEASE. So the next patch release finds the same shelf.
             major = (self.top / "OTP_VERSION").read_bytes().partition(b".")[0]
             digest = hashlib.sha256(b"1" + self.options.encode() + major)
-            for folder in ("bootstrap/lib/compiler", "bootstrap/lib/kernel", "bootstrap/lib/stdlib", "erts/preloaded"):
-                for path in sorted((self.top / folder / "ebin").glob("*.beam")):
+            for directory in (
+                "bootstrap/lib/compiler",
+                "bootstrap/lib/kernel",
+                "bootstrap/lib/stdlib",
+                "erts/preloaded",
+            ):
+                for path in sorted((self.top / directory / "ebin").glob("*.beam")):
                     digest.update(path.read_bytes())
-            shelf = self.folder / digest.hexdigest()[:32]
+            shelf = self.directory / digest.hexdigest()[:32]
             with contextlib.suppress(OSError):
                 shelf.mkdir(parents=True, exist_ok=True)
                 os.utime(shelf)
-                for old in sorted(self.folder.iterdir(), key=os.path.getmtime)[:-_COMPILERS_KEPT]:
+                for old in sorted(self.directory.iterdir(), key=os.path.getmtime)[:-_COMPILERS_KEPT]:
                     shutil.rmtree(old)
             self.shelf = shelf
         return self.shelf
@@ -116,8 +121,8 @@ class Beams:
         digest = hashlib.sha256(self._placeless(os.fsencode(line)))
         source = os.path.join(job.cwd, source)
         # All places where the preprocessor may look, not only the first: too many inputs cost nothing but a miss.
-        folders = [".", os.path.dirname(source), *_values(job.args, "-I"), f"{self.top}/bootstrap/lib"]
-        folders += [f"{path}/{up}" for path in (*job.before, *job.after) for up in ("..", "../..")]
+        directories = [".", os.path.dirname(source), *_values(job.args, "-I"), f"{self.top}/bootstrap/lib"]
+        directories += [f"{path}/{up}" for path in (*job.before, *job.after) for up in ("..", "../..")]
         files = [os.path.realpath(source)]
         for path in files:
             content, names, transformed = self._scan(path)
@@ -125,7 +130,7 @@ class Beams:
                 return None
             digest.update(self._placeless(os.fsencode(path)) + content)
             for name in names:
-                places = (os.path.join(job.cwd, folder, name) for folder in (os.path.dirname(path), *folders))
+                places = (os.path.join(job.cwd, directory, name) for directory in (os.path.dirname(path), *directories))
                 files += sorted({os.path.realpath(place) for place in places if os.path.isfile(place)} - set(files))
         return digest.hexdigest()
 

@@ -201,11 +201,11 @@ class _Compilation:
             self.jobs //= 2
             self.warnings.append(f"A compiler ran out of memory, so the build went on with -j{self.jobs}.")
 
-    def _can_write(self, folder: Path) -> bool:
+    def _can_write(self, directory: Path) -> bool:
         with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not (usable := folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            self.warnings.append(f"ccache was not used: the build's user cannot write to {folder}.")
+            directory.mkdir(parents=True, exist_ok=True)
+        if not (usable := directory.is_dir() and os.access(directory, os.W_OK | os.X_OK)):
+            self.warnings.append(f"ccache was not used: the build's user cannot write to {directory}.")
         return usable
 
 

@@ -52,7 +52,9 @@ def skipped(top: Path) -> dict[str, str]:
 
 def file_count(top: Path) -> int:
     """About how many files a configured tree has to compile."""
-    native = sum(1 for folder in ("erts/emulator", "lib/erl_interface/src") for _file in (top / folder).rglob("*.c*"))
+    native = sum(
+        1 for directory in ("erts/emulator", "lib/erl_interface/src") for _file in (top / directory).rglob("*.c*")
+    )
     return native + sum(map(len, _todo(top).values()))
 
 

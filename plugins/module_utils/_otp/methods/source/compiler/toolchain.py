@@ -29,8 +29,8 @@ _PERL = "use strict; use warnings; use vars; use constant; use File::Basename; u
 
 
 class _TestProgram:
-    def __init__(self, options: BuildOptions, folder: Path) -> None:
-        self.folder, self.env = folder, environment(options, folder)
+    def __init__(self, options: BuildOptions, directory: Path) -> None:
+        self.directory, self.env = directory, environment(options, directory)
         self.c, self.cxx = compilers(self.env)
         prefix = openssl_prefix(options)
         subdirectories = filter(None, (options.value_of("--with-ssl-lib-subdir"), "lib", "lib64"))
@@ -45,7 +45,7 @@ class _TestProgram:
                 input=text.encode(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                cwd=self.folder,
+                cwd=self.directory,
                 env=self.env,
                 timeout=120,
                 check=False,
@@ -58,11 +58,11 @@ class _TestProgram:
 
     def compile(self, text: str, arguments: str = "", language: str = "c") -> tuple[bool, str]:
         compiler, flags = (self.c, "CFLAGS") if language == "c" else (self.cxx, "CXXFLAGS")
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        directory = Path(tempfile.mkdtemp(dir=self.directory))
         source = f"probe.{language}"
-        (folder / source).write_text(text)
+        (directory / source).write_text(text)
         given = " ".join(self.env.get(name, "") for name in ("CPPFLAGS", flags, "LDFLAGS"))
-        return self.run(f"cd {folder.name} && {compiler} {given} {source} {arguments}")
+        return self.run(f"cd {directory.name} && {compiler} {given} {source} {arguments}")
 
     def links(self, text: str, *alternatives: str) -> bool:
         return any(self.compile(text, arguments)[0] for arguments in alternatives)
@@ -70,8 +70,8 @@ class _TestProgram:
 
 def check(version: str, options: BuildOptions, in_image: bool = False) -> list[str]:
     """Raise if the build is bound to fail; otherwise return warnings."""
-    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as folder:
-        probe = _TestProgram(options, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as directory:
+        probe = _TestProgram(options, Path(directory))
         _check_openssl(version, options, probe)
         if absent := _missing(version, options, probe):
             raise _missing_tools(absent, options, probe, in_image)
@@ -81,8 +81,8 @@ def check(version: str, options: BuildOptions, in_image: bool = False) -> list[s
 
 def missing(version: str | None, options: BuildOptions) -> list[str]:
     """The needs, as `packages` names them, that this host does not meet."""
-    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as folder:
-        return _missing(version, options, _TestProgram(options, Path(folder)))
+    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as directory:
+        return _missing(version, options, _TestProgram(options, Path(directory)))
 
 
 def compatibility_flags(version: str, options: BuildOptions) -> list[str]:
@@ -91,8 +91,8 @@ def compatibility_flags(version: str, options: BuildOptions) -> list[str]:
     flags: list[str] = []
     if major > 26:
         return flags
-    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as folder:
-        probe = _TestProgram(options, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="erlmcp-probe-") as directory:
+        probe = _TestProgram(options, Path(directory))
         # C23, the default from gcc 15, makes `bool` a keyword and `f()` a function of no arguments.
         before_c23 = "int bool;\nint f();\nint g(void) { return f(1); }\n"
         if not probe.links(before_c23, "-c") and probe.links(before_c23, "-c -std=gnu17"):

@@ -17,7 +17,7 @@ _REPLACED_STAYS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Folder:
+class Directory:
     root: Path
 
     def copy(self, name: str, stream: t.BinaryIO, limit: int) -> bool:
