@@ -3,13 +3,13 @@
 
 import json
 
-from ..module_utils._otp.methods.registry import BINARY_METHODS, METHODS
+from ..module_utils._otp.methods.registry import METHODS, SOURCE
 
 _OPTION = {
     "description": "Where the build comes from. Only V(cache) can honour build options.",
     "type": "str",
     "required": True,
-    "choices": {name: METHODS[name].summary for name in BINARY_METHODS},
+    "choices": {name: summary for name, summary in METHODS.items() if name != SOURCE},
 }
 
 

@@ -103,7 +103,7 @@ from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
 from ..module_utils._otp.attempt.steps import StepOptions, step_options
 from ..module_utils._otp.methods.method import BinaryOrigin
-from ..module_utils._otp.methods.registry import BINARY_METHODS
+from ..module_utils._otp.methods.binaries import BINARY_METHODS
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
 from ..module_utils._otp.transfer.download import CLIENT_OPTIONS, client_for, local_files
 
@@ -113,7 +113,7 @@ def _act(home: Home, params: Params, url: str | None, macos_url: str | None, che
         params["method"],
         BinaryOrigin(url, params["checksum"], client_for(params), macos_url, params["image"]),
     )
-    method = BINARY_METHODS[name]()(name, home, Request.from_params(params), origin, pick(StepOptions, params))
+    method = BINARY_METHODS[name](name, home, Request.from_params(params), origin, pick(StepOptions, params))
     return method.step.abort(check_mode) if params["state"] == "aborted" else method.install(check_mode)
 
 

@@ -28,13 +28,12 @@ def script(folder, home):
     return lambda text: sh(sys.executable, "-c", PRELUDE + text, home, env=environment(folder)).strip()
 
 
-def test_with_no_handler_the_machinery_is_not_even_imported(script, home):
-    loaded = script("""
+def test_with_no_handler_nothing_is_stored(script, home):
+    script("""
 emit(home, "a", {})
 with announcing(home, "a", {}, Proof(home.root)): pass
-assert not resume(home) and await_handlers(home, 1)
-print(sorted(name.rpartition(".")[2] for name in sys.modules if "._events." in name))""")
-    assert loaded == "['outbox', 'registry']" and not home.exists()
+assert not resume(home) and await_handlers(home, 1)""")
+    assert not home.exists()
 
 
 def test_a_delivery_outlives_the_job_that_caused_it(script, home, folder, inbox):

@@ -1,4 +1,4 @@
-"""Announcing events. With no handler registered, nothing is stored, started or even imported."""
+"""Announcing events. With no handler registered, nothing is stored or started."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import typing as t
 from pathlib import Path
 
 from .._host.home import Home
+from . import courier, event, waiting
+from .intents import Intents
 from .registry import has_handlers, log_errors
 
 _LINKS = "links"  # The topic of the intents that the home's lock guards.
@@ -30,8 +32,6 @@ def emit(home: Home, name: str, data: t.Mapping[str, object]) -> None:
     """Queue an event for the handlers that want it. Never waits for them, and never fails. Not for workers."""
     with log_errors(name):
         if has_handlers(home):
-            from . import courier, event
-
             courier.post(home, [event.new(home, name, data)])
 
 
@@ -46,9 +46,6 @@ def announcing(
     if not has_handlers(home):
         yield
         return
-    from . import event
-    from .intents import Intents
-
     intents = Intents(home, _LINKS, _proven)
     declared = True
     with contextlib.ExitStack() as stack:
@@ -69,9 +66,6 @@ def resume(home: Home, check_mode: bool = False) -> bool:
     """Finish what dead runs left, and say whether there was any. Hold the home's lock, except in check mode."""
     if not has_handlers(home):
         return False
-    from . import courier
-    from .intents import Intents
-
     intents = Intents(home, _LINKS, _proven)
     stalled = courier.stalled(home)
     found = bool(stalled) or intents.exist()
@@ -90,9 +84,6 @@ def await_handlers(home: Home, seconds: float) -> bool:
     """
     if not has_handlers(home):
         return True
-    from . import waiting
-    from .intents import Intents
-
     intents = Intents(home, _LINKS, _proven)
     if intents.exist():  # Its event could not be queued, as on a full disk. That must not pass for delivered.
         with home.lock():

@@ -1,9 +1,10 @@
-"""Which handlers a home has. This is all that a run with no handlers loads."""
+"""Which handlers a home has."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import syslog
 import typing as t
 
 from .._host.errors import explain
@@ -28,6 +29,4 @@ def log_errors(name: str) -> t.Iterator[None]:
     try:
         yield
     except Exception as error:
-        import syslog
-
         syslog.syslog(syslog.LOG_ERR, f"erlmcp.beam could not queue {name}: {explain(error).message!r}")

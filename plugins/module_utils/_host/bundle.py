@@ -1,10 +1,9 @@
-"""Our own code: loading all of it while that is still possible, and packing it to run without Ansible."""
+"""Our own code: reading it while that is still possible, and packing it to run without Ansible."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.util
 import io
 import re
 import sys
@@ -13,7 +12,6 @@ import typing as t
 import zipfile
 
 _ROOT = __name__.rsplit(".", 2)[0]
-_LATE_IMPORT = re.compile(r"^ +from (\.[\w.]*) import ([\w, ]+)$", re.MULTILINE)
 _LATE_LIBRARY = re.compile(r"^ +import ([\w.]+)$", re.MULTILINE)
 _CODECS = ("encodings.ascii", "encodings.cp437", "encodings.idna", "encodings.latin_1", "encodings.utf_8_sig")
 
@@ -21,17 +19,12 @@ _sources: dict[str, str] = {}
 
 
 def preload(libraries: bool = False) -> None:
-    """Make now the imports that our functions would make later.
+    """Read our source now, for pack(): a job outlives the module's zip file.
 
-    A job outlives the module's zip file, and a process that has left root may be unable to read it. With
-    `libraries`, that is taken to hold for Python's own files too.
+    A process that leaves root may be unable to read that, or Python's own files. With `libraries`, the libraries
+    that our functions import only when they need them are loaded too.
     """
-    while unread := [module for module in _loaded() if module.__name__ not in _sources]:
-        for module in unread:
-            _sources[module.__name__] = source_of(module)
-            for relative, names in _LATE_IMPORT.findall(_sources[module.__name__]):
-                absolute = importlib.util.resolve_name(relative, module.__package__)
-                importlib.__import__(absolute, fromlist=names.replace(",", " ").split())
+    _sources.update({module.__name__: source_of(module) for module in _loaded() if module.__name__ not in _sources})
     if libraries:
         for name in {*_CODECS, *_LATE_LIBRARY.findall("\n".join(_sources.values()))}:
             with contextlib.suppress(ImportError):  # Optional: the code that needs it says so.

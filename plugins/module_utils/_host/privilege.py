@@ -10,6 +10,7 @@ import sys
 import typing as t
 from pathlib import Path
 
+from . import bundle
 from .forked import in_child
 
 _T = t.TypeVar("_T")
@@ -77,8 +78,6 @@ def run_as(user: User | None, work: t.Callable[[], _T]) -> _T:
     """Do `work` as that user, in a child process; with no user, here. Its result must be JSON."""
     if user is None:
         return work()
-    from . import bundle
-
     bundle.preload(libraries=True)
 
     def as_user() -> _T:

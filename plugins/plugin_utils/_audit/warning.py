@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import typing as t
 
+from . import order, table
+from .matching import Matcher, Subject
+from .settings import DEFAULT_MAX_AGE
+from .sources import Gathered
+
 _SERIOUS = 7.0
 
 
@@ -12,12 +17,6 @@ def install_warning(version: str, left_out: t.Iterable[str] = (), backports: t.I
 
     `left_out` names applications that the build lacks, and `backports` the CVE ids that its package has fixed.
     """
-    # Most runs install nothing, and should not pay for these imports.
-    from . import order, table
-    from .matching import Matcher, Subject
-    from .settings import DEFAULT_MAX_AGE
-    from .sources import Gathered
-
     matcher = Matcher(table.shipped())
     subject = Subject(version, left_out=frozenset(left_out), backports=frozenset(backports))
     findings = matcher.assess(subject).findings

@@ -16,6 +16,8 @@ from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._run import once
+from .bucket import Bucket
+from .web import Web
 from .directory import Directory
 from .layout import (
     MANIFEST_LIMIT,
@@ -197,16 +199,11 @@ class Cache:
 
 
 def _store_at(location: str, endpoint_url: str | None, ca_path: str | None) -> ObjectStore:
-    """A remote store is imported only for its own kind: an HTTP client takes each fork a tenth of a second."""
     if location.startswith(("s3://", "gs://")):
-        from .bucket import Bucket
-
         return Bucket(location, endpoint_url, ca_path)
     if endpoint_url:
         raise BeamError(Code.INVALID_INPUT, "An endpoint URL is for an s3:// or gs:// cache.", "Name one, or drop it.")
     if location.startswith("https://"):
-        from .web import Web
-
         return Web(location, ca_path)
     path = os.path.expanduser(location.removeprefix("file://"))
     if not os.path.isabs(path):

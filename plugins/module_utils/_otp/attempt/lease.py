@@ -11,13 +11,11 @@ from pathlib import Path
 from ..._host import clock, processes
 from ..._host.errors import Code
 from ..._host.home import Home
+from ..._host.jobs import Job
 from ..._host.notes import read_note, write_note
 from ..model import names
 from ..store.notes import listed, notes_dir
 from ..store.state import Failure
-
-if t.TYPE_CHECKING:
-    from ..._host.jobs import Job
 
 LEASE = 1800  # seconds
 
@@ -37,8 +35,6 @@ class LeaseNote(t.TypedDict, total=False):
 
 
 def job_named(home: Home, name: str) -> Job:
-    from ..._host.jobs import Job
-
     return Job(notes_dir(home) / f"job-{name}")
 
 
