@@ -8,10 +8,15 @@ from unittest import mock
 
 from ansible.module_utils import distro
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError, explain
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import platform
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.images import ImageName
+from ansible_collections.erlmcp.beam.plugins.plugin_utils import _https
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.pull import Pull
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.registry import Registry
 
 from ..methods import test_macos
-from ..support import registry, rpms, sh
+from ..support import registry, rpms
 from . import invariants, quick
 from .invariants import active, digests, target
 from .quick import Failed, install, module
@@ -167,12 +172,12 @@ class Unpack(Upgrade):
 
     def __init__(self, folder):
         super().__init__(folder)
-        sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
-        self.cache = {"otp_artifact_cache": str(folder / "builds"), "otp_artifact_signing_key": str(folder / "key")}
-        install(folder / "donor", self.sources[NEW], **self.cache, otp_methods=["cache", "source"])
+        install(folder / "donor", self.sources[NEW])
+        self.checksum = pack(folder / "donor", self.sources[NEW], folder / "packed.tar.gz")["checksum"]
 
     def act(self, home):
-        return install(home, self.sources[NEW], **self.cache, otp_methods=["cache"])
+        origin = {"url": (self.folder / "packed.tar.gz").as_uri(), "checksum": self.checksum}
+        return quick.unpack(home, quick.request_for(self.sources[NEW]), method="cache", **origin)
 
 
 class FromDnf(Upgrade):
@@ -183,7 +188,7 @@ class FromDnf(Upgrade):
 
     def act(self, home):
         with mock.patch.dict(os.environ, self.repository.environment):
-            return quick.run_role(home, self.folder, otp_version=NEW, otp_methods=["package"])
+            return quick.unpack(home, {"version": NEW}, method="package")
 
 
 class FromMacosBuilds(Upgrade):
@@ -192,9 +197,8 @@ class FromMacosBuilds(Upgrade):
         self.mirror, _environment = test_macos.publish(quick.binary(folder, NEW), folder, NEW)
 
     def act(self, home):
-        mirror = {"otp_prebuilt_macos_url": self.mirror.as_uri()}
         with mock.patch.object(distro, "os_release_info", lambda: {"id": "darwin"}):
-            return quick.run_role(home, self.folder, otp_version=NEW, otp_methods=["prebuilt"], **mirror)
+            return quick.unpack(home, {"version": NEW}, method="prebuilt", macos_url=self.mirror.as_uri())
 
 
 class FromImage(Upgrade):
@@ -205,8 +209,12 @@ class FromImage(Upgrade):
         self.registry.push_index([self.registry.push(layers, None, name) for name in ("amd64", "arm64")], "1")
 
     def act(self, home):
+        name = ImageName.parse(f"{self.registry.name}:1")
         with mock.patch.dict(os.environ, no_proxy="127.0.0.1"):
-            return quick.run_role(home, self.folder, **self.registry.vars(NEW))
+            pull = Pull(Registry(name, _https.client(str(self.registry.ca), 30), None), self.folder / "images")
+            runtime, image = pull.runtime(platform.describe(), NEW), str(pull.resolved())
+        origin = {"image": image, "url": runtime.as_uri(), "checksum": invariants.sha256(runtime)}
+        return quick.unpack(home, {"version": NEW}, method="image", **origin)
 
 
 class Publish(Operation):
@@ -220,7 +228,7 @@ class Publish(Operation):
 
     def act(self, home):
         try:
-            cache = Cache.open(None)
+            cache = Cache.open(None, audience=[])
             return not cache.find({"version": NEW}) and cache.publish(
                 {"version": NEW}, home.parent / "packed.tar.gz", {}
             )
@@ -228,7 +236,7 @@ class Publish(Operation):
             raise Failed(explain(error).as_result()) from None
 
     def check_whole(self, home, before, recovered=False):
-        cache = Cache.open(None)
+        cache = Cache.open(None, audience=[])
         invariants.whole_artifacts(home.parent / ".cache/erlmcp-beam/builds")
         if entry := cache.find({"version": NEW}):  # A manifest that is torn or badly signed would raise.
             assert invariants.sha256(home.parent / "packed.tar.gz") == entry.sha256

@@ -1,9 +1,10 @@
 """Installs below Ansible that take a fraction of a second, so that every inner point can be swept.
 
-The role's task files, its steps and the modules are the real ones, each module in a process of its own.
-Only the runtime is a stand-in: a script that answers the probe. The sweeps through the role use a real VM.
+They call the real modules, each in a process of its own, as docs/examples/own-install.yml does. Only the runtime is a
+stand-in: a script that answers the probe. The role is swept through Ansible, in test_role.py, with a real VM.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -12,7 +13,6 @@ import sys
 import traceback
 
 from ..support.otp import stub_source
-from . import role_runner
 
 PLUGINS = "ansible_collections.erlmcp.beam.plugins"
 PAYLOAD = "0123456789abcdef" * 1024
@@ -58,7 +58,6 @@ def binary(folder, version):
 
 def preload():
     """Import once what every forked module would otherwise import again."""
-    role_runner.preload()
     for package in ("_host", "_events", "_otp"):
         top = importlib.import_module(f"{PLUGINS}.module_utils.{package}")
         for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
@@ -113,15 +112,36 @@ def request_for(source):
     return {"version": source.version, "source_checksum": source.checksum, "build_env": {"CC": "true", "CXX": "true"}}
 
 
-def install(home, source, **more):
-    """Run the role. True if anything changed."""
-    variables = {f"otp_{name}": value for name, value in request_for(source).items()}
-    return run_role(home, source.path.parent, **{**variables, **source.vars(otp_build_min_free_mb=1), **more})
+def install(home, source, **options):
+    """Compile a source, unless it is installed. True if anything changed."""
+    request = request_for(source)
+
+    def compile_it(attempt):
+        where = {"version": source.version, "url": source.path.as_uri(), "checksum": source.checksum}
+        fetched = module("otp_fetch", home, **where, attempt=attempt)
+        module("otp_build", home, **request, src=fetched["path"], min_free_mb=1, attempt=attempt)
+
+    return _attempt(home, {**request, **options}, compile_it)
 
 
-def run_role(home, scratch, **variables):
-    variables.update(otp_home=str(home), otp_warn_advisories=False)
+def unpack(home, request, **origin):
+    """As install(), from a binary."""
+    return _attempt(home, request, lambda attempt: module("otp_unpack", home, **request, **origin, attempt=attempt))
+
+
+def _attempt(home, request, make_tree, may_restart=True):
+    attempt = None
     try:
-        return role_runner.RoleRunner(run_module, scratch, variables).run()["changed"]
-    except role_runner.TaskFailed as failure:
-        raise Failed(failure.result) from None
+        begun = module("otp_attempt", home, **request)
+        if begun["status"] == "installed":
+            return begun["changed"]
+        attempt = begun["attempt"]
+        make_tree(attempt)
+        return module("otp_attempt", home, state="committed", attempt=attempt)["changed"]
+    except Failed as failure:
+        if attempt:
+            with contextlib.suppress(Failed):
+                module("otp_attempt", home, state="failed", attempt=attempt, cause=failure.result)
+        if not may_restart or failure.result["error"] != "worker_crashed":
+            raise
+    return _attempt(home, request, make_tree, may_restart=False)

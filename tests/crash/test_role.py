@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ..support.ansible import Playbooks
+from ..support.ansible import Modules, Playbooks
 from ..support.otp import running_version, stub_source
 from . import counts, invariants, operations
 from .operations import NEW, OLD
@@ -15,17 +15,21 @@ class ThroughTheRole:
     """Put before an operation, this makes it use ansible-playbook, the default build cache and a real runtime."""
 
     cheap = False
+    args = ()
 
     def __init__(self, folder):
         self.folder = folder
         self.sources = {version: stub_source(folder, version) for version in (OLD, NEW)}
 
+    def hosts(self, home):
+        return {"localhost": {"otp_home": home}}
+
     def install(self, home, version):
         play = Playbooks(self.folder)
-        variables = self.sources[version].vars(otp_home=home, otp_methods=["cache", "source"])
-        played = play.result(
-            play.start("erlmcp.beam.install", vars=variables, env={"XDG_CACHE_HOME": home.parent / ".cache"})
-        )
+        variables = self.sources[version].vars(otp_methods=["cache", "source"])
+        hosts = {name: {"ansible_connection": "local", **own} for name, own in self.hosts(home).items()}
+        cache = {"XDG_CACHE_HOME": home.parent / ".cache"}
+        played = play.result(play.start("erlmcp.beam.install", *self.args, vars=variables, hosts=hosts, env=cache))
         print(played.output)
         assert "Traceback" not in played.output and "internal_error" not in played.output
         if played.code:
@@ -57,11 +61,49 @@ class Repair(ThroughTheRole, operations.Repair):
     victim = "lib/erlang/bin/start.boot"
 
 
+class FromDonor(Install):
+    """Another host has the build, and the cache is empty."""
+
+    def hosts(self, home):
+        return {"localhost": {"otp_home": home}, "donor": {"otp_home": home.parent / "donor"}}
+
+    def prepare(self, home):
+        source, modules = self.sources[NEW], Modules(self.folder, home.parent / "donor")
+        modules("otp_build", version=NEW, src=source.path, source_checksum=source.checksum)
+        modules("otp_switch", version=NEW)
+
+    def check_whole(self, home, before, recovered=False):
+        super().check_whole(home, before, recovered)
+        invariants.whole_or_absent(home.parent / "donor", self.works)
+        assert not list(home.glob("logs/build-*")), "it compiled"
+
+
+class OnBuilder(Install):
+    """A named builder outside the play compiles."""
+
+    args = ("--limit=localhost",)
+
+    def hosts(self, home):
+        builder = {"otp_home": home.parent / "builder"}
+        return {"localhost": {"otp_home": home, "otp_builders": ["builder"]}, "builder": builder}
+
+    def check_whole(self, home, before, recovered=False):
+        super().check_whole(home, before, recovered)
+        invariants.whole_or_absent(home.parent / "builder/builder", self.works)
+        assert not list(home.glob("logs/build-*")), "it compiled"
+
+
 def crash(sweep, operation, run=None):
     return sweep.setup(operation.setup, once=True).run(run or operation.run).verify(operation.verify)
 
 
-OPERATIONS = {"install": Install, "upgrade": Upgrade, "repair": Repair}
+OPERATIONS = {
+    "install": Install,
+    "upgrade": Upgrade,
+    "repair": Repair,
+    "from_donor": FromDonor,
+    "on_builder": OnBuilder,
+}
 
 
 def case(*values, usual=False):
@@ -72,7 +114,7 @@ def case(*values, usual=False):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        case(name, fault, usual=(name, fault) == ("install", "kill"))
+        case(name, fault, usual=fault == "kill" and name in ("from_donor", "on_builder"))
         for name in OPERATIONS
         for fault in ("kill", "power")
     ],
