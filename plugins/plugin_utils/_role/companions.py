@@ -41,7 +41,8 @@ def mention_ignored(context: RoleContext) -> None:
 
 def install(context: RoleContext, companions: list[Companion], otp_version: str) -> list[Result]:
     arguments = {"home": context.config.home, "ca_path": context.config.ca_path, "otp_version": otp_version}
-    return [context.remote.call("otp_companion", **companion._asdict(), **arguments) for companion in companions]
+    call = context.remote.call_until_it_lives
+    return [call("otp_companion", **companion._asdict(), **arguments) for companion in companions]
 
 
 def _elixir_in_version_file(context: RoleContext) -> str | None:

@@ -23,15 +23,22 @@ _WORKERS = ("otp_fetch", "otp_build", "otp_verify", "share")  # These may run on
 
 
 def begin(context: RoleContext, args: Variables) -> Result:
-    """Use an install that meets the request, or open an attempt."""
+    """Use an install that meets the request, or open an attempt. A failure leaves nothing for the rescue to end."""
     if context.target.attempt:  # The rescue has kept it open, for the next method or builder.
         return _installing(context, context.host_state(args["tried"]))
-    config, version = context.config, wanted.wanted(context)
     context.remote.reached = bool(args["restarted"])
+    try:
+        return _find_or_open(context)
+    except BeamError as error:
+        return outcome.failed(context.target.version or None, error.as_result())
+
+
+def _find_or_open(context: RoleContext) -> Result:
+    config, version = context.config, wanted.wanted(context)
     context.target = Target(str(version), image=str(ImageName.parse(str(config.image))) if config.uses_image else None)
     if config.state in outcome.REMOVING:
         arguments = {**config.directories.arguments(), **config.link_arguments(), "version": str(version)}
-        return _finish(context, context.remote.call("otp_attempt", **arguments, state=config.state))
+        return _finish(context, context.remote.call_until_it_lives("otp_attempt", **arguments, state=config.state))
 
     if config.state == "latest":
         active = None if version.exact else checking.ask_host(context)["active"]
@@ -64,34 +71,33 @@ def rescue(context: RoleContext, args: Variables) -> Result:
     failed, task = args["failure"], args["task"].rpartition(".")[2]
     cause = {name: failed[name] for name in ("error", "msg", "phase", "log") if failed.get(name)}
     code, restarts = Code.of(cause.get("error")), Restarts(**args["restarts"] or {})
-    if task == "begin":  # It has opened no attempt. Whatever the variables hold is from an earlier one.
-        context.target = Target(str(wanted.wanted(context)))
-    else:
-        # A later step's result is newer than this pass's first only if that step has run in this pass.
-        is_fresh = task in (*_WORKERS, "choose_compiler", "use_shared_build")
-        host = context.host_state(args["chosen"]["tried"] if is_fresh else args["tried"])
-        builder = args["chosen"].get("build", {}).get("delegate") if task in _WORKERS else None
-        failure = Failure(
-            task=task,
-            why=Why(code, str(cause.get("msg"))),
-            builder=builder,
-            method=failed.get("method"),
-            artifact=failed.get("artifact"),
-            no_room=compiling.has_no_room(context, failed),
-        )
-        state = policy.going_on(host, failure)
-        _tell_the_fleet(context, failure, state, failed.get("first_error"))
-        if state:
-            target = dataclasses.asdict(context.target)
-            return {"retry": True, "target": target, "tried": as_tried(state), "restarts": restarts._asdict()}
-        _invalidate(context, cause)
+    # A later step's result is newer than this pass's first only if that step has run in this pass.
+    is_fresh = task in (*_WORKERS, "choose_compiler", "use_shared_build")
+    host = context.host_state(args["chosen"]["tried"] if is_fresh else args["tried"])
+    failure = Failure(
+        task=task,
+        why=Why(code, str(cause.get("msg"))),
+        builder=args["chosen"].get("build", {}).get("delegate") if task in _WORKERS else None,
+        method=failed.get("method"),
+        artifact=failed.get("artifact"),
+        no_room=compiling.has_no_room(context, failed),
+    )
+    state = policy.going_on(host, failure)
+    _tell_the_fleet(context, failure, state, failed.get("first_error"))
+    if state:
+        target = dataclasses.asdict(context.target)
+        return {"retry": True, "target": target, "tried": as_tried(state), "restarts": restarts._asdict()}
+    _invalidate(context, cause)
     if allowed := pick(RestartLimits, args).allow(code, restarts, time.monotonic()):
         return {"retry": True, "restarts": allowed._asdict(), "msg": "Starting again."}
     remark = ""
     if code.policy is Policy.RESTART:
         remark = f"Gave up after {len(restarts.times) + 1} crashes; see whether the host lacks memory. "
         cause["msg"] = remark + cause["msg"]
-    summary = f"{remark}The cause is in the failed task above, and in otp_result.msg."
+    summary = (
+        f"OTP {context.target.version} was not installed ({code}). {remark}"
+        "The cause is in the failed task above, and in otp_result.msg."
+    )
     return {"retry": False, "result": outcome.failed(context.target.version, cause), "summary": summary}
 
 
@@ -113,7 +119,7 @@ def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Ar
 def _ask_host(context: RoleContext, companions_done: bool = False) -> Result:
     config = context.config
     updatable = [method for method in config.methods if method in ("package", "conda")]
-    return context.remote.call(
+    return context.remote.call_until_it_lives(
         "otp_attempt",
         **config.directories.arguments(),
         **context.request_arguments(),
@@ -172,7 +178,8 @@ def _finish(context: RoleContext, result: Result) -> Result:
             results.append(result)
     waiting = result["running"] and not remote.check_mode
     while waiting:
-        waiting = remote.call("otp_attempt", **config.directories.arguments(), state="notified", wait=20)["running"]
+        arguments = {**config.directories.arguments(), "state": "notified", "wait": 20}
+        waiting = remote.call_until_it_lives("otp_attempt", **arguments)["running"]
     finished = outcome.shown(context, {**result, "changed": any(one["changed"] for one in results)})
     if diffs := [one["diff"] for one in results if one["changed"] and "diff" in one]:
         finished["diff"] = diffs

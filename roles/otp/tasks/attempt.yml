@@ -1,20 +1,19 @@
 ---
-# Any failure goes to the rescue, which applies the error's policy. It is the role's only loop.
+- name: attempt | Use a matching install, or open an attempt
+  erlmcp.beam._otp_step:
+    step: begin
+    target: "{{ __otp_retry.target | default({}) }}"
+    tried: "{{ __otp_retry.tried | default({}) }}"
+    restarted: "{{ __otp_retry is defined }}"
+  register: otp_result
+
+# Any failure of the attempt goes to the rescue, which applies the error's policy. It is the role's only loop.
 - name: attempt | Supervise
   block:
-    - name: attempt | Use a matching install, or open an attempt
-      erlmcp.beam._otp_step:
-        step: begin
-        target: "{{ __otp_retry.target | default({}) }}"
-        tried: "{{ __otp_retry.tried | default({}) }}"
-        restarted: "{{ __otp_retry is defined }}"
-      register: otp_result
-      ignore_errors: false # The caller's ignore_errors applies to the outcome, and not to each step.
-
     - name: attempt | Get the runtime
       ansible.builtin.include_tasks:
         file: install.yml
-        apply: {ignore_errors: false}
+        apply: {ignore_errors: false} # The caller's ignore_errors is for the outcome, and not for each step.
       when: otp_result.status | default('') == 'installing'
 
   rescue:
@@ -23,8 +22,8 @@
         step: rescue
         task: "{{ ansible_failed_task.args.step | default(ansible_failed_task.action) }}"
         failure: "{{ ansible_failed_result }}"
-        target: "{{ __otp_attempt.target | default({}) }}"
-        tried: "{{ __otp_attempt.tried | default({}) }}"
+        target: "{{ __otp_attempt.target }}"
+        tried: "{{ __otp_attempt.tried }}"
         chosen: "{{ __otp_fetcher | default({}) }}"
         restarts: "{{ __otp_retry.restarts | default({}) }}"
         intensity: 3
