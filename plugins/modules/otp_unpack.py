@@ -102,8 +102,8 @@ from ..module_utils._host.change import Result
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
 from ..module_utils._otp.attempt.steps import StepOptions, step_options
-from ..module_utils._otp.methods.method import BinaryOrigin
 from ..module_utils._otp.methods.binaries import BINARY_METHODS
+from ..module_utils._otp.methods.method import BinaryOrigin
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
 from ..module_utils._otp.transfer.download import CLIENT_OPTIONS, client_for, local_files
 

@@ -17,7 +17,6 @@ from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._run import once
 from .bucket import Bucket
-from .web import Web
 from .directory import Directory
 from .layout import (
     MANIFEST_LIMIT,
@@ -32,6 +31,7 @@ from .layout import (
     unseal,
 )
 from .signing import OwnSigner, Signer, is_signed, read_trusted
+from .web import Web
 
 __all__ = ["Cache", "CacheEntry", "key_of"]
 
