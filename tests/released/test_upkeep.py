@@ -4,13 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.keeper import Keeper
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources
 
 from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint: disable=unused-import
+from ..rollout.provided import PackagedHome, make_install_root
 from ..rollout.support import BAD, NEW, OLD
 from ..support import need, sh
 
@@ -41,12 +40,11 @@ def test_an_interrupted_rollout_is_finished(cluster, phase):  # noqa: F811
 def test_the_provided_package_still_follows(install, home, folder):  # noqa: F811
     need("dpkg", root=True)
     tree = Tree(home / "store" / install(home, OLD))
-    (folder / "root/var/lib/dpkg/updates").mkdir(parents=True)
-    (folder / "root/var/lib/dpkg/status").touch()
-    keeper = Keeper(Home.at(str(home)), home / "provided.json", deb.Dpkg(folder / "root"))
-    keeper.provide(tree, check_mode=False)
-    keeper.mark.write_text(STORED["provided"])
-    assert not keeper.provide(tree, check_mode=False) and keeper.mark.read_text() == STORED["provided"]
+    make_install_root(folder / "root")
+    host = PackagedHome(home, deb.Dpkg(folder / "root"))
+    host.use(tree)
+    host.mark.write_text(STORED["provided"])
+    assert host.use(tree) == (None, []) and host.mark.read_text() == STORED["provided"]
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,11 @@
 import os
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.keeper import Keeper
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 
-from ..support import need
+from ..support import need, sh
+from .provided import PackagedHome, make_install_root
 from .support import NEW, OLD
 
 
@@ -16,29 +15,28 @@ from .support import NEW, OLD
 @pytest.mark.parametrize("manager", [deb.Dpkg, rpm.Rpm])
 def test_the_next_run_heals_an_install_a_switch_and_a_removal(first, install, home, manager):
     need("dpkg", "rpm", root=True)
-    old, new = (Tree(home / "store" / install(home, version)) for version in (OLD, NEW))
+    names = [install(home, version) for version in (OLD, NEW)]
 
-    def keeper_in(work):
-        return Keeper(Home.at(str(work / "home")), work / "home/provided.json", manager(work / "root"))
+    def host_in(work):
+        return PackagedHome(work / "home", manager(work / "root"))
 
     def setup(work):
-        (work / "home/run").mkdir(parents=True)
-        (work / "root/var/lib/dpkg/updates").mkdir(parents=True)
-        (work / "root/var/lib/dpkg/status").touch()
+        sh("cp", "-al", home, work / "home")
+        make_install_root(work / "root")
 
     def run(work):
-        keeper = keeper_in(work)
+        host, (old, new) = host_in(work), (Tree(work / "home/store" / name) for name in names)
         for tree in (old, new):
-            keeper.provide(tree, check_mode=False)
-            installed = keeper.manager.installed()
+            host.use(tree)
+            installed = host.manager.installed()
             assert installed.version == tree.version and installed.whole
-        keeper.withdraw(check_mode=False)
+        host.use(new, provide=False)
 
     def verify(work, point):
-        keeper = keeper_in(work)
-        assert keeper.mark.exists() or not keeper.manager.installed()  # Without the mark, no run would follow up.
+        host = host_in(work)
+        assert host.mark.exists() or not host.manager.installed()  # Without the mark, no run would follow up.
         run(work)
-        assert not keeper.manager.installed() and not keeper.mark.exists()
+        assert not host.manager.installed() and not host.mark.exists()
         assert not os.path.lexists(work / "root/usr/bin/erl")
 
     report = first(fault="kill").setup(setup).run(run).verify(verify)

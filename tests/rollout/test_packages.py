@@ -5,13 +5,13 @@ import random
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.compatibility.check import assess
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.compatibility import RABBITMQ
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.keeper import Keeper
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.provider import Provider
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.upkeep.dependents import observe_dependents
 
 from ..support import need, sh
+from .provided import PackagedHome, make_install_root
 from .support import NEW, OLD
 
 
@@ -25,15 +25,19 @@ from .support import NEW, OLD
         ("4.3.2", "26.2", 0, 0),
         ("3.12.9", "26.2", 1, 0),
         ("3.12.10", "26.2.5.21", 0, 0),
-        ("4.4.0", "28.3.1", 0, 1),
-        ("3.10.8", "25.2.3", 0, 1),
+        ("4.4.0", "27.3", 0, 1),
+        ("4.4.0", "28.3.1", 1, 0),
+        ("3.10.8", "25.2.3", 0, 0),
+        ("3.8.9", "23.2.6", 0, 1),
     ],
 )
 def test_rabbitmqs_table(folder, home, rabbitmq, otp, problems, doubts):
     program = folder / f"usr/lib/rabbitmq/lib/rabbitmq_server-{rabbitmq}/sbin/rabbitmq-server"
     program.parent.mkdir(parents=True)
     program.touch()
-    assert list(map(len, assess(Home.at(str(home)), otp, folder))) == [problems, doubts]
+    found = observe_dependents(Home.at(str(home)), [], [], linked=False, root=folder).rabbitmq
+    verdicts = [verdict.unsupported for verdict in [RABBITMQ.judge(found, otp)] if verdict]
+    assert [verdicts.count(True), verdicts.count(False)] == [problems, doubts]
 
 
 def test_dependency_fields_read_back():
@@ -73,22 +77,22 @@ def dnf_install(root, requires):
 
 
 @pytest.fixture
-def keeper(request, folder, home):
+def host(request, folder, home):
     need(*(["dpkg"] if request.param is deb.Dpkg else ["rpm", "rpmbuild", "createrepo_c", "dnf"]), root=True)
-    (folder / "root/var/lib/dpkg/updates").mkdir(parents=True)
-    (folder / "root/var/lib/dpkg/status").touch()
-    return Keeper(Home.at(str(home)), home / "provided.json", request.param(folder / "root"))
+    make_install_root(folder / "root")
+    return PackagedHome(home, request.param(folder / "root"))
 
 
-@pytest.mark.parametrize("keeper", [deb.Dpkg, rpm.Rpm], indirect=True)
-def test_the_package_follows_heals_and_never_breaks_a_dependency(keeper, install, home):
+@pytest.mark.parametrize("host", [deb.Dpkg, rpm.Rpm], indirect=True)
+def test_the_package_follows_heals_and_never_breaks_a_dependency(host, install, home):
     old, new = (Tree(home / "store" / install(home, version)) for version in (OLD, NEW))
-    manager, erl = keeper.manager, keeper.manager.root / "usr/bin/erl"
-    assert keeper.provide(new, check_mode=True) and manager.installed() is None
-    assert keeper.provide(new, False) and keeper.withdraw(False) and not erl.is_symlink() and not keeper.mark.exists()
-    assert keeper.provide(new, False) and keeper.provide(old, False) and not keeper.provide(old, False)
+    manager, erl = host.manager, host.manager.root / "usr/bin/erl"
+    assert host.use(new, check_mode=True) == (NEW, []) and manager.installed() is None
+    assert [host.use(new), host.use(new, provide=False)] == [(NEW, []), ("removed", [])]
+    assert not erl.is_symlink() and not host.mark.exists()
+    assert [host.use(new), host.use(old), host.use(old)] == [(NEW, []), (OLD, []), (None, [])]
     erl.unlink()
-    assert keeper.provide(old, False) and erl.readlink() == home / "current/bin/erl"
+    assert host.use(old) == (OLD, []) and erl.readlink() == home / "current/bin/erl"
 
     if isinstance(manager, deb.Dpkg):
         debian_package(manager.root, "broker", "erlang-base:any (<< 1:25.2) | esl-erlang, erlang-ssl (>= 1:25.1+dfsg)")
@@ -97,44 +101,41 @@ def test_the_package_follows_heals_and_never_breaks_a_dependency(keeper, install
     else:
         dnf_install(manager.root, "erlang >= 25.0, erlang < 25.2, erlang-public_key, erlang-erts%{_isa} >= 25.0")
     with pytest.raises(BeamError, match=r"erlang.*<.*25\.2\b"):
-        keeper.provide(new, False)
+        host.use(new)
     with pytest.raises(BeamError, match=r"must stay.*broker"):
-        keeper.withdraw(False)
-    assert manager.installed().version == OLD
+        host.use(old, provide=False)
+    with pytest.raises(BeamError, match=r"must stay.*broker"):
+        host.uninstall(old)
+    assert manager.installed().version == OLD and (home / "current").resolve() == old.path
 
 
-@pytest.mark.parametrize("keeper", [deb.Dpkg], indirect=True)
-def test_a_killed_dpkg_is_healed_and_the_distributions_erlang_is_left_alone(keeper, install, home):
-    tree, root = Tree(home / "store" / install(home, OLD)), keeper.manager.root
-    keeper.provide(tree, False)
+@pytest.mark.parametrize("host", [deb.Dpkg], indirect=True)
+def test_a_killed_dpkg_is_healed_and_the_distributions_erlang_is_left_alone(host, install, home):
+    tree, root = Tree(home / "store" / install(home, OLD)), host.manager.root
+    host.use(tree)
     status = root / "var/lib/dpkg/status"
     interrupted = status.read_text().replace("install ok installed", "install reinstreq half-installed")
     (root / "var/lib/dpkg/updates/0000").write_text(interrupted)
-    assert keeper.provide(tree, False) and keeper.manager.installed().whole
-    keeper.withdraw(False)
+    assert host.use(tree) == (OLD, []) and host.manager.installed().whole
+    host.use(tree, provide=False)
     debian_package(root, "erlang-base")
     with pytest.raises(BeamError, match="apt-get remove erlang-base"):
-        keeper.provide(tree, False)
-    assert keeper.manager.rivals() == ["erlang-base"]
+        host.use(tree)
+    assert host.manager.rivals() == ["erlang-base"]
 
 
-@pytest.mark.parametrize("keeper", [deb.Dpkg], indirect=True)
-def test_a_package_that_is_there_follows_unasked_and_only_warns_of_a_dependency(keeper, install, home, monkeypatch):
-    monkeypatch.setattr(Keeper, "of", lambda _home, _mark: keeper)
+@pytest.mark.parametrize("host", [deb.Dpkg], indirect=True)
+def test_a_package_that_is_there_follows_unasked_and_only_warns_of_an_allowed_break(host, install, home):
     old, new = (Tree(home / "store" / install(home, version)) for version in (OLD, NEW))
-
-    def follow(tree, wish=None):
-        result = {"changed": False, "diff": {"after": {}}}
-        provider = Provider(keeper.home, wish)
-        provider.check()
-        provider.follow(result, tree, check_mode=False, must=True)
-        return result["diff"]["after"].get("package"), result.get("warnings", [])
-
-    assert follow(old) == (None, []) and keeper.manager.installed() is None
-    assert [follow(new, True), follow(old), follow(None)] == [(NEW, []), (OLD, []), ("removed", [])]
-    follow(old, True)
-    debian_package(keeper.manager.root, "broker", "erlang-base (<< 1:25.2)")
-    package, (warning,) = follow(new)
-    assert package is None and "broker" in warning and keeper.manager.installed().version == OLD
+    assert host.use(old, provide=None) == (None, []) and host.manager.installed() is None
+    assert [host.use(new), host.use(old, provide=None), host.uninstall(old)] == [(NEW, []), (OLD, []), ("removed", [])]
+    old = Tree(home / "store" / install(home, OLD))
+    host.use(old)
+    debian_package(host.manager.root, "broker", "erlang-base (<< 1:25.2)")
+    with pytest.raises(BeamError, match=r"broker.*allow_incompatible"):
+        host.use(new, provide=None)
+    package, warnings = host.use(new, provide=None, allow_incompatible=True)
+    assert package is None and warnings and all("broker" in warning for warning in warnings)
+    assert host.manager.installed().version == OLD and (home / "current").resolve() == new.path
     with pytest.raises(BeamError, match="must stay"):
-        follow(old, False)
+        host.use(old, provide=False)
