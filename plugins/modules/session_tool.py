@@ -8,7 +8,8 @@ module: session_tool
 short_description: Run a supervised command in a session
 description:
   - Runs a command with the session's OTP first on C(PATH), or the active OTP if the session names none.
-  - The tool outlives the task, and ends with its session. When it ends, so does every process that it started.
+  - The tool outlives the task, and ends with its session. When it ends, so does every process that it started,
+    except an C(epmd) daemon that other tools or nodes may still need.
   - It gets the task's C(environment), and the session's id in E(ERLMCP_SESSION).
   - Starting a tool and waiting for one renew the session.
 author: The erlmcp.beam maintainers (!UNKNOWN)
@@ -26,7 +27,9 @@ options:
     required: true
   state:
     description:
-      - V(started) starts the tool unless it runs. A tool that has ended is started again.
+      - V(started) starts the tool unless it runs. A tool that has ended is started again. It fails if the tool runs
+        with another O(argv), O(chdir), O(timeout), O(memory_limit), O(heap_limit) or O(restart), or the session's
+        OTP version has changed since.
       - V(awaited) waits for a tool that was started earlier, or returns its result if it has ended.
       - V(stopped) sends SIGTERM to all of its processes, and SIGKILL after 5 seconds.
     type: str

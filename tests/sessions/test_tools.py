@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import random
@@ -53,10 +54,29 @@ def test_a_timeout(modules, folder, tool):
     assert not processes_of(folder)
 
 
+def test_a_running_tool_is_never_taken_for_another_command(modules, folder, runtime, tool):
+    ref = tool(SLEEP, chdir=str(folder))["ref"]
+    same = {"argv": SLEEP, "chdir": f"{folder}/.", "wait": True, "wait_timeout": 0.1}
+    for name, value in {"argv": ["true"], "chdir": "/", "memory_limit": "1GB"}.items():
+        refused = tool(run=modules.fails, **{**same, name: value})
+        assert f"with another {name}. Stop it first" in refused["msg"]
+    assert tool(["true"], modules.fails, _check=True)["error"] == "invalid_input"
+    assert tool(run=modules.fails, **same)["ref"] == ref
+    modules("session_backend", id="s", otp_version=VERSION)
+    assert "with another otp_version" in tool(run=modules.fails, **same)["msg"]
+
+
+def test_a_tool_that_an_earlier_release_started_is_known_by_its_arguments(modules, home, tool):
+    ref = tool(SLEEP)["ref"]
+    (path,) = home.glob("run/sessions/*/tools/*/*/label")
+    label = {key: value for key, value in json.loads(path.read_text()).items() if key != "options"}
+    path.write_text(json.dumps({**label, "command": hashlib.sha256(b'["sleep", "600"]').hexdigest()}))
+    assert tool(SLEEP)["ref"] == ref and "with another argv" in tool(["true"], modules.fails)["msg"]
+
+
 def test_a_tool_is_awaited_later(modules, folder, tool):
     assert tool(run=modules.fails, state="awaited")["error"] == "tool_not_found"
     ref = tool(["sh", "-c", "until [ -e gate ]; do sleep 0.02; done; echo done"])["ref"]
-    assert "other arguments" in json.dumps(tool(SLEEP)["warnings"])
     assert tool(run=modules.fails, state="awaited", wait_timeout=0.1)["error"] == "wait_timeout"
     (folder / "gate").touch()
     for _again in range(2):

@@ -32,8 +32,9 @@ class JobStatus:
 class Job:
     """At most one job runs in a directory. The directory holds notes only."""
 
-    def __init__(self, directory: Path, private: bool = False) -> None:
+    def __init__(self, directory: Path, private: bool = False, spare: processes.Spare = processes.spare_none) -> None:
         self.directory = directory
+        self._spare = spare
         self._mode = 0o700 if private else 0o755
 
     def start(self, body: t.Callable[[], t.Any]) -> tuple[str, bool]:
@@ -132,6 +133,10 @@ class Job:
         with contextlib.suppress(OSError):
             self.directory.rmdir()
 
+    def end_marked(self, ref: str) -> None:
+        """Kill the processes that carry the mark of one start, wherever they are in the process tree."""
+        processes.end_all(lambda: [each for each in processes.marked(ref) if not self._spare(each)], 0)
+
     def report(self, **progress: t.Any) -> None:
         write_note(self.directory / "progress", progress)
 
@@ -158,7 +163,7 @@ class Job:
 
     def _end_strays(self, status: JobStatus) -> None:
         if status.state == "crashed":
-            processes.end_all(lambda: processes.marked(status.ref), 0)
+            self.end_marked(status.ref)
 
     def _detach(self, body: t.Callable[[], t.Any], ref: str, ready: int) -> t.NoReturn:
         try:

@@ -27,6 +27,13 @@ class Process(t.NamedTuple):
         return [self.pid, self.started]
 
 
+Spare = t.Callable[[Process], bool]  # True for a process that is to outlive the job that started it.
+
+
+def spare_none(_process: Process) -> bool:
+    return False
+
+
 @functools.cache
 def boot_id() -> str:
     try:

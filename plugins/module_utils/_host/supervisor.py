@@ -96,11 +96,13 @@ def supervise(
     output: t.Callable[[bytes], object] | None = None,
     started: t.Callable[[int], object] | None = None,
     watch: t.Callable[[], str | None] | None = None,
+    spare: processes.Spare = processes.spare_none,
 ) -> Exit:
     """Run `work` in a child process until it ends, or until there is a reason to end it.
 
     `output` gets its stdout and stderr, `started` its pid. `watch` is called ten times a second, and ends the
-    worker by returning a reason. Ending is SIGTERM to the whole tree, then SIGKILL after `grace` seconds.
+    worker by returning a reason. Ending is SIGTERM to the whole tree, then SIGKILL after `grace` seconds. It leaves
+    out the processes that `spare` accepts.
     """
     adopt_orphans()
     (output_in, output_out), (reply_in, reply_out) = os.pipe(), os.pipe()
@@ -131,7 +133,7 @@ def supervise(
                 reason = watch() if watch else None
     finally:
         # What a finished worker left behind has nothing to save, and gets little time.
-        child.end_tree(grace if child.code is None else min(grace, 1))
+        child.end_tree(grace if child.code is None else min(grace, 1), spare)
         if _worker != supervisor:  # Or a job that we start later would be ours to adopt, and to end.
             processes.libc("prctl", _SET_CHILD_SUBREAPER, 0, 0, 0, 0)
     code = -signal.SIGKILL if child.code is None else child.code
@@ -187,11 +189,11 @@ class _Supervised:
         self._reap()
         return self.code is not None
 
-    def end_tree(self, grace: float) -> None:
+    def end_tree(self, grace: float, spare: processes.Spare) -> None:
         def remaining() -> list[processes.Process]:
             with contextlib.suppress(OSError):  # A sink that fails must not keep the tree alive.
                 self._pump(0)
-            return processes.descendants(os.getpid()) if self._reap() else []
+            return [each for each in processes.descendants(os.getpid()) if not spare(each)] if self._reap() else []
 
         try:
             processes.end_all(remaining, grace)

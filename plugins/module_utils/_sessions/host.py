@@ -14,6 +14,7 @@ from .._host.errors import BeamError, Code
 from .._host.home import Home
 from .._host.locks import locked
 from .backend import Backend
+from .epmd import SharedEpmd
 from .session import Session, SessionId
 from .store import Changes, SessionStore, Stored
 from .tool import folder_of, tools_of
@@ -112,6 +113,7 @@ class SessionHost:
         orphans = [tool for tool in tools if not tool.belongs_to(stored.get(tool.session_id))]
         found = bool(orphans) or any(tool.lost() for tool in tools)
         if self.check_mode:
+            found |= SharedEpmd(self.home).end_idle(check_mode=True)
             return self._release_holds(store, ids) or found
         for tool in orphans:
             tool.signal("session_ended")
@@ -122,7 +124,8 @@ class SessionHost:
                 tool.recover()
             for tool in orphans:
                 tool.erase()
-            return self._release_holds(store, ids) or found
+            found |= self._release_holds(store, ids)
+        return SharedEpmd(self.home).end_idle() or found
 
     def _release_holds(self, store: SessionStore, ids: t.Collection[SessionId] | None) -> bool:
         busy = {tool.session_id for tool in tools_of(self.home, self.backend, ids) if tool.running()}

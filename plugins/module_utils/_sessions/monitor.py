@@ -52,6 +52,10 @@ class Monitor:
     def run(self) -> dict[str, t.Any]:
         # It runs beside later tasks, whose crash points must come in the same order every time.
         os.environ.pop("FIRST_PHASE", None)
+        with self._tool.epmd.in_use():
+            return self._run_with_restarts()
+
+    def _run_with_restarts(self) -> dict[str, t.Any]:
         deadline = time.monotonic() + (self._wanted.timeout or math.inf)
         restarts: list[float] = []
         while True:
@@ -85,10 +89,16 @@ class Monitor:
 
         work = command(wanted.argv, wanted.env, wanted.cwd)
         ended = supervise(
-            work, timeout=timeout, grace=GRACE, output=self._log.write, started=started, watch=self._watch
+            work,
+            timeout=timeout,
+            grace=GRACE,
+            output=self._log.write,
+            started=started,
+            watch=self._watch,
+            spare=self._tool.epmd.spare,
         )
         # We adopt no orphans in the moment that we start a delivery. They still carry our mark.
-        processes.end_all(lambda: processes.marked(self._facts["ref"]), 0)
+        self._tool.job.end_marked(self._facts["ref"])
         reason = self._tool.reason_to_end() if ended.reason == "stopped" else ended.reason
         if ended.error:
             reason = "cannot_run"
@@ -106,7 +116,8 @@ class Monitor:
         memory, limit = self._measured(sum(process.rss for process in tree)), self._wanted.memory
         if limit.bytes and memory["bytes"] > limit.bytes:
             for process in tree:  # No grace: it would go on growing.
-                processes.send(process.identity(), signal.SIGKILL)
+                if not self._tool.epmd.spare(process):
+                    processes.send(process.identity(), signal.SIGKILL)
             return False
         self._tool.job.report(**self._facts)
         if limit.bytes and memory["percent"] >= limit.warn_percent and not self._warned:

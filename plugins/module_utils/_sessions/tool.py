@@ -13,6 +13,7 @@ from .._host.home import Home
 from .._host.jobs import Job
 from .._host.notes import read_note, write_note
 from .backend import Backend
+from .epmd import SharedEpmd
 from .limits import Log
 from .session import Session, SessionId, ToolName
 
@@ -35,7 +36,8 @@ class Tool:
     def __init__(self, home: Home, folder: Path) -> None:
         self.home = home
         self.folder = folder
-        self.job = Job(folder, private=True)
+        self.epmd = SharedEpmd(home)
+        self.job = Job(folder, private=True, spare=self.epmd.spare)
         self.log_path = folder / "log"
         self.label = read_note(folder / "label")
 
@@ -53,16 +55,21 @@ class Tool:
     def running(self) -> bool:
         return self.job.status().state == "running"
 
-    def prepare(self, session: Session, name: ToolName, tag: str, command_digest: str) -> None:
-        """Clear away the last run. The arguments may hold secrets, so only their digest is kept."""
+    def prepare(self, session: Session, name: ToolName, tag: str, digests: t.Mapping[str, str]) -> None:
+        """Clear away the last run. The arguments may hold secrets, so only digests of the options are kept."""
         self.job.forget()
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         for note in ("ending", "announced"):
             (self.folder / note).unlink(missing_ok=True)
         Log(self.log_path).clear()
         self.label = {"session": session.id, "session_created_at": session.created_at, "name": name, "tag": tag}
-        self.label["command"] = command_digest
+        self.label.update(command=digests["argv"], options=digests)
         write_note(self.folder / "label", self.label, 0o600)
+
+    def differing_options(self, digests: t.Mapping[str, str]) -> list[str]:
+        """The options that it was started with other values of. Up to 1.1.0, a label had only the digest of argv."""
+        started = self.label.get("options") or {"argv": self.label.get("command")}
+        return [name for name, digest in digests.items() if started.get(name, digest) != digest]
 
     def describe(self) -> dict[str, t.Any]:
         status = self.job.status()

@@ -34,7 +34,6 @@ _REMEDIES = {
 
 def start(host: SessionHost, id: SessionId, name: ToolName, params: t.Mapping[str, t.Any]) -> Result:
     warnings: list[str] = []
-    digest = hashlib.sha256(json.dumps(params["argv"]).encode()).hexdigest()
     with host.lock():
         with host.open() as store:
             host.resume(store)
@@ -44,14 +43,18 @@ def start(host: SessionHost, id: SessionId, name: ToolName, params: t.Mapping[st
         wanted = _command(host, session, params, warnings)
         if not found:  # In check mode, the task that begins the session has not done so.
             warnings.append(not_found(id).message)
-        running = tool.running()
-        if running and tool.label["command"] != digest:
-            warnings.append(f"The tool {name} already runs, with other arguments. Stop it first to change them.")
+        running, digests = tool.running(), _digests(session, params, wanted)
+        if running and (differing := tool.differing_options(digests)):
+            raise BeamError(
+                Code.INVALID_INPUT,
+                f"The tool {name} already runs, with another {' and '.join(differing)}.",
+                "Stop it first with state: stopped, or give this one another name.",
+            )
         if not running and not host.check_mode:
             host.hold([session])
             _require_runnable(wanted)
             tool.recover()
-            tool.prepare(session, name, params["tag"] or name, digest)
+            tool.prepare(session, name, params["tag"] or name, digests)
             tool.job.start(Monitor(tool, host.backend, session, wanted).run)
     result = {"changed": not running or host.recovered, "warnings": warnings, "diff": _diff(name, running, True)}
     if host.check_mode:
@@ -158,6 +161,17 @@ def _command(host: SessionHost, session: Session, params: t.Mapping[str, t.Any],
         log_limit=limits.size("log_limit", params["log_limit"], 1000),
         transient=params["restart"] == "transient",
     )
+
+
+def _digests(session: Session, params: t.Mapping[str, t.Any], wanted: Command) -> dict[str, str]:
+    """What makes one command another. Not the environment, which differs between any two logins."""
+    options = {
+        **{name: params[name] for name in ("argv", "timeout", "memory_limit", "heap_limit", "restart")},
+        # With no chdir, Ansible may choose a new temporary directory for each task.
+        "chdir": params["chdir"] and os.path.realpath(wanted.cwd),
+        "otp_version": session.otp_version,
+    }
+    return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest() for name, value in options.items()}
 
 
 def _release(prefix: Path) -> int:
