@@ -11,8 +11,9 @@ author: The erlmcp.beam maintainers (!UNKNOWN)
 description:
   - Writes what a task notifies to a journal on the controller before the task runs, for each host and playbook.
     A notification is removed if the task changes nothing, and otherwise once its handlers have succeeded.
-  - The role C(erlmcp.beam.resume_handlers), at the end of a play, notifies what an earlier run left in the journal.
-  - The journal holds names only. A file in it that is damaged, or of a newer format, is reported and kept.
+  - What an earlier run left in the journal runs at the flush that would have run it. The role
+    C(erlmcp.beam.resume_handlers), at the end of a play, notifies whatever is left by then.
+  - The journal holds names and digests only. A file in it that is damaged, or of a newer format, is reported and kept.
 requirements:
   - Enable it in C(callbacks_enabled).
 options:
@@ -63,46 +64,47 @@ class CallbackModule(CallbackBase):
 
     def v2_playbook_on_start(self, playbook: t.Any) -> None:
         top = Path(self.get_option("journal") or default_directory())
-        self._ledger = Ledger.current = Ledger(top, self.get_option("project"), self._display.warning)
-        self._ledger.begin_playbook(playbook.get_plays())
+        self._ledger = Ledger.current = Ledger(top, self.get_option("project"), playbook, self._display)
 
     def v2_playbook_on_play_start(self, play: t.Any) -> None:
         self._ledger.begin_play(play)
 
+    def v2_playbook_on_task_start(self, task: t.Any, is_conditional: bool) -> None:
+        if task.action in _META and task.args.get("_raw_params") == "flush_handlers":
+            self._ledger.reach_flush(task)
+
     def v2_runner_on_start(self, host: t.Any, task: t.Any) -> None:
-        self._ledger.start(host.name, task)
+        self._ledger.start(host, task)
         if task.notify:
             # Only the worker can template `notify`, which may depend on the loop's item.
             add_lookup(task, "lookup('erlmcp.beam._handlers', 'record')", first=True)
 
     def v2_playbook_on_notify(self, handler: t.Any, host: t.Any) -> None:
-        self._ledger.make_due(host.name, handler)
+        self._ledger.make_due(host, handler)
 
     def v2_playbook_on_handler_task_start(self, task: t.Any) -> None:
         if task.action in _META:
             self._ledger.run_meta_handler(task)
 
     def v2_runner_on_ok(self, result: t.Any) -> None:
-        result = TaskResult.of(result)
-        self._ledger.succeed(result.host.name, result.task, changed=result.changed)
+        ended = TaskResult.of(result)
+        self._ledger.succeed(ended.host.name, ended.task, ended.changed)
 
     def v2_runner_on_skipped(self, result: t.Any) -> None:
-        result = TaskResult.of(result)
-        self._ledger.succeed(result.host.name, result.task, changed=False, skipped=True)
+        ended = TaskResult.of(result)
+        self._ledger.skip(ended.host.name, ended.task, ended.values.get("false_condition"))
 
     def v2_runner_on_failed(self, result: t.Any, ignore_errors: bool = False) -> None:
-        self._ledger.fail(TaskResult.of(result).host.name, ignored=ignore_errors)
+        ended = TaskResult.of(result)
+        self._ledger.fail(ended.host.name, ended.task, ignored=ignore_errors)
 
     def v2_runner_on_unreachable(self, result: t.Any) -> None:
-        self._ledger.fail(TaskResult.of(result).host.name, ignored=False, lost_connection=True)
+        ended = TaskResult.of(result)
+        self._ledger.fail(ended.host.name, ended.task, ignored=False, lost_connection=True)
 
     def v2_playbook_on_stats(self, stats: t.Any) -> None:
         def has_failed(host: str) -> bool:
             summary = stats.summarize(host)
             return bool(summary["failures"] or summary["unreachable"])
 
-        for journal, names in self._ledger.end_playbook(has_failed):
-            self._display.warning(
-                f"{journal.host} still owes the handlers {', '.join(names)}. Run {journal.playbook} again, with the "
-                f"role erlmcp.beam.resume_handlers at the end of the play, or delete {journal.directory}."
-            )
+        self._ledger.end_playbook(has_failed)

@@ -24,8 +24,8 @@ import typing as t
 from ansible.errors import AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.lookup import LookupBase
-from ansible.utils.display import Display
 
+from ..module_utils._host.errors import BeamError
 from ..plugin_utils._compat import require_supported_ansible, templated
 from ..plugin_utils._handlers.ledger import Ledger
 
@@ -35,21 +35,21 @@ class LookupModule(LookupBase):
         require_supported_ansible()
         ledger = Ledger.current
         if not ledger or not ledger.latest:
-            Display().warning(
+            raise AnsibleError(
                 "Handlers are not durable: the role erlmcp.beam.resume_handlers needs the callback "
-                "erlmcp.beam.durable_handlers. Add it to callbacks_enabled."
+                "erlmcp.beam.durable_handlers. Add it to callbacks_enabled, or remove the role."
             )
-            return []
         if terms == ["pending"]:
-            return list(ledger.pending(self._rendered))
+            return list(ledger.pending())
         task = ledger.latest.task
         if not boolean(self._rendered(task.check_mode), strict=False):
             try:
                 ledger.record(_names(self._rendered(task.notify)))
-            except OSError as error:
+            except (OSError, BeamError) as error:
+                cause = f"{error.strerror}: {error.filename}." if isinstance(error, OSError) else error.cause
                 # The task fails before it has changed anything that a crash could then leave unhandled.
                 raise AnsibleError(
-                    f"Cannot write the journal of handlers: {error.strerror}: {error.filename}. "
+                    f"Cannot write the journal of handlers: {cause} "
                     "Correct that, or set ERLMCP_HANDLER_JOURNAL to another directory."
                 ) from None
         return [{}]

@@ -6,53 +6,10 @@ import re
 
 import pytest
 import yaml
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._handlers.journal import Journal, Writer
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._handlers.journal import Journal, Origin, Writer
 
 from ..support import ROOT
-
-RESUME = {"import_role": {"name": "erlmcp.beam.resume_handlers"}}
-FAIL = {"name": "Break", "fail": {}, "when": "broken | default(false)"}
-TWO_HOSTS = {name: {"ansible_connection": "local"} for name in ("a", "b")}
-
-
-def change(notify, **more):
-    """A task that changes something in the first run only."""
-    return {"name": "Change", "debug": {}, "changed_when": "first | default(false)", "notify": notify, **more}
-
-
-def handler(name, **more):
-    return {"name": name, "debug": {"msg": f"ran {name} on {{{{ inventory_hostname }}}}."}, **more}
-
-
-class Site:
-    """One playbook, run several times with one journal."""
-
-    def __init__(self, play, folder):
-        self.play, self.journal, self.path = play, folder / "journal", folder / "site.yml"
-        self.output = ""
-
-    def write(self, *plays):
-        self.path.write_text(yaml.safe_dump([{"hosts": "all", "gather_facts": False, **each} for each in plays]))
-
-    def run(self, *args, code=0, kill=None, hosts=None, env=None, **variables):
-        """The handlers that ran, in order."""
-        callbacks = "erlmcp.beam.crash_point,erlmcp.beam.durable_handlers"
-        env = {"ANSIBLE_CALLBACKS_ENABLED": callbacks, "ERLMCP_HANDLER_JOURNAL": self.journal, **(env or {})}
-        if kill:
-            env.update(FIRST_PHASE="EXECUTION", FIRST_CRASH_TARGET=kill, TMPDIR=self.path.parent)
-        played = self.play.result(self.play.start(self.path, *args, vars=variables, hosts=hosts, env=env))
-        self.output = " ".join(played.output.split())
-        assert played.code == (-9 if kill else code) and "Callback dispatch" not in self.output, played.output
-        ran = re.findall(r'"msg": "ran (.*) on (.*)\."', played.output)
-        return [f"{name}@{host}" if hosts else name for name, host in ran]
-
-    def owed(self):
-        return sorted(json.loads(path.read_text())["name"] for path in self.journal.rglob("[!.]*.json"))
-
-
-@pytest.fixture
-def site(play, folder):
-    return Site(play, folder)
+from .support import FAIL, RESUME, TWO_HOSTS, Site, change, handler
 
 
 @pytest.mark.compat
@@ -112,7 +69,8 @@ def test_a_handler_that_a_handler_notified_survives(site):
 
 
 def test_a_handler_that_includes_tasks_is_owed_until_they_have_run(site, folder):
-    (folder / "steps.yml").write_text(yaml.safe_dump([handler("stop"), FAIL, handler("start")]))
+    check = {"assert": {"that": "broken is undefined"}}
+    (folder / "steps.yml").write_text(yaml.safe_dump([handler("stop"), check, handler("start")]))
     site.write({"tasks": [change("restart"), RESUME], "handlers": [{"name": "restart", "include_tasks": "steps.yml"}]})
     assert site.run(first=True, broken=True, code=2) == ["stop"] and site.owed() == ["restart"]
     assert site.run() == ["stop", "start"] and site.owed() == []
@@ -153,9 +111,10 @@ def test_an_uninterrupted_run_is_as_without_the_callback_and_owes_nothing(site):
         handler("skipped", when=False),
         {"name": "meta", "meta": "clear_facts"},
     ]
-    site.write({"tasks": tasks, "handlers": handlers})
+    site.write({"tasks": tasks[:-1], "handlers": handlers})
     plain = site.run(hosts=TWO_HOSTS, first=True, env={"ANSIBLE_CALLBACKS_ENABLED": "erlmcp.beam.crash_point"})
-    assert "Handlers are not durable" in site.output and "once@a" in plain
+    assert "once@a" in plain
+    site.write({"tasks": tasks, "handlers": handlers})
     assert sorted(site.run(hosts=TWO_HOSTS, first=True)) == sorted(plain) and site.owed() == []
 
 
@@ -202,7 +161,7 @@ def test_a_journal_that_cannot_be_written_stops_the_task_before_it_runs(site, fo
 
 def test_any_bytes_in_a_file_give_a_notification_or_a_problem(folder):
     journal, chance = Journal(folder, "site.yml", "a/../b"), random.Random(5)
-    journal.add("re\nload é", "play", Writer("run", 1))
+    journal.add("re\nload é", "play", Writer("run", 1), Origin(("play",), ("host",), "task", ("flush",)))
     (notification,) = journal.read().notifications
     assert notification.name == "re\nload é"
     whole = notification.path.read_bytes()

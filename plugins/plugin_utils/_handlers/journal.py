@@ -1,11 +1,12 @@
 """The notifications that one host still owes for one playbook: a directory with a file for each.
 
-A file is written whole and synced, and never changed. So runs need no lock, and a damaged file costs only itself.
+A file is written whole and synced, and never changed. So writers need no lock, and a damaged file costs only itself.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import typing as t
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from ...module_utils._host import durable
 from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.records import read_record, write_record
 
-_WHAT = "handlers"  # in the labels of crash points
+WHAT = "handlers"  # in the labels of crash points
 
 
 class Writer(t.NamedTuple):
@@ -23,10 +24,21 @@ class Writer(t.NamedTuple):
     task: int  # counts the tasks that the run has started
 
 
+class Origin(t.NamedTuple):
+    """Where a notification was made. All are digests, and all are empty in an entry that 1.1.0 wrote."""
+
+    play_marks: tuple[str, ...] = ()  # see plays.py
+    host_marks: tuple[str, ...] = ()  # see inventories.py
+    task_mark: str = ""
+    flushes_passed: tuple[str, ...] = ()  # the play's flush_handlers tasks that came before it
+
+
 class Notification(t.NamedTuple):
     name: str  # of a handler or a topic
-    play: str
+    play: str  # its name, as Ansible showed it
     writer: Writer
+    origin: Origin
+    by_hand: bool  # It is only reported, since no notification would run just what is owed.
     path: Path
 
 
@@ -50,15 +62,16 @@ class Journal:
     def directory(self) -> Path:
         return self.top / _digest(self.playbook) / _digest(self.host)
 
-    def add(self, name: str, play: str, writer: Writer) -> None:
-        path = self.directory / f"{writer.run}-{writer.task}-{_digest(name)}.json"
+    def add(self, name: str, play: str, writer: Writer, origin: Origin, by_hand: bool = False) -> Notification:
+        path = self.directory / f"{writer.run}-{writer.task}-{_digest(name)}{'-by-hand' if by_hand else ''}.json"
         if not path.exists():  # Each item of a loop may notify the same name.
-            durable.make_dirs(self.top, _WHAT, 0o700)
-            record = {"playbook": self.playbook, "host": self.host, "play": play, "name": name, **writer._asdict()}
-            write_record(path, record, _WHAT, 0o600)
+            durable.make_dirs(self.top, WHAT, 0o700)
+            record = {"playbook": self.playbook, "host": self.host, "play": play, "name": name, "by_hand": by_hand}
+            write_record(path, {**record, **writer._asdict(), **origin._asdict()}, WHAT, 0o600)
+        return Notification(name, play, writer, origin, by_hand, path)
 
     def remove(self, notification: Notification) -> None:
-        durable.remove(notification.path, _WHAT)
+        durable.remove(notification.path, WHAT)
 
     def read(self) -> Contents:
         contents = Contents([], [])
@@ -75,6 +88,11 @@ class Journal:
         return contents
 
 
+def mark_of(*values: object) -> str:
+    """A digest of data from a playbook or an inventory. A vaulted value counts as empty, and is not decrypted."""
+    return _digest(json.dumps(values, skipkeys=True, default=lambda one: str(one) if hasattr(one, "year") else ""))
+
+
 def _read(path: Path) -> Notification | None:
     """None if another run has just removed it."""
     damaged = BeamError(
@@ -82,17 +100,24 @@ def _read(path: Path) -> Notification | None:
         f"{path} is damaged, so a handler may be lost. Run the host's handlers by hand, then delete the file.",
     )
     try:
-        record = read_record(path)
+        stored = read_record(path)
     except BeamError as error:
         raise (error if error.code == Code.NEWER_FORMAT else damaged) from None
     except OSError:
         raise damaged from None
-    if record is None:
+    if stored is None:
         return None
-    kinds = {"name": str, "play": str, "run": str, "task": int}
-    if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
+    lists = ("play_marks", "host_marks", "flushes_passed")
+    record = {**{key: [] for key in lists}, "task_mark": "", "by_hand": False, **stored}
+    kinds = {"name": str, "play": str, "run": str, "task": int, "task_mark": str, "by_hand": bool}
+    if not all(isinstance(record.get(key), kind) for key, kind in {**kinds, **dict.fromkeys(lists, list)}.items()):
         raise damaged
-    return Notification(record["name"], record["play"], Writer(record["run"], record["task"]), path)
+    if not record["run"].isalnum():  # It is part of the names of files.
+        raise damaged
+    origin = Origin(**{key: tuple(map(str, record[key])) for key in lists}, task_mark=record["task_mark"])
+    return Notification(
+        record["name"], record["play"], Writer(record["run"], record["task"]), origin, record["by_hand"], path
+    )
 
 
 def _digest(text: str) -> str:
