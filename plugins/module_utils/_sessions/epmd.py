@@ -24,13 +24,13 @@ _TIMEOUT = 2
 
 class SharedEpmd:
     def __init__(self, home: Home) -> None:
-        self._folder = home.run_dir / "sessions/.epmd"
+        self._directory = home.run_dir / "sessions/.epmd"
 
     @contextlib.contextmanager
     def in_use(self) -> t.Iterator[None]:
         """Surrounds a tool, whose VM may have found an epmd and not registered yet. The last tool to leave tidies."""
         try:
-            self._folder.mkdir(0o700, exist_ok=True)
+            self._directory.mkdir(0o700, exist_ok=True)
             with self._lock(fcntl.LOCK_SH):
                 yield
         finally:
@@ -42,17 +42,17 @@ class SharedEpmd:
         if port is None:
             return False
         with contextlib.suppress(OSError):  # On a full disk it stays for good, which harms no job.
-            self._folder.mkdir(0o700, exist_ok=True)
-            write_note(self._folder / f"{process.pid}.note", {"process": process.identity(), "port": port}, 0o600)
+            self._directory.mkdir(0o700, exist_ok=True)
+            write_note(self._directory / f"{process.pid}.note", {"process": process.identity(), "port": port}, 0o600)
         return True
 
     def end_idle(self, check_mode: bool = False) -> bool:
         """End the noted daemons that nobody needs. Returns whether there were any."""
-        if not any(self._folder.glob("*.note")):
+        if not any(self._directory.glob("*.note")):
             return False
         ended = False
         with contextlib.suppress(BlockingIOError), self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB):
-            for path in self._folder.glob("*.note"):
+            for path in self._directory.glob("*.note"):
                 note = read_note(path)
                 if processes.is_alive(note.get("process")):
                     if _may_have_nodes(note["port"]):
@@ -66,7 +66,7 @@ class SharedEpmd:
 
     @contextlib.contextmanager
     def _lock(self, operation: int) -> t.Iterator[None]:
-        descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(descriptor, operation)
             yield
