@@ -2,7 +2,19 @@
 breaking_changes:
   - resume_handlers role - it fails without the callback, where it used to warn. Add ``erlmcp.beam.durable_handlers`` to
     ``callbacks_enabled``, or remove the role.
+  - crash_test playbook and ``first`` fixture - a playbook with no image, inventory or verify step is refused, since it
+    ran on the controller. Name an image, or set ``crash_test_local=true``.
+  - crash_test playbook and ``first`` fixture - with containers or remote hosts, a task that would change the controller
+    fails. Leave it out with ``--skip-tags``, or set ``crash_test_local=true``.
+  - crash_test playbook and ``first`` fixture - without remote hosts, a task fails if it would reach another machine by
+    any connection plugin. Leave it out with ``--skip-tags``, or name that host in ``crash_test_inventory``.
+  - session_tool - starting a running tool with another command, directory, limit or Erlang setting in its environment
+    fails, where it used to return the old command's result. Stop it first with ``state=stopped``, or use another name.
+security_fixes:
+  - crash_test playbook and ``first`` fixture - the report and the JUnit file no longer show the values of extra
+    variables on the command line, or those of variables with the name of a secret.
 bugfixes:
+  - session_tool - an ``epmd`` that one job's VM started is no longer ended under the nodes of another job.
   - durable_handlers callback - an entry is resumed only by its own play, also if plays have no name, have a variable
     in their name, or come from one file that is imported twice.
   - durable_handlers callback - two inventories that use one host name no longer resume each other's entries.
@@ -16,6 +28,9 @@ bugfixes:
   - durable_handlers callback - a resumed handler that its ``when`` skips is reported as still owed, with the command
     that clears it. It used to be dropped.
 minor_changes:
+  - crash_test playbook and ``first`` fixture - ``FIRST_PHASE=VERIFY`` runs the verify step again on a kept trial.
+  - The guide to notifications restarts a service with a rollout, and no longer from a handler on ``otp.activated``. It
+    has an example of a handler that delivers to a running Erlang node.
   - The collection works on ansible-core 2.16 and later, its callbacks and the crash tester included. An older release
     gets one sentence with the ``pip`` command that upgrades it.
   - Only a crash test imports the crash tester's code.

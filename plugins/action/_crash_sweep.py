@@ -22,7 +22,7 @@ _OPTIONS = {
     **dict.fromkeys(("run", "verify", "setup", "recover", "reset", "inventory", "artifacts", "junit"), "path"),
     **dict.fromkeys(("image", "fault", "only", "skip", "recovery_crashes"), "str"),
     **dict.fromkeys(("sample", "seed", "jobs", "disk_mb"), "int"),
-    "setup_once": "bool",
+    **dict.fromkeys(("setup_once", "local"), "bool"),
     "timeout": "float",
     **dict.fromkeys(("vars", "container"), "dict"),
     **dict.fromkeys(("points", "ignore"), "list"),
@@ -40,7 +40,7 @@ class ActionModule(ActionBase):
             signal.signal(number, give_up)  # Ansible would end this worker at once, with its containers still there.
         try:
             plan = _plan(self._options(task_vars or {}), command_line.forwarded(self._loader))
-            report = sweep(plan, command_line.own_command(), say)
+            report = sweep(plan, command_line.own_command(self._loader), say)
         except AnsibleError:
             raise
         except Exception as error:

@@ -32,7 +32,7 @@ from ansible.plugins.callback import CallbackBase
 
 from ..module_utils._host import crash
 from ..plugin_utils._compat import TaskResult, require_supported_ansible
-from ..plugin_utils._crash import arming, tasks
+from ..plugin_utils._crash import arming, boundary, tasks
 from ..plugin_utils._crash.points import AFTER, BEFORE, points_of
 from ..plugin_utils._crash.recorder import Recorder
 from ..plugin_utils._crash.tasks import Status, TaskRecord
@@ -58,6 +58,7 @@ class CallbackModule(CallbackBase):
 
     def v2_runner_on_start(self, host: t.Any, task: t.Any) -> None:
         record = self._recorder.begin(host.name, task)
+        boundary.guard(task)
         if self._armed:
             _speak_for(record)  # The worker forks next, and so inherits this.
             self._pass(BEFORE + record.name)

@@ -9,6 +9,7 @@ version_added: 1.1.0
 author: The erlmcp.beam maintainers (!UNKNOWN)
 description:
   - Gives the environment variables that carry a crash test to the modules of the current task.
+  - With the term V(boundary), gives none, and fails if the task would leave the hosts of the test.
 """
 
 import typing as t
@@ -16,8 +17,12 @@ import typing as t
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._crash.arming import environment_of_item
+from ..plugin_utils._crash.boundary import require_inside
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: t.Any = None, **kwargs: t.Any) -> list[dict[str, str]]:
+        if terms == ["boundary"]:
+            require_inside(variables)
+            return [{}]
         return [environment_of_item(variables)]

@@ -89,14 +89,14 @@ def test_failures_are_grouped_by_cause(planted, folder):
         shell("Tune", "test -e tuned || echo yes | tee tuned"),
     ]
     site = write(folder / "site.yml", *tasks, handlers=[shell("Reload", "echo reloaded")])
-    text = failure(planted(junit=folder / "junit.xml").run(site), None)
+    text = failure(planted(local=True, junit=folder / "junit.xml").run(site), None)
     assert text.startswith("kill at 4 of 12 points: 3 trials passed, 3 failed")
     assert re.search(
         r"task `Secure` \(\S+\) is skipped by the rerun if the run dies after \S+\neffect: secret is missing", text
     )
     assert len(re.findall(r"handler `Reload` is lost if the run dies after \S+site.yml:\d+, after \S+\n", text)) == 1
     assert "PLAY" not in text and f'file="{site}"' in (folder / "junit.xml").read_text()
-    planted(ignore=["handler:Re*"], only="Tune").run(site).verify()
+    planted(local=True, ignore=["handler:Re*"], only="Tune").run(site).verify()
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_failures_are_grouped_by_cause(planted, folder):
 def test_a_task_is_killed_once_it_has_begun_to_write(planted, folder, monkeypatch):
     script = "mkdir app; for n in 1 2 3 4 5 6; do touch app/$n; sleep 0.2; done"
     unpack = {"name": "Unpack", "shell": script, "args": {"chdir": "{{ crash_test_work_dir }}", "creates": "app"}}
-    sweep = planted.run(write(folder / "site.yml", NOTHING, unpack))
+    sweep = planted(local=True).run(write(folder / "site.yml", NOTHING, unpack))
     monkeypatch.setenv("FIRST_CRASH_TARGET", "during:Unpack")
     text = failure(sweep, None)
     assert re.search(r"task `Unpack` stays half done if the run dies during \S+\neffect: app/4 is missing", text)
@@ -137,7 +137,7 @@ def test_tags_vault_and_extra_variables_reach_the_playbook(play, folder):
     ]
     write(folder / "site.yml", *tasks)
     given = ["--tags", "x", "--skip-tags", "y", *vault, "-e", "@vault.yml", "-e", "plain='a b'", "-e", '{"typed": [1]}']
-    variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept"}
+    variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept", "crash_test_local": True}
     assert "kill at 1 of 2 points: 3 trials passed" in play(CRASH_TEST, *given, vars=variables).output
     # The tags must not skip the verify step's checks.
     write(folder / "verify.yml", {"name": "Check", "fail": {"msg": "checked"}})
@@ -160,7 +160,7 @@ def test_tags_vault_and_extra_variables_reach_the_playbook(play, folder):
 )
 def test_a_sweep_that_tests_nothing_fails(play, folder, given, said):
     write(folder / "site.yml", NOTHING)
-    variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept"}
+    variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept", "crash_test_local": True}
     hosts = {"a": {"ansible_connection": "local"}}
     assert said in play.fails(CRASH_TEST, *given, vars=variables, hosts=hosts).output
 

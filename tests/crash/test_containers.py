@@ -132,6 +132,18 @@ def test_an_inventory_gives_names_and_variables_but_never_a_real_host(disposable
 
 
 @pytest.mark.slow
+@pytest.mark.compat
+def test_a_task_leaves_its_container_for_the_controller_only_if_allowed(disposable, folder):
+    look = {"stat": {"path": str(folder)}, "delegate_to": "localhost"}
+    drain = {"name": "Drain", "raw": f"touch {folder}/drained", "delegate_to": "{{ item }}", "loop": ["localhost"]}
+    sweep = disposable.run(write(folder / "site.yml", look, drain))
+    assert re.search("at `Drain`.* set crash_test_local=true", failure(sweep, None))
+    assert not (folder / "drained").exists()
+    sweep(local=True).verify()
+    assert (folder / "drained").exists()
+
+
+@pytest.mark.slow
 @pytest.mark.measured
 def test_a_molecule_scenario_gives_its_platforms(folder):
     scenario = folder / "molecule/default"

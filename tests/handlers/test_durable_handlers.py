@@ -190,5 +190,5 @@ def test_the_guides_playbook_passes_a_crash_test(first, folder, monkeypatch, opt
     for part in ("tasks", "handlers"):
         (folder / "roles/app" / part).mkdir()
         (folder / "roles/app" / part / "main.yml").write_text(yaml.safe_dump(play[part]))
-    report = first(**options).run(folder / "site.yml").verify()
+    report = first(local=True, **options).run(folder / "site.yml").verify()
     assert len(report.outcomes) >= 5

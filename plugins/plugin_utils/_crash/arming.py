@@ -18,7 +18,6 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._host import crash
 from .._remote import Remote
 from .._task_environment import add_lookup, entries_of
-from . import relay
 from .routes import Route
 
 _PASSED_ON = (
@@ -49,11 +48,6 @@ def environment_of_item(variables: t.Mapping[str, t.Any]) -> dict[str, str]:
     if _Worker.last_route and _has_points(_Worker.task):
         _collect_from(_Worker.last_route)
     route = _Worker.last_route = Route.in_worker(_Worker.task, variables)
-    host = route.delegate or os.environ[crash.HOST]
-    if relay.has_container(host) and route.plugin != relay.CONNECTION:
-        raise AnsibleError(
-            f"{host} is a container, but ansible_connection would run this task elsewhere. Remove that variable."
-        )
     return _environment(None if route.is_local else _journal_at(route.delegate))
 
 

@@ -9,6 +9,10 @@ import traceback
 import typing as t
 from pathlib import Path
 
+from .._secrets import Secrets
+
+_LONGEST_SECRET = 65536
+
 
 class Child:
     """`body` in a process of its own, with its output in `log`. The exit code is 1 if it raises."""
@@ -33,10 +37,11 @@ class Child:
             os.kill(self.pid, number)
 
 
-def tail(log: Path, size: int = 3000) -> str:
+def tail(log: Path, secrets: Secrets, size: int = 3000) -> str:
+    """The end of a log. It is masked before it is cut, since a part of a secret would not be recognised."""
     with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - size))
-        return stream.read().decode(errors="replace").strip()
+        stream.seek(max(0, log.stat().st_size - size - _LONGEST_SECRET))
+        return secrets.mask(stream.read().decode(errors="replace"))[-size:].strip()
 
 
 def _be_child(body: t.Callable[[], object], output: int) -> t.NoReturn:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import sys
 import typing as t
@@ -12,8 +13,11 @@ from ansible import constants, context
 from ansible.parsing.splitter import parse_kv
 from ansible.utils.vars import load_extra_vars
 
+from .._secrets import MASK
 from .plan import Forwarded, invalid
 
+_OPTION = "crash_test_"
+_OPTIONS_WITH_DATA = ("crash_test_vars", "crash_test_container")
 _PROMPT = "A crash test starts many runs, and cannot ask for each"
 _REFUSED = {
     "check": "--check would test nothing, since a crash test needs real changes. Drop it.",
@@ -54,11 +58,29 @@ def forwarded(loader: t.Any) -> Forwarded:
     return Forwarded(tuple(vault), tuple(become), tuple(run), extra_vars, load_extra_vars(loader))
 
 
-def own_command() -> str:
-    """The command that runs this crash test again."""
+def own_command(loader: t.Any) -> str:
+    """The command that runs this crash test again, less the values of the playbook's variables."""
     if scenario := os.environ.get("MOLECULE_SCENARIO_NAME"):
         return shlex.join(["molecule", "test", "-s", scenario])
-    return shlex.join(["ansible-playbook", *sys.argv[1:]])
+    inline = [text for text in context.CLIARGS.get("extra_vars") or () if text and not text.startswith("@")]
+    words = []
+    for word in sys.argv[1:]:
+        # The option may be in the same word, as in `-ename=value` and `--extra-vars=name=value`.
+        text = max((text for text in inline if word.endswith(text)), key=len, default=None)
+        words.append(word.removesuffix(text) + _masked(text, loader) if text else word)
+    return shlex.join(["ansible-playbook", *words])
+
+
+def _masked(text: str, loader: t.Any) -> str:
+    """No name tells for certain that a value is not secret, so only those of our own options are shown."""
+    variables = loader.load(_as_file(text))
+    hidden = [name for name in variables if not str(name).startswith(_OPTION) or name in _OPTIONS_WITH_DATA]
+    if not hidden:
+        return text
+    shown = {str(name): MASK if name in hidden else value for name, value in variables.items()}
+    if all(isinstance(value, str) and re.fullmatch(r"[\w*./:,-]+", value) for value in shown.values()):
+        return " ".join(f"{name}={value}" for name, value in shown.items())
+    return json.dumps(shown, default=str)
 
 
 def _as_file(text: str) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from ...module_utils._host import crash
 from . import containers, machines
 from .arming import remote_journal, remote_mark
+from .boundary import Boundary
 from .containers import Machine
 from .plan import Plan, invalid
 from .relay import CONNECTION
@@ -28,6 +29,7 @@ class Hosts:
     options: tuple[str, ...]  # for every playbook
     remote: tuple[str, ...] = ()  # hosts that the reset step restores
     machines: tuple[Machine, ...] = ()  # hosts that are containers
+    local: tuple[str, ...] = ()  # hosts that are this machine
 
     @classmethod
     def of(cls, plan: Plan, directory: Path, sweep: str) -> Hosts:
@@ -39,10 +41,17 @@ class Hosts:
         if plan.container:
             raise invalid("There are settings for containers, but no image. Name one.")
         if not plan.inventory:
+            # A function or a verify step was written for the test. A playbook alone may be meant for production.
+            if not (plan.local or plan.verify or callable(plan.run)):
+                raise invalid(
+                    "With no image, the playbook would really run on this machine, many times, and be killed midway. "
+                    "Set crash_test_image or crash_test_inventory, or crash_test_local=true to allow that."
+                )
             here = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
             return cls((_write(directory / "inventory.json", {"all": {"hosts": {"localhost": here}}}),), options)
         inventories = (os.path.abspath(plan.inventory),)
-        remote = tuple(name for name, kind in _connections(inventories, plan).items() if kind not in LOCAL)
+        connections = _connections(inventories, plan)
+        remote = tuple(name for name, kind in connections.items() if kind not in LOCAL)
         if remote and not plan.reset:
             raise invalid(
                 f"{', '.join(remote)} cannot be given a fresh work directory. "
@@ -52,7 +61,7 @@ class Hosts:
             raise invalid("A power cut needs a disk image on this machine. Use local hosts, or another fault.")
         if remote and (plan.fault == "reboot" or plan.traces):
             raise invalid("A reboot and the points during tasks need local hosts or containers. Name an image.")
-        return cls(inventories, options, remote)
+        return cls(inventories, options, remote, local=tuple(name for name in connections if name not in remote))
 
     @classmethod
     def _of_containers(
@@ -78,6 +87,11 @@ class Hosts:
                         "or give an inventory without that host."
                     )
         return cls(inventories, options, machines=containers.examine(wanted, sweep))
+
+    def boundary(self, local: bool) -> Boundary:
+        """`local` is the option that lets any task run on this machine."""
+        is_only_local = not self.remote and not self.machines
+        return Boundary(None if local or is_only_local else self.local, elsewhere=bool(self.remote))
 
     def playbook(self, playbook: str, variables: t.Mapping[str, t.Any], file: Path) -> list[str]:
         """The command that runs a playbook, with its variables kept in `file`."""

@@ -20,6 +20,7 @@ class Outcome:
     message: str = ""
     seconds: float = 0
     artifacts: str = ""
+    verifiable: bool = False  # whether FIRST_PHASE=VERIFY can use those
     found: list[Entry] = field(default_factory=list)  # the points of the last run that was left to finish
     tasks: list[TaskRecord] = field(default_factory=list)  # of that run
     state: State = field(default_factory=dict)  # kept for the first clean run alone

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import typing as t
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils._host.crash import FATAL
 from ...module_utils._host.errors import BeamError, Code
+from .._secrets import Secrets
 from .points import DURING, Point, after_changes, spread
 
 FAULTS = ("kill", "reboot", "kill_worker", "error", "error_io", "power", "power_data")
@@ -55,6 +57,7 @@ class Plan:
     reset: Step | None = None
     inventory: str | os.PathLike | None = None
     image: str | None = None
+    local: bool = False
     container: t.Mapping[str, t.Any] = field(default_factory=dict)
     vars: t.Mapping[str, t.Any] = field(default_factory=dict)
     points: t.Sequence[str] = ()
@@ -78,6 +81,10 @@ class Plan:
                 object.__setattr__(self, name, text.split(","))
             if _is_list_of_texts(texts := getattr(self, name)):
                 object.__setattr__(self, name, tuple(filter(None, (each.strip() for each in texts))))
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.forwarded.variables, self.vars, self.container)
 
     @property
     def compares(self) -> bool:
@@ -117,6 +124,8 @@ class Plan:
                 raise invalid(f"There are no points {kind!r}. Choose among {', '.join(POINT_KINDS)}.")
         if self.ignore and not self.compares:
             raise invalid("ignore applies to the comparison with a clean run. Drop it, or drop the verify step.")
+        if not isinstance(self.local, bool):
+            raise invalid(f"local is {self.local!r}. Give true or false.")
         if self.image is not None and not isinstance(self.image, str):
             raise invalid(f"image is {self.image!r}. Give the name of a container image.")
         for name in ("only", "skip"):

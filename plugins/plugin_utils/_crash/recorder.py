@@ -17,7 +17,7 @@ from .probes import Probe
 from .tasks import Place, Status, TaskRecord, Trigger
 
 _GATHERING = ("gather_facts", "ansible.builtin.gather_facts")
-_MESSAGE_LENGTH = 300
+_MESSAGE_LENGTH = 65536  # The trial shortens it, once it has masked any secret.
 
 
 class Recorder:

@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
+from .._secrets import Secrets
 from .causes import Cause, causes_of, reasons
 from .outcome import Outcome
 from .points import Point
@@ -19,6 +20,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 class Report:
     fault: str
     command: str
+    secrets: Secrets
     points: list[Point] = field(default_factory=list)  # all that the run has, chosen or not
     outcomes: list[Outcome] = field(default_factory=list)
 
@@ -81,14 +83,17 @@ class Report:
         fields = {
             "effect": "" if effect == cause.reason.what else effect,
             "fix": cause.reason.fix,
-            "artifacts": example.artifacts,
-            "reproduce": self.reproduce(example),
         }
-        return "\n".join([cause.headline(), *(f"{name}: {text}" for name, text in fields.items() if text)])
+        lines = [cause.headline(), *(f"{name}: {text}" for name, text in fields.items() if text)]
+        return "\n".join([*map(self.secrets.mask, lines), *self._next_steps(example)])
 
     def _describe(self, outcome: Outcome, in_full: bool) -> str:
         message = outcome.message if in_full else outcome.message.partition(" Its output ends:")[0]
-        return (
-            f"{outcome.error}: {outcome.title}\n{message}\n"
-            f"artifacts: {outcome.artifacts}\nreproduce: {self.reproduce(outcome)}"
-        )
+        return "\n".join([f"{outcome.error}: {outcome.title}", self.secrets.mask(message), *self._next_steps(outcome)])
+
+    def _next_steps(self, outcome: Outcome) -> list[str]:
+        lines = [f"artifacts: {outcome.artifacts}", f"reproduce: {self.reproduce(outcome)}"]
+        if outcome.verifiable:
+            settings = f"FIRST_PHASE=VERIFY FIRST_WORK_DIR={shlex.quote(outcome.artifacts)}"
+            lines.append(f"verify again: {settings} {self.command}")
+        return lines

@@ -18,6 +18,7 @@ from .children import Child, tail
 from .compare import is_ignored, without_noise
 from .directories import remove
 from .hosts import Hosts
+from .kept import KeptTrial
 from .outcome import CLEAN_AGAIN, Outcome
 from .plan import Plan, invalid
 from .points import Point, points_of
@@ -35,13 +36,15 @@ def sweep(plan: Plan, command: str, say: t.Callable[[str], object]) -> Report:
     plan.check()
     if os.environ.get("FIRST_PHASE") == "EXECUTION":
         raise invalid("A crash test cannot start with FIRST_PHASE=EXECUTION: it arms the runs itself. Unset it.")
+    if os.environ.get("FIRST_PHASE") == "VERIFY":
+        return _verify_again(plan, command, say)
     if plan.cuts_power:
         disk.require()
     if plan.artifacts:
         os.makedirs(plan.artifacts, exist_ok=True)
     root = Path(tempfile.mkdtemp(prefix="first-", dir=plan.artifacts)).resolve()
     root.chmod(0o711)  # Tasks may become another user.
-    report = Report(plan.fault, command)
+    report = Report(plan.fault, command, plan.secrets)
     try:
         (root / "lanes").mkdir(0o700)
         _Sweep(plan, Hosts.of(plan, root / "lanes", root.name), root, report, say).run()
@@ -54,9 +57,69 @@ def sweep(plan: Plan, command: str, say: t.Callable[[str], object]) -> Report:
         if not any(outcome.artifacts for outcome in report.outcomes):
             remove(root)
     report.outcomes.sort(key=lambda each: each.order)
+    _write_junit(plan, report)
+    return report
+
+
+def _verify_again(plan: Plan, command: str, say: t.Callable[[str], object]) -> Report:
+    """Run only the verify step, on a copy of the kept snapshot at the path that the work directory had."""
+    if plan.compares or plan.image or plan.reset:
+        raise invalid(
+            "FIRST_PHASE=VERIFY needs a verify step and local hosts, since a trial keeps only its work directory. "
+            "Unset it, and use the report's line `reproduce`."
+        )
+    kept = KeptTrial.read(os.environ.get("FIRST_WORK_DIR", ""))
+    told, root = kept.told, kept.directory.parent
+    lane, logs = root / kept.work.parent.name, kept.directory / "again"
+    if lane != kept.work.parent:
+        raise invalid(f"The snapshot may hold absolute paths. Move {root} back to {kept.work.parent.parent}.")
+    try:
+        lane.mkdir()
+    except FileExistsError:
+        raise invalid(f"Another run uses {lane}. Wait for it, or remove that directory if it was killed.") from None
+    try:
+        lane.chmod(0o711)
+        remove(logs)
+        logs.mkdir()
+        point = Point(told.host, told.number, told.label, told.passed)
+        plan = dataclasses.replace(plan, fault="kill")  # Nothing strikes, so a power cut's disk is not needed.
+        trial = Trial(plan, Hosts.of(plan, lane, root.name), Outcome(point), None, lane, logs)
+        child = _in_child(trial, kept)
+        try:
+            child.ended(wait=True)
+        finally:
+            child.send(signal.SIGTERM)
+            child.ended(wait=True)
+        outcome = _outcome_of(child, trial.outcome, logs, plan)
+    finally:
+        remove(lane)
+    outcome.artifacts, outcome.verifiable = str(kept.directory), True
+    say(f"The verify step's output is in {logs / 'verify.log'}")
+    report = Report(told.fault, command, plan.secrets, [point] if told.crashed else [], [outcome])
+    _write_junit(plan, report)
+    return report
+
+
+def _write_junit(plan: Plan, report: Report) -> None:
     if plan.junit:
         Path(plan.junit).write_bytes(report.junit())
-    return report
+
+
+def _in_child(trial: Trial, kept: KeptTrial | None = None) -> Child:
+    path = trial.directory / "outcome"
+    return Child(lambda: path.write_bytes(pickle.dumps(trial.conduct(kept))), trial.directory / "trial.log")
+
+
+def _outcome_of(child: Child, planned: Outcome, directory: Path, plan: Plan) -> Outcome:
+    if child.code:
+        message = (
+            f"The trial's own process ended with code {child.code}.\n{tail(directory / 'trial.log', plan.secrets)}"
+        )
+        return dataclasses.replace(planned, error=Code.UNPLANNED_DEATH, message=message)
+    outcome: Outcome = pickle.loads((directory / "outcome").read_bytes())
+    for name in ("outcome", "trial.log"):
+        (directory / name).unlink()
+    return outcome
 
 
 class _Sweep:
@@ -87,32 +150,26 @@ class _Sweep:
                         self._start(lane, self.waiting.popleft())
                 time.sleep(0.005)
         finally:
-            for child, _outcome, _folder in self.running.values():
+            for child, _outcome, _directory in self.running.values():
                 child.send(signal.SIGTERM)
-            for child, _outcome, _folder in self.running.values():
+            for child, _outcome, _directory in self.running.values():
                 child.ended(wait=True)
             if self.hosts.machines:
                 containers.remove_all(self.root.name)
 
     def _start(self, lane: Path, outcome: Outcome) -> None:
         self.started += 1
-        folder = self.root / f"trial{self.started}-point{outcome.point.number}"
-        for path in (lane, folder):
+        directory = self.root / f"trial{self.started}-point{outcome.point.number}"
+        for path in (lane, directory):
             path.mkdir(exist_ok=True)
             path.chmod(0o711)
-        trial = Trial(self.plan, self.hosts, outcome, self.clean, lane, folder)
-        child = Child(lambda: (folder / "outcome").write_bytes(pickle.dumps(trial.conduct())), folder / "trial.log")
-        self.running[lane] = child, outcome, folder
+        trial = Trial(self.plan, self.hosts, outcome, self.clean, lane, directory)
+        self.running[lane] = _in_child(trial), outcome, directory
 
     def _record(self, lane: Path) -> None:
-        child, outcome, folder = self.running.pop(lane)
-        if child.code == 0:
-            outcome = pickle.loads((folder / "outcome").read_bytes())
-            for name in ("outcome", "trial.log"):
-                (folder / name).unlink()
-        else:
-            outcome.error = Code.UNPLANNED_DEATH
-            outcome.message = f"The trial's own process ended with code {child.code}.\n{tail(folder / 'trial.log')}"
+        child, outcome, directory = self.running.pop(lane)
+        outcome = _outcome_of(child, outcome, directory, self.plan)
+        if child.code:
             remove(lane)
         self.report.outcomes.append(outcome)
         try:
@@ -122,9 +179,9 @@ class _Sweep:
         verdict = outcome.error or "ok"
         if self.plan.compares and not outcome.error and outcome.point.number:
             verdict = "rerun"
-            self.unjudged.append((outcome, folder))
+            self.unjudged.append((outcome, directory))
         else:
-            _keep_or_remove(outcome, folder)
+            _keep_or_remove(outcome, directory)
         done = len(self.report.outcomes)
         total = done + len(self.running) + len(self.waiting)
         self.say(f"[{done}/{total}] {verdict}: {outcome.title}")
@@ -132,7 +189,7 @@ class _Sweep:
     def _judge(self) -> None:
         """Compare the trials with the clean run, now that a second clean run has shown what is noise."""
         second = next((each for each in self.report.outcomes if each.point == CLEAN_AGAIN and not each.error), None)
-        for outcome, folder in self.unjudged:
+        for outcome, directory in self.unjudged:
             # Without it nothing can be told from noise, and the sweep has failed already.
             noise = second.differences if second else outcome.differences
             always = {record.identity for record in second.tasks if record.succeeded} if second else set()
@@ -147,8 +204,8 @@ class _Sweep:
             findings += [f"{each.host or 'work directory'}: {each}" for each in outcome.differences]
             if findings:
                 outcome.error, outcome.message = Code.VERIFY_FAILED, "The rerun did not end as a clean run does."
-                (folder / "differences.txt").write_text("\n".join(findings) + "\n", errors="replace")
-            _keep_or_remove(outcome, folder)
+                (directory / "differences.txt").write_text("\n".join(findings) + "\n", errors="replace")
+            _keep_or_remove(outcome, directory)
 
     def _follow_ups(self, outcome: Outcome) -> list[Outcome]:
         """The trials that this one's findings call for."""
@@ -173,11 +230,11 @@ class _Sweep:
         return []
 
 
-def _keep_or_remove(outcome: Outcome, folder: Path) -> None:
+def _keep_or_remove(outcome: Outcome, directory: Path) -> None:
     if outcome.error or os.environ.get("FIRST_KEEP_ARTIFACTS") == "1":
-        outcome.artifacts = str(folder)
+        outcome.artifacts = str(directory)
     else:
-        remove(folder)
+        remove(directory)
 
 
 def _cpus() -> int:

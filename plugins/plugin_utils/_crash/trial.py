@@ -16,13 +16,14 @@ from pathlib import Path
 
 from ...module_utils._host import crash, processes
 from ...module_utils._host.errors import BeamError, Code, explain
-from . import relay, tasks
+from . import boundary, relay, tasks
 from .children import Child, tail
 from .compare import State, differences, never_ran
 from .containers import Containers
 from .directories import copy, remove
 from .disk import Disk, hide_mounts
 from .hosts import Hosts
+from .kept import SNAPSHOT, KeptTrial
 from .outcome import Outcome
 from .plan import Crash, Plan, Step
 from .points import Point, points_of, unfinished_tasks
@@ -30,6 +31,7 @@ from .probes import Probe
 from .tasks import Status, TaskRecord, Trigger, read_records
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_MESSAGE_LENGTH = 300
 _UNDER_TEST = ("run", "recover", "rerun")  # the steps that get the caller's tags
 _FAILED = {
     "reset": Code.RESET_FAILED,
@@ -43,21 +45,22 @@ _FAILED = {
 
 
 class Trial:
-    """`lane` holds the work directory, whose path is the same for all of a lane's trials. `folder` gets the artifacts.
+    """`lane` holds the work directory, whose path is the same for all its trials. `directory` gets the artifacts.
 
     `clean` is the outcome of the first clean run, unless this is that run.
     """
 
     def __init__(
-        self, plan: Plan, hosts: Hosts, outcome: Outcome, clean: Outcome | None, lane: Path, folder: Path
+        self, plan: Plan, hosts: Hosts, outcome: Outcome, clean: Outcome | None, lane: Path, directory: Path
     ) -> None:
         self.plan, self.hosts, self.outcome, self.clean = plan, hosts, outcome, clean
-        self.lane, self.folder, self.work = lane, folder, lane / "work"
+        self.lane, self.directory, self.work = lane, directory, lane / "work"
         self.disk: Disk | None = None
         self.containers: Containers | None = None
         self.remote_runs: list[str] = []
 
-    def conduct(self) -> Outcome:
+    def conduct(self, kept: KeptTrial | None = None) -> Outcome:
+        """With `kept`, only verify a copy of its snapshot."""
         began = time.monotonic()
         signal.signal(signal.SIGTERM, give_up)
         processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
@@ -65,7 +68,11 @@ class Trial:
         with self._noting_failure(), contextlib.ExitStack() as stack:
             self._prepare(stack)
             with self._noting_failure():
-                self._steps()
+                if kept:
+                    copy(kept.directory / SNAPSHOT, self.work)
+                    self._verify(kept.told)
+                else:
+                    self._steps()
         self.outcome.seconds = time.monotonic() - began
         return self.outcome
 
@@ -88,7 +95,7 @@ class Trial:
         self.work.chmod(0o755)
         if self.hosts.machines:
             machines, sweep = self.hosts.machines, self.lane.parent.name
-            self.containers = stack.enter_context(Containers(machines, sweep, self.folder / "containers.log"))
+            self.containers = stack.enter_context(Containers(machines, sweep, self.directory / "containers.log"))
         stack.callback(crash.kill_together, self._processes)
         # Before that, since the reset step may have started the very host that this has to reach.
         stack.callback(self._end_remote_runs)
@@ -103,21 +110,18 @@ class Trial:
         finally:
             # Verify gets the directory itself, since trees hold absolute paths. The copy keeps the evidence.
             with contextlib.suppress(BeamError):  # A process that is still alive may remove a file under cp.
-                copy(self.work, self.folder / "snapshot")
-        settings = {
-            "FIRST_PHASE": "VERIFY",
-            "FIRST_CRASH_TARGET": str(told.number),
-            "FIRST_CRASH_LABEL": told.label,
-            "FIRST_CRASH_HOST": told.host,
-        }
+                copy(self.work, self.directory / SNAPSHOT)
         if plan.compares:
-            self._compare(settings)
-        else:
-            self._verify(settings, told)
+            self._compare(_verify_settings(told))
+            return
+        if not self.containers and not self.hosts.remote:  # The snapshot has nothing of other hosts.
+            KeptTrial(self.directory, self.work, told).write()
+            outcome.verifiable = True
+        self._verify(told)
 
-    def _verify(self, settings: t.Mapping[str, str], told: Crash) -> None:
+    def _verify(self, told: Crash) -> None:
         try:
-            self._finish("verify", self.plan.verify, settings, told)
+            self._finish("verify", self.plan.verify, _verify_settings(told), told)
         except BeamError:
             # A verify step that ran the whole playbook again shows which handlers that rerun lacked.
             own = {record.identity for record in self.clean.tasks} if self.clean else set()
@@ -170,7 +174,7 @@ class Trial:
 
     def _run(self, name: str, step: Step | None, point: Point) -> Crash:
         """Run a step with its points armed, and confirm that it met the planned fault and no other."""
-        journal = self.folder / f"{name}-points-{os.urandom(8).hex()}"
+        journal = self.directory / f"{name}-points-{os.urandom(8).hex()}"
         os.close(crash.open_journal(str(journal)))
         settings = {"FIRST_PHASE": "EXECUTION", crash.JOURNAL: str(journal), crash.FAULT: self.plan.fault}
         if point.number:
@@ -269,6 +273,9 @@ class Trial:
             for variable in [variable for variable in os.environ if variable.startswith(("FIRST_", "_FIRST_"))]:
                 del os.environ[variable]
             os.environ.update(self._environment(name), **settings)
+            # The reset step is there to make hosts, and a function may bring its own.
+            if name not in ("reset", "clean_up") and (self.containers or not callable(step)):
+                os.environ[boundary.VARIABLE] = json.dumps(self.hosts.boundary(self.plan.local))
             if callable(step):
                 step(*((self.work, told) if told else (self.work,)))
                 return
@@ -278,13 +285,13 @@ class Trial:
             command = self.hosts.playbook(os.fspath(step or ""), variables, self.lane / "vars.json")
             _become([*command, *self.plan.forwarded.run_options] if name in _UNDER_TEST else command)
 
-        return Child(body, self.folder / f"{name}.log")
+        return Child(body, self.directory / f"{name}.log")
 
     def _environment(self, name: str) -> dict[str, str]:
         settings = {
             **self.hosts.environment(self.lane / "tmp"),
             "FIRST_WORK_DIR": str(self.work),
-            tasks.LOG: str(self.folder / f"{name}-tasks"),
+            tasks.LOG: str(self.directory / f"{name}-tasks"),
             # The user's own would be crashed too, and would make the second run unlike the first.
             "XDG_CACHE_HOME": str(self.work / ".cache"),
             "ERLMCP_HANDLER_JOURNAL": str(self.work / ".cache/handlers"),
@@ -302,7 +309,7 @@ class Trial:
             waited = time.monotonic() - began
             if waited > self.plan.timeout:
                 message = f"The {name} step took over {self.plan.timeout:g} s"
-                raise BeamError(Code.TIMEOUT, f"{message}. Its output ends:\n{tail(self.folder / f'{name}.log')}")
+                raise BeamError(Code.TIMEOUT, f"{message}. Its output ends:\n{self._tail(name)}")
             time.sleep(min(0.02, 0.002 + waited / 100))
 
     def _end_remote_runs(self) -> None:
@@ -313,17 +320,30 @@ class Trial:
         self._finish("clean_up", lambda _work: _become(command))
 
     def _records(self, name: str) -> list[TaskRecord]:
-        return read_records(self.folder / f"{name}-tasks")
+        return read_records(self.directory / f"{name}-tasks")
+
+    def _tail(self, name: str) -> str:
+        return tail(self.directory / f"{name}.log", self.plan.secrets)
 
     def _failure(self, code: Code, message: str, name: str) -> BeamError:
         """Names the task that ended a playbook. Anything else has only its output to show."""
         failed = next((record for record in reversed(self._records(name)) if record.status is Status.FAILED), None)
         step = {"verify": self.plan.verify, "rerun": self.plan.run}.get(name)
         if not failed or callable(step) or self.outcome.error:
-            return BeamError(code, f"{message}. Its output ends:\n{tail(self.folder / f'{name}.log')}")
+            return BeamError(code, f"{message}. Its output ends:\n{self._tail(name)}")
+        failed = failed._replace(message=self.plan.secrets.mask(failed.message)[:_MESSAGE_LENGTH])
         own = {record.identity for record in self.clean.tasks} if self.clean else set()
         self.outcome.failed_task, self.outcome.failed_in_run = failed, failed.identity in own
         return BeamError(code, f"{message}, at `{failed.name}` ({failed.place}): {failed.message}")
+
+
+def _verify_settings(told: Crash) -> dict[str, str]:
+    return {
+        "FIRST_PHASE": "VERIFY",
+        "FIRST_CRASH_TARGET": str(told.number),
+        "FIRST_CRASH_LABEL": told.label,
+        "FIRST_CRASH_HOST": told.host,
+    }
 
 
 def _with_descendants(pids: set[int], found: list[processes.Process]) -> list[processes.Process]:

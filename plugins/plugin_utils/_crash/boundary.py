@@ -1,0 +1,71 @@
+"""Keeps the tasks of a crash test on the test's own hosts.
+
+A task that leaves them would really change a load balancer or a DNS zone, once in each trial. So the callback has each
+worker check its route first, after `when` and for each loop item.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import typing as t
+
+from ansible.errors import AnsibleError
+
+from .._task_environment import add_lookup
+from . import relay
+from .routes import Route
+
+VARIABLE = "_FIRST_BOUNDARY"  # a Boundary as JSON, from a trial to the workers
+
+# Actions of ansible-core that change nothing on the machine that they run on.
+_READ_ONLY = frozenset(
+    {
+        *("add_host", "assert", "debug", "fail", "group_by", "include_vars", "pause", "set_fact", "set_stats"),
+        *("find", "gather_facts", "ping", "setup", "slurp", "stat", "wait_for", "wait_for_connection"),
+        "validate_argument_spec",
+    }
+)
+
+
+class Boundary(t.NamedTuple):
+    """Where tasks may run, besides the test's containers."""
+
+    local_hosts: t.Sequence[str] | None = None  # those that may be this machine; None for any
+    elsewhere: bool = True  # on other machines
+
+
+class _Worker:
+    task: t.Any = None  # A worker inherits it, since it forks right after the callback has seen its task start.
+
+
+def guard(task: t.Any) -> None:
+    if VARIABLE in os.environ:
+        _Worker.task = task
+        add_lookup(task, "lookup('erlmcp.beam._crash_environment', 'boundary')", first=True)
+
+
+def require_inside(variables: t.Mapping[str, t.Any]) -> None:
+    """In a worker: fail unless its task, or the next item of its loop, stays on the test's hosts."""
+    task, boundary = _Worker.task, Boundary(*json.loads(os.environ[VARIABLE]))
+    route = Route.in_worker(task, variables)
+    host = route.delegate or variables["inventory_hostname"]
+    if route.plugin == relay.CONNECTION:
+        return
+    if relay.has_container(host):
+        raise AnsibleError(
+            f"{host} is a container, but ansible_connection would run this task elsewhere. Remove that variable."
+        )
+    action = task.resolved_action or task.action
+    if action.removeprefix("ansible.builtin.").removeprefix("ansible.legacy.") in _READ_ONLY:
+        return
+    if route.is_local and boundary.local_hosts is not None and host not in boundary.local_hosts:
+        raise AnsibleError(
+            "This task would really run on the controller, in each trial. "
+            "Leave it out with --skip-tags or `when`, or set crash_test_local=true to allow it."
+        )
+    if not route.is_local and not boundary.elsewhere:
+        raise AnsibleError(
+            f"This task would really run on {host}, which is not a host of the crash test. "
+            "Leave it out with --skip-tags or `when`, or name that host in crash_test_inventory."
+        )
