@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 import yaml
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import Code
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
 
 from .support import ROOT, need, sh
 from .support.ansible import ONLINE, environment

@@ -4,11 +4,12 @@ import random
 import shlex
 import threading
 
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.files import read_note
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Name, attempt_id
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.versions import Wanted, sort_key
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import arguments
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.notes import read_note, write_note
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.notes import write_note
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.urls import redact
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.names import Name, attempt_id
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.versions import Wanted, sort_key
 
 
 def test_no_part_of_a_password_or_a_query_survives_redaction():

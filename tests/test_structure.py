@@ -8,7 +8,7 @@ from .support import ROOT
 
 PLUGINS = ROOT / "plugins"
 TREES = {path: ast.parse(path.read_text()) for path in PLUGINS.rglob("*.py")}
-LAYERS = {"_host": 0, "_events": 1, "_otp": 2, "_sessions": 2}
+LAYERS = {"_core": -1, "_host": 0, "_events": 1, "_otp": 2, "_sessions": 2}
 OTP_LAYERS = ["model", "store", "transfer", "verify", "attempt", "methods"]  # Any other package is above these.
 
 
@@ -51,17 +51,6 @@ def test_no_module_imports_late():
     for path, tree in TREES.items():
         late = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node not in tree.body]
         assert path.parent.name != "modules" or not late, path
-
-
-def test_a_run_with_nothing_to_do_ships_no_installer():
-    """Ansible parses all that a module may import, late imports included, once in every run."""
-    shipped, unread = set(), [PLUGINS / "modules/otp_attempt.py"]
-    while unread:
-        found = set(imports_of(unread.pop())) - shipped
-        shipped |= found
-        unread += found
-    names = {path.name for path in shipped}
-    assert "verify.py" in names and not names & {"http.py", "archive.py", "staging.py"}
 
 
 def test_one_class_name_means_one_thing():

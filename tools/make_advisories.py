@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources, table
 
 

@@ -14,12 +14,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from plugins.module_utils._host.errors import BeamError
+from plugins.module_utils._core.errors import BeamError
+from plugins.module_utils._core.versions import Wanted
 from plugins.module_utils._host.home import Home
 from plugins.module_utils._otp.methods import conda_client, revisions
 from plugins.module_utils._otp.methods.common import run
 from plugins.module_utils._otp.model.pins import PINS, SOURCE_URL
-from plugins.module_utils._otp.model.versions import Wanted
 from plugins.module_utils._otp.store.store import Store
 from plugins.plugin_utils._releases import Index, resolve
 

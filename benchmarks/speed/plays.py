@@ -3,8 +3,8 @@
 import shutil
 import time
 
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.files import read_note
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.notes import read_note
 
 from tests.support import sh
 from tests.support.otp import stub_source

@@ -10,7 +10,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._host.errors import explain
+from ..module_utils._core.errors import explain
 from ..plugin_utils._compat import templated
 from ..plugin_utils._crash import command_line
 from ..plugin_utils._crash.plan import Forwarded, Plan, invalid

@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
+from ..module_utils._core.errors import BeamError
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError
 from ..plugin_utils._remote import Action, Remote, Variables
 from ..plugin_utils._role import checking, outcome
 from ..plugin_utils._role.context import RoleContext

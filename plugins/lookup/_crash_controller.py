@@ -17,7 +17,7 @@ import typing as t
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils._host.errors import BeamError
+from ..module_utils._core.errors import BeamError
 from ..plugin_utils._compat import require_supported_ansible
 from ..plugin_utils._crash.command_line import refuse_unusable_options
 

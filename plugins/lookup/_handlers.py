@@ -25,7 +25,7 @@ from ansible.errors import AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils._host.errors import BeamError
+from ..module_utils._core.errors import BeamError
 from ..plugin_utils._compat import require_supported_ansible, templated
 from ..plugin_utils._handlers.ledger import Ledger
 

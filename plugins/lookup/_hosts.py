@@ -32,7 +32,7 @@ from ansible.plugins.lookup import LookupBase
 from ansible.template import Templar
 from ansible.vars.manager import VariableManager
 
-from ..module_utils._host.errors import BeamError
+from ..module_utils._core.errors import BeamError
 from ..plugin_utils import _reports
 from ..plugin_utils._compat import plain, require_supported_ansible
 

@@ -94,8 +94,8 @@ from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 from ansible.utils.display import Display
 
-from ..module_utils._host.errors import BeamError
-from ..module_utils._otp.model.versions import exact
+from ..module_utils._core.errors import BeamError
+from ..module_utils._core.versions import exact
 from ..plugin_utils._audit import sources
 from ..plugin_utils._audit.matching import Matcher, Subject
 from ..plugin_utils._audit.settings import max_age, source_list

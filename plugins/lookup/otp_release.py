@@ -51,9 +51,9 @@ import typing as t
 from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils._host.errors import BeamError
+from ..module_utils._core.errors import BeamError
+from ..module_utils._core.versions import Wanted
 from ..module_utils._otp.model.pins import SOURCE_URL
-from ..module_utils._otp.model.versions import Wanted
 from ..plugin_utils._compat import plain, require_supported_ansible
 from ..plugin_utils._releases import Index, resolve
 from ..plugin_utils._run import run_dir

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import typing as t
 
+from ._core.errors import explain
 from ._host import nesting, ownership
 from ._host.arguments import Option
 from ._host.change import Change
-from ._host.errors import explain
 from ._host.home import Home
 
 if t.TYPE_CHECKING:

@@ -73,18 +73,18 @@ tree:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.home import Home
-from ..module_utils._module import run_as_caller
-from ..module_utils._otp.model.request import Match
-from ..module_utils._otp.model.versions import Wanted
-from ..module_utils._otp.store.check import Check
-from ..module_utils._otp.store.system_links import LinkDirectories
+from ..module_utils._core.check import Check
+from ..module_utils._core.errors import explain
+from ..module_utils._core.home import ReadOnlyHome
+from ..module_utils._core.system_links import LinkDirectories
+from ..module_utils._core.tree import Match
+from ..module_utils._core.versions import Wanted
 
 
-def _act(module: AnsibleModule, home: Home) -> dict[str, object]:
+def _act(module: AnsibleModule) -> dict[str, object]:
     params = module.params
     return Check(
-        home=home,
+        home=ReadOnlyHome.at(params["home"], params["cache_dir"], params["build_dir"]),
         match=Match(Wanted.parse(params["version"]), params["options"], params["source"], params["takes_binaries"]),
         activate=params["activate"],
         directories=LinkDirectories(params["link_dir"], params["profile_dir"]),
@@ -109,7 +109,12 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    run_as_caller(module, lambda home: _act(module, home))
+    # Not _module.run(), which would ship the code that writes.
+    try:
+        result = _act(module)
+    except Exception as error:
+        module.fail_json(**explain(error).as_result())
+    module.exit_json(changed=False, **result)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from ..module_utils._core.tree import placeholder
+
 DOCUMENTATION = r"""
 module: _otp_rollout_host
 short_description: One host's part in a rollout (private)
@@ -122,22 +124,21 @@ import typing as t
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.errors import BeamError, explain
+from ..module_utils._core.intent import Consent
+from ..module_utils._core.rollout_record import tree_named
+from ..module_utils._core.system_links import LinkDirectories
 from ..module_utils._host.arguments import OptionType, Params, pick
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError, explain
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run_as_caller, secured
-from ..module_utils._otp.model import names
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
 from ..module_utils._otp.rollout import planning
 from ..module_utils._otp.rollout.host import RolloutHost
 from ..module_utils._otp.rollout.procedure import HostOutcome, Procedure
 from ..module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ..module_utils._otp.rollout.service import Service
-from ..module_utils._otp.store.intent import CONSENT_OPTIONS, Consent
-from ..module_utils._otp.store.rollout_record import tree_named
-from ..module_utils._otp.store.system_links import LINK_OPTIONS, LinkDirectories
-from ..module_utils._otp.upkeep.host import PROVIDE_OPTIONS, Host
+from ..module_utils._otp.upkeep.host import CONSENT_OPTIONS, LINK_OPTIONS, PROVIDE_OPTIONS, Host
 
 _STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "read"]
 
@@ -157,7 +158,7 @@ def _step(host: RolloutHost, service: Service, params: Params) -> Result:
         if not host.progress:  # An interrupted host is down, and must be finished whatever else is amiss.
             planning.refuse_restarting_handlers(host)
         return {}
-    target = tree_named(host.home, params["tree"] or names.placeholder(params["version"]))
+    target = tree_named(host.home, params["tree"] or placeholder(params["version"]))
     if step == "plan" or host.host.check_mode:
         return {"need": planning.plan(host, service, target).value}
     procedure = Procedure(host, service, target)

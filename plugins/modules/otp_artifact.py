@@ -73,8 +73,8 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._host.arguments import Params, SecretUrls
-from ..module_utils._host.errors import BeamError, Code
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
 from ..module_utils._otp.methods.cache import pack

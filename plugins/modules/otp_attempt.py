@@ -203,6 +203,9 @@ running:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core import platform
+from ..module_utils._core.intent import Consent
+from ..module_utils._core.system_links import LinkDirectories
 from ..module_utils._events import outbox, registry
 from ..module_utils._host.arguments import WORDS, Params, pick
 from ..module_utils._host.change import Change
@@ -212,12 +215,9 @@ from ..module_utils._otp.attempt.attempt import Attempt
 from ..module_utils._otp.attempt.lease import LEASE
 from ..module_utils._otp.attempt.search import Finding, Search, unresolved
 from ..module_utils._otp.methods.updates import Updates
-from ..module_utils._otp.model import platform
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
-from ..module_utils._otp.store.intent import CONSENT_OPTIONS, Consent
-from ..module_utils._otp.store.system_links import LINK_OPTIONS, LinkDirectories
 from ..module_utils._otp.upkeep import purge, removal
-from ..module_utils._otp.upkeep.host import PROVIDE_OPTIONS, Host
+from ..module_utils._otp.upkeep.host import CONSENT_OPTIONS, LINK_OPTIONS, PROVIDE_OPTIONS, Host
 from ..module_utils._otp.upkeep.install import Install
 
 

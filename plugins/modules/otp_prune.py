@@ -53,11 +53,11 @@ kept:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.versions import Wanted
 from ..module_utils._host.arguments import VERSIONS, Params
 from ..module_utils._host.change import Change
 from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
-from ..module_utils._otp.model.versions import Wanted
 from ..module_utils._otp.upkeep.host import Host
 from ..module_utils._otp.upkeep.removal import prune
 

@@ -113,10 +113,10 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core import versions
 from ..module_utils._host.arguments import Params, pick
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
-from ..module_utils._otp.model import versions
 from ..module_utils._otp.model.options import REQUIRED
 from ..module_utils._otp.model.request import REQUEST_OPTIONS
 from ..module_utils._otp.verify.verify import Requirements, verify

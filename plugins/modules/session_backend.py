@@ -133,11 +133,11 @@ removed:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.versions import Wanted
 from ..module_utils._host.arguments import Params, SecretUrls
-from ..module_utils._host.errors import BeamError, Code
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, as_owner, run_as_caller
-from ..module_utils._otp.model.versions import Wanted
 from ..module_utils._sessions import backend, lifecycle, session
 from ..module_utils._sessions.host import SessionHost
 from ..module_utils._sessions.schedule import Schedule

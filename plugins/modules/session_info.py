@@ -95,10 +95,10 @@ holds:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.versions import Wanted
 from ..module_utils._host.arguments import Params, SecretUrls
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
-from ..module_utils._otp.model.versions import Wanted
 from ..module_utils._sessions import backend, queries
 from ..module_utils._sessions.host import SessionHost
 from ..module_utils._sessions.session import session_id

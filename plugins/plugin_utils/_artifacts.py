@@ -6,11 +6,11 @@ import typing as t
 import urllib.parse
 from pathlib import Path
 
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.manifest import sha256_file
+from ..module_utils._core.platform import Platform
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError, Code
-from ..module_utils._otp.model.platform import Platform
 from ..module_utils._otp.model.request import Request
-from ..module_utils._otp.store.manifest import sha256_file
 from ._remote import Remote
 
 

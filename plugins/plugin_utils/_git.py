@@ -12,7 +12,7 @@ import typing as t
 import urllib.parse
 from pathlib import Path
 
-from ..module_utils._host.errors import BeamError, Code
+from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._host.urls import redact, redact_text
 from ._run import once, run_dir
 

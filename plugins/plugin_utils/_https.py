@@ -7,7 +7,7 @@ import netrc
 import os
 import urllib.parse
 
-from ..module_utils._host.errors import BeamError, Code
+from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._host.http import Client
 
 

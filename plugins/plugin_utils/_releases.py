@@ -8,10 +8,10 @@ import typing as t
 import urllib.parse
 from pathlib import Path
 
-from ..module_utils._host.errors import BeamError, Code
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.versions import Wanted, is_version, sort_key
 from ..module_utils._host.http import TransientError
 from ..module_utils._host.urls import redact
-from ..module_utils._otp.model.versions import Wanted, is_version, sort_key
 from . import _https
 from ._run import once
 

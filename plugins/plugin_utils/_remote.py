@@ -16,8 +16,8 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from ..module_utils._core.errors import BeamError, Code, Policy, explain
 from ..module_utils._host.change import Result
-from ..module_utils._host.errors import BeamError, Code, Policy, explain
 from ._compat import plain, require_supported_ansible, templated
 
 _T = t.TypeVar("_T")

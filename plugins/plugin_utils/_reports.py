@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..module_utils._host.errors import BeamError, Code
-from ..module_utils._host.records import read_rebuildable
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.files import read_rebuildable
 
 
 def path_of(value: object, variable: str) -> Path | None:

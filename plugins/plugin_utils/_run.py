@@ -7,9 +7,10 @@ import time
 import typing as t
 from pathlib import Path
 
-from ..module_utils._host.errors import BeamError
+from ..module_utils._core.errors import BeamError
+from ..module_utils._core.files import read_note
 from ..module_utils._host.locks import locked
-from ..module_utils._host.notes import read_note, write_note
+from ..module_utils._host.notes import write_note
 
 _FAILURE_STANDS = 30  # seconds
 _LONGEST_WAIT = 3600

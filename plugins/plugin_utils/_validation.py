@@ -6,8 +6,8 @@ import typing as t
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._host.arguments import Option, Params
-from ..module_utils._host.errors import BeamError, Code
 
 
 def validated(spec: t.Mapping[str, Option], values: t.Mapping[str, object]) -> Params:

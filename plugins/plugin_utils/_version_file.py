@@ -6,8 +6,8 @@ import os
 import re
 import typing as t
 
-from ..module_utils._host.errors import BeamError, Code
-from ..module_utils._otp.model.versions import Wanted
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.versions import Wanted
 
 _LIMIT = 2**20
 _BACKENDS = ("", "core:", "asdf:")

@@ -14,8 +14,8 @@ import typing as t
 
 import pytest
 
+from ..module_utils._core.errors import BeamError
 from ..module_utils._host.crash import crash_point
-from ..module_utils._host.errors import BeamError
 from ..plugin_utils._crash.plan import Plan, Step
 from ..plugin_utils._crash.report import Report
 from ..plugin_utils._crash.sweep import sweep

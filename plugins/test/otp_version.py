@@ -48,8 +48,8 @@ import typing as t
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._host.errors import BeamError, Code
-from ..module_utils._otp.model.versions import Wanted, exact, sort_key
+from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.versions import Wanted, exact, sort_key
 
 # The outcomes (below, equal, above) for which each operator holds.
 _HOLDS_FOR = {

@@ -6,7 +6,7 @@ import json
 import random
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, order, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import feeds as parsers

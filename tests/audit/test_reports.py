@@ -7,7 +7,7 @@ import os
 import re
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtime import Origin, Runtime
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
 from ansible_collections.erlmcp.beam.plugins.plugin_utils import _reports

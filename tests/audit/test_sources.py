@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 

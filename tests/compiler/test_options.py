@@ -4,7 +4,7 @@ import random
 import pytest
 import yaml
 from ansible_collections.erlmcp.beam.plugins.doc_fragments._build import ModuleDocFragment
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import (
     BUILD_OPTIONS,
     DEPENDANTS,

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core import platform
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source import container_job
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import platform
 
 from ..support import sh
 from ..support.ansible import environment

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache, key_of
 
 from ..support import sh, snapshot, until

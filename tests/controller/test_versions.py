@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.versions import Wanted
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.versions import Wanted
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._releases import Index, resolve
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._version_file import read_version_file
 

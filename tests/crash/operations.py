@@ -7,8 +7,8 @@ import subprocess
 from unittest import mock
 
 from ansible.module_utils import distro
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError, explain
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import platform
+from ansible_collections.erlmcp.beam.plugins.module_utils._core import platform
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError, explain
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.images import ImageName
 from ansible_collections.erlmcp.beam.plugins.plugin_utils import _https
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache

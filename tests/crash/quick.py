@@ -58,7 +58,7 @@ def binary(folder, version):
 
 def preload():
     """Import once what every forked module would otherwise import again."""
-    for package in ("_host", "_events", "_otp"):
+    for package in ("_core", "_host", "_events", "_otp"):
         top = importlib.import_module(f"{PLUGINS}.module_utils.{package}")
         for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
             if "container" not in found.name:

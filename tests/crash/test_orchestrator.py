@@ -10,9 +10,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import crash
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.crash import crash_point
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._crash.disk import Disk
 
 from ..support import need, processes_of, sh, until

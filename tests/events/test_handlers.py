@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.locks import locked
 
 from ..support import processes_of, snapshot, until

@@ -4,8 +4,8 @@ import re
 import sys
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._events import outbox
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 
 from ..support import ROOT, sh, until

@@ -10,7 +10,7 @@ import threading
 import time
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.bucket import Bucket
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache
 

@@ -4,7 +4,7 @@ import dataclasses
 import random
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import Code
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role import fleet, policy
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.fleet import Build, Claim, Fleet, HostState, Why
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.policy import Failure

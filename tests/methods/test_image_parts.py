@@ -14,10 +14,10 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.http import Client
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import image
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.images import ImageName
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image import layers, logins
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.pull import Pull
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.registry import Registry, parse_challenge

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import prebuilt, revisions
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
 

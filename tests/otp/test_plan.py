@@ -4,20 +4,16 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core import plan as plans
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.intent import Actor, Consent, Prune, Uninstall, Use
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.observe import Dependents, Observed, PackageState
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.plan import plan
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rollout_record import Footprint, HostProgress, Phase
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.system_links import Found, LinkState, SystemLink
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Seal, Tree
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.versions import Wanted
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.versions import Wanted
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store import plan as plans
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.intent import Actor, Consent, Prune, Uninstall, Use
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.observe import Dependents, Observed, PackageState
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.plan import plan
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.rollout_record import (
-    Footprint,
-    HostProgress,
-    Phase,
-)
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.system_links import Found, LinkState, SystemLink
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Seal, Tree
 
 ROOT = Path("/home-that-is-never-read")
 HOME = Home(ROOT, ROOT / "cache", ROOT / "build")

@@ -1,10 +1,15 @@
+import base64
+import io
 import json
 import os
+import re
 import shutil
 import sys
+import zipfile
 
 import pytest
 import yaml
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RECIPE_OPTIONS
 
 from ..support import ROOT, need, sh, snapshot, until
 from ..support.ansible import LIVE
@@ -36,6 +41,18 @@ def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
     assert role(source.vars(), "--check").count("changed") == 0
 
 
+def test_a_run_with_nothing_to_do_ships_only_code_that_reads(role, install, folder):
+    install()
+    keep = {"ANSIBLE_PIPELINING": 0, "ANSIBLE_KEEP_REMOTE_FILES": 1, "ANSIBLE_REMOTE_TMP": folder / "sent"}
+    assert role({"otp_version": "25.2.3"}, env=keep).count("changed") == 0
+    (sent,) = folder.glob("sent/*/AnsiballZ_*.py")
+    payload = base64.b64decode(max(re.findall(r"[A-Za-z0-9+/=]+", sent.read_text()), key=len))
+    names = [name.partition("/erlmcp/beam/")[2] for name in zipfile.ZipFile(io.BytesIO(payload)).namelist()]
+    ours = {name for name in names if (ROOT / name).is_file()}
+    assert len(ours) <= 20
+    assert {name for name in ours if "/_core/" not in name} == {"plugins/modules/_otp_check.py"}
+
+
 @pytest.mark.compat
 @pytest.mark.slow
 @pytest.mark.measured
@@ -46,7 +63,7 @@ def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, i
     assert role({"otp_version": 25}).count("changed") == 0
 
     (folder / ".tool-versions").write_text("elixir 1.14\nerlang 25.1\n")
-    assert role({"otp_version_file": ".tool-versions"}).count("changed") == 1
+    assert role({"otp_version_file": ".tool-versions", "otp_allow_downgrade": True}).count("changed") == 1
     assert (running_version(home / "current"), running_version(home / "previous")) == ("25.1", "25.2")
 
     assert role({"otp_version": "25.2", "otp_state": "absent"}).count("changed") == 1
@@ -104,8 +121,8 @@ def test_two_runs_at_once_build_once(role, play, home, folder):
 
 def test_a_version_that_no_method_can_give_lists_each_reason(role, home):
     played = role.fails({"otp_version": "28.99", "otp_download_retry_delay": 0}, env={"PATH": "/usr/bin:/bin:" + BIN})
-    cause = played.output.rpartition("fatal:")[2]
-    for method in ("cache", "prebuilt", "package", "source", "conda"):
+    cause = played.output.rpartition("No method can give")[2]
+    for method in ("cache", "prebuilt", "package", "source"):
         assert f"- {method}: " in cause
     assert "SHA256.txt" in cause and "not 28.99" in cause
     assert_tidy(home, trees=0)
@@ -121,7 +138,8 @@ def test_a_version_that_no_method_can_give_lists_each_reason(role, home):
     ],
 )
 def test_bad_input_is_refused_with_the_remedy(role, variables, said):
-    assert said in role.fails(variables).output.rpartition("fatal:")[2]
+    failures = [line for line in role.fails(variables).output.splitlines() if line.startswith("fatal:")]
+    assert sum(said in line for line in failures) == 1
 
 
 def test_a_host_that_never_answers_is_unreachable_and_one_with_no_python_says_so(role):
@@ -174,7 +192,7 @@ def test_a_bad_binary_is_discarded_for_the_next_method(role, https, home, folder
     binary = {"otp_methods": ["prebuilt", "source"], "otp_prebuilt_url": https.url, "otp_ca_path": https.ca}
     played = role(stub_source(folder, "25.99").as_release(**binary))
     assert "The prebuilt build was discarded" in played.output and said in played.output
-    assert played.count("rescued") == 0
+    assert played.count("rescued") == 1
     assert running_version(home / "current") == "25.99"
     assert_tidy(home, trees=1)
 
@@ -184,4 +202,5 @@ def test_the_defaults_are_those_of_the_argument_specs():
         "options"
     ]
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
-    assert defaults == {name: option.get("default") for name, option in options.items()}
+    unset = {f"otp_{name}" for name in RECIPE_OPTIONS}  # So that the role can tell whether the user has set them.
+    assert defaults == {name: option.get("default") for name, option in options.items() if name not in unset}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import Code
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.config import RoleConfig
 
 from ..support import ROOT

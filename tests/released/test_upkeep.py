@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources
 
 from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint: disable=unused-import

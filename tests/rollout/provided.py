@@ -2,9 +2,9 @@
 
 from unittest import mock
 
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.intent import Actor, Consent, Uninstall, Use
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.package import ProvidedPackage
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.intent import Actor, Consent, Uninstall, Use
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.upkeep.host import Host
 
 

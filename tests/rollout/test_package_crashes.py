@@ -3,8 +3,8 @@
 import os
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 
 from ..support import need, sh
 from .provided import PackagedHome, make_install_root

@@ -3,11 +3,11 @@
 import random
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility import RABBITMQ
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.compatibility import RABBITMQ
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.upkeep.dependents import observe_dependents
 
 from ..support import need, sh

@@ -5,9 +5,9 @@ import random
 import time
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.versions import Wanted
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.holds import held_versions
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.versions import Wanted
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions import lifecycle
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.session import Session
 

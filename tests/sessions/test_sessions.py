@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._events.event import request_id
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.locks import locked
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.session import session_id, tool_name
 

@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 import redis as redis_py
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.holds import held_versions
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions import lifecycle

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
-from ansible_collections.erlmcp.beam.plugins.module_utils._host.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.holds import held_versions
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions import limits

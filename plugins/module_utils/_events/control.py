@@ -7,8 +7,8 @@ import re
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError, Code
 from .._host import durable
-from .._host.errors import BeamError, Code
 from .._host.home import Home
 from . import courier, event, mailbox, outbox, waiting
 from .handlers import selected

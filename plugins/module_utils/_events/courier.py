@@ -9,8 +9,8 @@ import time
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError
 from .._host import clock, durable, processes
-from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.jobs import Job
 from .._host.supervisor import stop_asked

@@ -8,8 +8,8 @@ import re
 import time
 import typing as t
 
+from .._core.errors import BeamError, Code
 from .._host import nesting
-from .._host.errors import BeamError, Code
 from .._host.home import Home
 
 RequestId = t.NewType("RequestId", str)

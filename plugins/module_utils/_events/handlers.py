@@ -7,11 +7,12 @@ import re
 import typing as t
 import urllib.parse
 
+from .._core.errors import BeamError, Code
+from .._core.files import read_rebuildable
 from .._host import durable
 from .._host.arguments import Params
-from .._host.errors import BeamError, Code
 from .._host.home import Home
-from .._host.records import read_rebuildable, write_record
+from .._host.records import write_record
 from . import courier, mailbox, waiting
 from .mailbox import Handler, Mailbox
 from .registry import handler_names

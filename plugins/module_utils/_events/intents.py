@@ -6,9 +6,10 @@ import contextlib
 import os
 import typing as t
 
+from .._core.files import read_record
 from .._host import durable
 from .._host.home import Home
-from .._host.records import read_record, write_record
+from .._host.records import write_record
 from . import courier, mailbox
 from .event import Event
 from .registry import handler_names, log_errors

@@ -11,12 +11,13 @@ import os
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError
+from .._core.files import read_note, read_rebuildable, read_record
 from .._host import clock, durable
-from .._host.errors import BeamError
 from .._host.home import Home
 from .._host.locks import locked
-from .._host.notes import read_note, write_note
-from .._host.records import read_rebuildable, read_record, write_record
+from .._host.notes import write_note
+from .._host.records import write_record
 from .event import Event
 
 PRIVATE_DIRECTORY, PRIVATE_FILE = 0o700, 0o600

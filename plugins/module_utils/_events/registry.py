@@ -7,7 +7,7 @@ import os
 import syslog
 import typing as t
 
-from .._host.errors import explain
+from .._core.errors import explain
 from .._host.home import Home
 
 

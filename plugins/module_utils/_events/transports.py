@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .._host.supervisor import command, supervise
 from .event import Event
 from .mailbox import Delivery, Handler

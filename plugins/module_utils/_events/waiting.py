@@ -6,7 +6,7 @@ import time
 import typing as t
 from pathlib import Path
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .._host.home import Home
 from . import courier, mailbox
 from .mailbox import Mailbox

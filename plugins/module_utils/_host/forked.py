@@ -6,7 +6,7 @@ import json
 import os
 import typing as t
 
-from .errors import BeamError, Code, explain
+from .._core.errors import BeamError, Code, explain
 
 _T = t.TypeVar("_T")
 

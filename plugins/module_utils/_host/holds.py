@@ -8,9 +8,10 @@ from __future__ import annotations
 import contextlib
 import typing as t
 
+from .._core.files import read_record
 from . import durable
 from .home import Home
-from .records import read_record, write_record
+from .records import write_record
 
 
 def held_versions(home: Home) -> set[str]:

@@ -1,59 +1,18 @@
-"""The directory on a host that holds all we store."""
+"""A home that may be created and changed."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import os
 import typing as t
-from dataclasses import dataclass
-from pathlib import Path
 
+from .._core.errors import BeamError, Code
+from .._core.home import ReadOnlyHome, notes_dir
+from .._core.owners import owner_on_the_way
 from . import durable
-from .errors import BeamError, Code
 from .locks import locked
-from .privilege import User, owner_on_the_way
-
-SHARED_MEMORY = Path("/dev/shm")
 
 
-@dataclass(frozen=True)
-class Home:
-    root: Path
-    cache_dir: Path
-    build_dir: Path
-    owner: User | None = None  # When we are root: the other user who can change it.
-
-    @classmethod
-    def at(cls, home: str | None = None, cache_dir: str | None = None, build_dir: str | None = None) -> Home:
-        home = home or ("/opt/erlmcp" if os.geteuid() == 0 else "~/.erlmcp")
-        root = _absolute(home)
-        # The env.sh of another home, such as the system's, speaks for that home alone.
-        sourced = os.environ.get("ERLMCP_OTP_INSTALL_PREFIX", "")
-        env: t.Mapping[str, str] = {} if sourced.endswith("/current") and sourced != f"{root}/current" else os.environ
-        return cls(
-            root,
-            _absolute(cache_dir or env.get("ERLMCP_OTP_CACHE_DIR") or str(root / "cache")),
-            _absolute(build_dir or env.get("ERLMCP_OTP_BUILD_DIR") or str(root / "build")),
-            owner_on_the_way(os.path.expanduser(home)),
-        )
-
-    @property
-    def run_dir(self) -> Path:
-        """Locks and notes about running processes. Nothing here has to outlive a reboot."""
-        return self.root / "run"
-
-    def link(self, version: str) -> Path:
-        """The published path of a version: `bin/erl` is below it."""
-        return self.root / f"otp-{version}"
-
-    def memory_dir(self, uid: int) -> Path:
-        """Where that user's sessions of the `memory` backend are."""
-        return SHARED_MEMORY / f"erlmcp-{uid}-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]}"
-
-    def is_read_only(self) -> bool:
-        return self.root.exists() and bool(os.statvfs(self.root).f_flag & os.ST_RDONLY)
-
+class Home(ReadOnlyHome):
     def create(self) -> None:
         durable.make_dirs(self.root, "home")
         if not self.run_dir.is_dir() and (intruder := owner_on_the_way(self.root)):
@@ -62,16 +21,13 @@ class Home:
             )
         durable.make_dirs(self.run_dir, "home")
 
+    def create_notes_dir(self) -> None:
+        self.create()
+        notes_dir(self).mkdir(exist_ok=True)
+
     @contextlib.contextmanager
     def lock(self) -> t.Iterator[None]:
         """Held briefly for every change to the store, its links, the state and the holds."""
         self.create()
         with locked(self.run_dir / "home.lock"):
             yield
-
-
-def _absolute(text: str) -> Path:
-    path = os.path.expanduser(text)
-    if not os.path.isabs(path):
-        raise BeamError(Code.INVALID_INPUT, f"{text!r} is not an absolute path.", "Begin it with / or ~/.")
-    return Path(os.path.realpath(path))

@@ -18,7 +18,7 @@ from pathlib import Path
 from ansible.module_utils.urls import ConnectionError as AnsibleConnectionError
 from ansible.module_utils.urls import open_url
 
-from .errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .urls import redact
 
 _T = t.TypeVar("_T")

@@ -11,10 +11,12 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import bundle, clock, files, processes
-from .errors import BeamError, Code, explain
+from .._core import files
+from .._core.errors import BeamError, Code, explain
+from .._core.files import read_note
+from . import bundle, clock, processes
 from .locks import locked
-from .notes import read_note, write_note
+from .notes import write_note
 from .supervisor import stop_on_sigterm
 
 Progress = dict[str, t.Any]  # Whatever the job last reported.

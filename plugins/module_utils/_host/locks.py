@@ -9,7 +9,7 @@ import time
 import typing as t
 from pathlib import Path
 
-from .errors import BeamError, Code
+from .._core.errors import BeamError, Code
 
 
 @contextlib.contextmanager

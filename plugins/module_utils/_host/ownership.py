@@ -14,10 +14,11 @@ import stat
 import typing as t
 from pathlib import Path
 
-from . import files, layout, privilege
-from .errors import BeamError, Code
+from .._core import files
+from .._core.errors import BeamError, Code
+from .._core.owners import User, open_to_many, owner_on_the_way
+from . import layout, privilege
 from .home import Home
-from .privilege import User
 
 _T = t.TypeVar("_T")
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -36,7 +37,7 @@ def as_owner(home: Home, work: t.Callable[[Home], _T], reads: t.Iterable[str] = 
             raise
     for paths, writable in ((reads, False), (writes, True)):
         for path in paths:
-            if privilege.owner_on_the_way(path) != owner:  # Or the owner would choose what root opens.
+            if owner_on_the_way(path) != owner:  # Or the owner would choose what root opens.
                 files.lend(path, writable)
 
     def work_as_owner() -> _T:
@@ -53,7 +54,7 @@ def secured(home: Home) -> tuple[Home, list[str]]:
         return home, []
     warnings = []
     for name, _layout in layout.ours(os.listdir(home.root) if home.root.is_dir() else [], layout.HOME):
-        if owner := privilege.owner_on_the_way(home.root / name):
+        if owner := owner_on_the_way(home.root / name):
             if not (home.root / name).is_dir() or layout.must_be_link(name):
                 continue  # Runtimes are run as whoever could have written them.
             raise BeamError(
@@ -61,7 +62,7 @@ def secured(home: Home) -> tuple[Home, list[str]]:
                 f"{home.root} is root's, but {owner.name} can change {home.root / name}, and so what root runs.",
                 f"Give the whole home one owner, as with `chown -R {owner.name} {home.root}`.",
             )
-    if exposed := privilege.open_to_many(home.root):
+    if exposed := open_to_many(home.root):
         raise BeamError(
             Code.PERMISSION_DENIED,
             f"Other users can write in {exposed}, and so replace what root runs from {home.root}.",
@@ -70,7 +71,7 @@ def secured(home: Home) -> tuple[Home, list[str]]:
     defaults = {"cache_dir": home.root / "cache", "build_dir": home.root / "build"}
     for option, default in defaults.items():
         directory = getattr(home, option)
-        if owner := privilege.owner_on_the_way(directory):
+        if owner := owner_on_the_way(directory):
             warnings.append(f"{option} is not used, because {owner.name} can change {directory}. Root uses {default}.")
             home = dataclasses.replace(home, **{option: default})  # type: ignore[arg-type]
     return home, warnings
@@ -92,13 +93,13 @@ def _part_of(directory: Path, uid: int) -> Path:
 
 
 def _hand_over(home: Home, owner: User) -> None:
-    if privilege.owner_on_the_way(home.root) != owner:
+    if owner_on_the_way(home.root) != owner:
         return  # The owner's link leads to a place that is not theirs.
     _give(home.root, layout.HOME, owner)
     for directory, contents in ((home.cache_dir, layout.CACHE_DIR), (home.build_dir, layout.BUILD_DIR)):
         if directory in (home.root / "cache", home.root / "build"):
             continue
-        holder = privilege.owner_on_the_way(directory)
+        holder = owner_on_the_way(directory)
         if holder == owner:
             _give(directory, contents, owner)
         elif holder is None and not _all_may_write(directory):

@@ -1,65 +1,26 @@
-"""No borrowed privilege: who could have changed a path, and doing work as that user and not as root."""
+"""No borrowed privilege: doing work as the user who could have changed a path, and not as root."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import pwd
-import stat
 import sys
 import typing as t
 from pathlib import Path
 
+from .._core.owners import User, only_root_enters, others_write, owner_on_the_way, steps_to
 from . import bundle
 from .forked import in_child
 
 _T = t.TypeVar("_T")
 _NOBODY = 65534
-_MOST_LINKS = 40
 
 _left_root = False
 
 
-class User(t.NamedTuple):
-    uid: int
-    gid: int
-    name: str
-    directory: str
-
-    @classmethod
-    def of(cls, uid: int) -> User:
-        try:
-            entry = pwd.getpwuid(uid)
-        except KeyError:
-            return cls(uid, uid, str(uid), "/")
-        return cls(uid, entry.pw_gid, entry.pw_name, entry.pw_dir)
-
-
-def owner_on_the_way(path: Path | str) -> User | None:
-    """When we are root: the last other user who owns `path`, or a directory or link that leads to it."""
-    owner = None
-    for _step, facts in _steps(path) if os.geteuid() == 0 else ():
-        if facts.st_uid != 0:
-            owner = facts.st_uid
-        elif owner is None and _only_root_enters(facts):
-            return None
-    return None if owner is None else User.of(owner)
-
-
-def open_to_many(path: Path) -> Path | None:
-    """A directory on the way to `path` in which a group, or everyone, can replace what is root's."""
-    for step, facts in _steps(path):
-        if _only_root_enters(facts):
-            return None
-        protected = facts.st_mode & stat.S_ISVTX and step != path
-        if _others_write(facts) and not protected:
-            return step
-    return None
-
-
 def author_of(program: Path, directories: t.Iterable[Path]) -> User | None:
     """When we are root: the user to run `program` as, if others could have written it or what it loads."""
-    if os.geteuid() != 0 or any(_only_root_enters(facts) for _step, facts in _steps(program.parent)):
+    if os.geteuid() != 0 or any(only_root_enters(facts) for _step, facts in steps_to(program.parent)):
         return owner_on_the_way(program)
     owner = owner_on_the_way(program)
     writers = {owner.uid} if owner else set()
@@ -67,7 +28,7 @@ def author_of(program: Path, directories: t.Iterable[Path]) -> User | None:
     for path in [str(program), *loaded]:
         with contextlib.suppress(OSError):
             facts = os.stat(path)
-            writers.add(_NOBODY if _others_write(facts) and facts.st_uid == 0 else facts.st_uid)
+            writers.add(_NOBODY if others_write(facts) and facts.st_uid == 0 else facts.st_uid)
     writers.discard(0)
     if not writers:
         return None
@@ -112,34 +73,6 @@ def _adopt_environment(user: User) -> None:
     os.environ["PATH"] = os.pathsep.join(reachable)
     if not os.access(os.getcwd(), os.X_OK):
         os.chdir("/")
-
-
-def _steps(path: Path | str) -> t.Iterator[tuple[Path, os.stat_result]]:
-    """Each directory and link that the kernel passes on its way to `path`, as far as they exist."""
-    here, ahead, links = Path("/"), list(Path(path).absolute().parts[1:]), 0
-    while ahead and links < _MOST_LINKS:
-        step = Path(os.path.normpath(here / ahead.pop(0)))
-        try:
-            facts = step.lstat()
-        except OSError:
-            return
-        yield step, facts
-        if stat.S_ISLNK(facts.st_mode):
-            links += 1
-            ahead[:0] = Path(os.readlink(step)).parts
-        else:
-            here = step
-
-
-def _only_root_enters(facts: os.stat_result) -> bool:
-    group_enters = facts.st_mode & stat.S_IXGRP and facts.st_gid != 0
-    others_enter = facts.st_mode & stat.S_IXOTH or group_enters
-    return stat.S_ISDIR(facts.st_mode) and facts.st_uid == 0 and not others_enter
-
-
-def _others_write(facts: os.stat_result) -> bool:
-    group_writes = facts.st_mode & stat.S_IWGRP and facts.st_gid != 0
-    return not stat.S_ISLNK(facts.st_mode) and bool(facts.st_mode & stat.S_IWOTH or group_writes)
 
 
 def _everything_in(top: Path) -> t.Iterator[str]:

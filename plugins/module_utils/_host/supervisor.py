@@ -14,8 +14,8 @@ import time
 import typing as t
 from dataclasses import dataclass
 
+from .._core.errors import BeamError, Code, explain
 from . import processes
-from .errors import BeamError, Code, explain
 from .forked import in_child
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36

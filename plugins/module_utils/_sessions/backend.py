@@ -9,7 +9,7 @@ import os
 import re
 import typing as t
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .._host.home import Home
 from .._host.urls import redact
 from . import redis_store, sqlite_store

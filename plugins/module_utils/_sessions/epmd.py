@@ -12,9 +12,10 @@ import socket
 import typing as t
 from pathlib import Path
 
+from .._core.files import read_note
 from .._host import processes
 from .._host.home import Home
-from .._host.notes import read_note, write_note
+from .._host.notes import write_note
 
 _DEFAULT_PORT = "4369"
 _NAMES_REQUEST = b"\0\1n"  # The answer is epmd's port in four bytes, then a line for each node.

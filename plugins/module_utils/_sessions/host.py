@@ -6,11 +6,11 @@ import contextlib
 import hashlib
 import typing as t
 
+from .._core.errors import BeamError, Code
 from .._events import courier, event, registry
 from .._events.intents import Claims, Intents
 from .._host import durable, holds
 from .._host.crash import crash_point
-from .._host.errors import BeamError, Code
 from .._host.home import Home
 from .._host.locks import locked
 from .backend import Backend

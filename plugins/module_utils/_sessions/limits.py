@@ -10,7 +10,7 @@ import typing as t
 from decimal import Decimal
 from pathlib import Path
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 
 
 class MemoryLimit(t.NamedTuple):

@@ -10,9 +10,9 @@ import signal
 import time
 import typing as t
 
+from .._core.errors import BeamError
 from .._events.outbox import emit
 from .._host import processes
-from .._host.errors import BeamError
 from .._host.supervisor import command, stop_asked, supervise
 from .backend import Backend
 from .family import Family

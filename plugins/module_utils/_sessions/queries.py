@@ -6,8 +6,8 @@ import itertools
 import time
 import typing as t
 
+from .._core.errors import BeamError, Code
 from .._host import holds
-from .._host.errors import BeamError, Code
 from .host import SessionHost
 from .session import Session, SessionId, session_id
 from .store import SessionStore, after

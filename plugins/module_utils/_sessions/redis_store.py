@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import typing as t
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .session import SessionId
 from .store import SessionStore, Swap
 

@@ -14,8 +14,8 @@ import tempfile
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError, Code, explain
 from .._host import bundle, durable
-from .._host.errors import BeamError, Code, explain
 from .._host.home import Home
 from . import lifecycle
 from .backend import Backend
@@ -93,7 +93,7 @@ class Schedule:
         program = None
         if self.scheduler != "none":
             main = _MAIN.format(home=str(host.home.root), backend=dataclasses.asdict(host.backend))
-            program = bundle.pack(("_host", "_events", "_sessions"), main)
+            program = bundle.pack(("_core", "_host", "_events", "_sessions"), main)
         # In check mode we are still root.
         whose = ["-u", host.home.owner.name] if host.home.owner and host.check_mode else []
         with host.lock():

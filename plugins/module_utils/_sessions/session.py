@@ -6,10 +6,11 @@ import dataclasses
 import re
 import typing as t
 
+from .._core.errors import BeamError, Code
+from .._core.files import parse_record
 from .._events.event import user_data
 from .._host.arguments import Params
-from .._host.errors import BeamError, Code
-from .._host.records import encode_record, parse_record
+from .._host.records import encode_record
 
 SessionId = t.NewType("SessionId", str)
 ToolName = t.NewType("ToolName", str)

@@ -10,9 +10,10 @@ import time
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError, Code
+from .._core.home import SHARED_MEMORY
 from .._host import durable
-from .._host.errors import BeamError, Code
-from .._host.home import SHARED_MEMORY, Home
+from .._host.home import Home
 from .._host.locks import locked
 from .session import SessionId
 from .store import SessionStore, Swap

@@ -8,7 +8,7 @@ import random
 import time
 import typing as t
 
-from .._host.errors import BeamError, Code
+from .._core.errors import BeamError, Code
 from .session import Session, SessionId
 
 Stored = dict[SessionId, Session]

@@ -8,10 +8,11 @@ import shutil
 import typing as t
 from pathlib import Path
 
+from .._core.files import read_note
 from .._events import courier, event, registry
 from .._host.home import Home
 from .._host.jobs import Job
-from .._host.notes import read_note, write_note
+from .._host.notes import write_note
 from .backend import Backend
 from .epmd import SharedEpmd
 from .limits import Log

@@ -11,8 +11,8 @@ import time
 import typing as t
 from pathlib import Path
 
+from .._core.errors import BeamError, Code
 from .._host.change import Result
-from .._host.errors import BeamError, Code
 from . import limits
 from .host import SessionHost
 from .monitor import Command, Monitor

@@ -7,7 +7,7 @@ import time
 import typing as t
 import urllib.parse
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import avoid_system_proxy_settings
 from ...module_utils._host.urls import redact
 from .._https import ca_file

@@ -11,8 +11,9 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._host.records import encode_record, read_rebuildable
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.files import read_rebuildable
+from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from . import client, feeds
 

@@ -6,7 +6,7 @@ import datetime
 import typing as t
 from dataclasses import dataclass
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from .._https import controller_ca
 
 DEFAULT_MAX_AGE = 30  # days

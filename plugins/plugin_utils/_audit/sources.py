@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.urls import redact
 from .._releases import INDEX_URL
 from .._run import once, run_dir

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from ...module_utils._host.records import parse_record
+from ...module_utils._core.files import parse_record
 from . import order
 from .facts import Applications, Claim, Facts, Range
 from .older import OLDER

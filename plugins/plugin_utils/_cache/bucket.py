@@ -11,7 +11,7 @@ import re
 import typing as t
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import avoid_system_proxy_settings
 from ...module_utils._host.urls import redact, redact_text
 from .._https import ca_file

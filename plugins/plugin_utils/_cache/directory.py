@@ -7,8 +7,8 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host import durable
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.locks import locked
 from .layout import CacheEntry, pour, read_chunks, unseal
 

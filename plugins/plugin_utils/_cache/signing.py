@@ -9,8 +9,8 @@ import tempfile
 import typing as t
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host import durable
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._host.locks import locked
 
 # A signature that the same key made for another purpose, such as a git commit, does not count.

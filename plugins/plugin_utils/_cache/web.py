@@ -6,7 +6,7 @@ import typing as t
 import urllib.parse
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import chunks
 from ...module_utils._host.urls import redact
 from .. import _https

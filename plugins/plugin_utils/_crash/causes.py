@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing as t
 from dataclasses import dataclass, field
 
-from ...module_utils._host.errors import Code
+from ...module_utils._core.errors import Code
 from .compare import EXTRA
 from .outcome import Outcome
 from .points import Point

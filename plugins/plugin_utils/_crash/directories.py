@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 
 
 def remove(directory: Path) -> None:

@@ -12,7 +12,7 @@ import sys
 import typing as t
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.processes import libc
 
 _SHUT_DOWN, _FLUSH_LOG, _FLUSH_NOTHING = 0x8004587D, 1, 2

@@ -6,8 +6,9 @@ import dataclasses
 import typing as t
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._host.records import encode_record, read_record
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.files import read_record
+from ...module_utils._host.records import encode_record
 from .plan import Crash, invalid
 
 SNAPSHOT = "snapshot"

@@ -8,8 +8,8 @@ import re
 import typing as t
 from dataclasses import dataclass, field
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.crash import FATAL
-from ...module_utils._host.errors import BeamError, Code
 from .._secrets import Secrets
 from .points import DURING, Point, after_changes, spread
 

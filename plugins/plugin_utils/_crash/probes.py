@@ -11,8 +11,8 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host import crash
-from ...module_utils._host.errors import BeamError, Code
 from . import relay
 from .onhost.survey import Items
 

@@ -12,7 +12,7 @@ import time
 import typing as t
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from . import containers, disk
 from .children import Child, tail
 from .compare import is_ignored, without_noise

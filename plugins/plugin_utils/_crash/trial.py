@@ -14,8 +14,8 @@ import time
 import typing as t
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code, explain
 from ...module_utils._host import crash, processes
-from ...module_utils._host.errors import BeamError, Code, explain
 from . import boundary, relay, tasks
 from .children import Child, tail
 from .compare import State, differences, never_ran

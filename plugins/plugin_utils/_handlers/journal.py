@@ -12,9 +12,10 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.files import read_record
 from ...module_utils._host import durable
-from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._host.records import read_record, write_record
+from ...module_utils._host.records import write_record
 
 WHAT = "handlers"  # in the labels of crash points
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ansible.playbook.handler import Handler
 from ansible.playbook.task_include import TaskInclude
 
-from ...module_utils._host.errors import BeamError
+from ...module_utils._core.errors import BeamError
 from . import inventories
 from .account import Account, Ending, HandlerRun
 from .journal import Journal, Notification, Origin, Writer, mark_of

@@ -11,7 +11,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._otp.transfer.archive import MAX_BYTES, MAX_MEMBERS
 
 LARGEST = MAX_BYTES  # of a layer or a runtime, unpacked: what a host would refuse anyway

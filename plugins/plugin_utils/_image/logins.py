@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._otp.model.images import DOCKER_HUB, canonical_registry
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"

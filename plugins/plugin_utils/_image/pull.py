@@ -11,10 +11,10 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.manifest import sha256_file
+from ...module_utils._core.platform import Platform
 from ...module_utils._otp.model.images import DIGEST, ImageName
-from ...module_utils._otp.model.platform import Platform
-from ...module_utils._otp.store.manifest import sha256_file
 from .._run import once
 from . import layers
 from .registry import Registry

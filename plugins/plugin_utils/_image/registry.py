@@ -9,7 +9,7 @@ import typing as t
 import urllib.parse
 from dataclasses import dataclass
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import Client, TransientError, UnauthorizedError, chunks
 from ...module_utils._otp.model.images import DOCKER_HUB, ImageName
 from .logins import Login, stored_login

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+from ...module_utils._core.tree import Build
 from ...module_utils._host.change import Result
-from ...module_utils._otp.model.request import Build
 from . import companions, notices, outcome, peers, wanted
 from .context import RoleContext, Target
 

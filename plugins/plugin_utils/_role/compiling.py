@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import time
 
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.manifest import sha256_file
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.methods.registry import IMAGE
-from ...module_utils._otp.store.manifest import sha256_file
 from .. import _git
 from .._play.config import Arguments
 from .._remote import Variables

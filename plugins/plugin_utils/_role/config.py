@@ -7,8 +7,8 @@ import os
 import typing as t
 from dataclasses import dataclass
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.arguments import WORDS, Option, OptionType, url_list
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.methods.registry import IMAGE, METHODS
 from ...module_utils._otp.model.option_table import BUILD_OPTIONS
 from ...module_utils._otp.model.request import REQUEST_OPTIONS

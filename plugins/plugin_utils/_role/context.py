@@ -8,11 +8,11 @@ import shlex
 import typing as t
 from dataclasses import dataclass
 
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.platform import Platform
+from ...module_utils._core.rules import RECIPE_OPTIONS
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._otp.model.platform import Platform
 from ...module_utils._otp.model.request import Request
-from ...module_utils._otp.store.rules import RECIPE_OPTIONS
 from .._play.config import Arguments
 from .._play.shared import SharedState
 from .._remote import Remote

@@ -11,7 +11,7 @@ import dataclasses
 import typing as t
 from dataclasses import dataclass, field
 
-from ...module_utils._host.errors import Code, Policy
+from ...module_utils._core.errors import Code, Policy
 from ...module_utils._otp.methods.registry import CACHE, SOURCE
 
 SAME_FAILURES = 3  # When this many hosts fail alike the source is to blame, and the rest need not each find that out.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import typing as t
 
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.manifest import sha256_file
+from ...module_utils._core.platform import Platform
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.model.images import ImageName
-from ...module_utils._otp.model.platform import Platform
-from ...module_utils._otp.store.manifest import sha256_file
 from .. import _https
 from .._artifacts import file_url
 from .._image.logins import Login

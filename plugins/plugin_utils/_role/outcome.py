@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...module_utils._core.intent import ROLLOUT
 from ...module_utils._host.change import Result
-from ...module_utils._otp.store.intent import ROLLOUT
 from .._play.config import Arguments
 from . import companions
 from .context import RoleContext

@@ -6,7 +6,7 @@ import json
 import typing as t
 from dataclasses import dataclass
 
-from ...module_utils._otp.model.platform import Platform
+from ...module_utils._core.platform import Platform
 from ...module_utils._otp.model.request import Request
 from .._artifacts import identity_of
 from .config import Directories

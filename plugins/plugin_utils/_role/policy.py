@@ -6,7 +6,7 @@ import dataclasses
 import typing as t
 from dataclasses import dataclass
 
-from ...module_utils._host.errors import Code, Policy
+from ...module_utils._core.errors import Code, Policy
 from .fleet import HostState, Skip, Why, after_skipping
 
 

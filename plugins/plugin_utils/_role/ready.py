@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, SOURCE
 from .. import _artifacts
 from .._play.config import Arguments

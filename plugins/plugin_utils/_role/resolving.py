@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ...module_utils._core.versions import Wanted, sort_key
 from ...module_utils._otp.methods.registry import SOURCE
 from ...module_utils._otp.model.pins import SOURCE_URL
-from ...module_utils._otp.model.versions import Wanted, sort_key
 from .. import _git, _releases
 from .._run import run_dir
 from . import images

@@ -7,9 +7,9 @@ import functools
 import typing as t
 from dataclasses import dataclass, field
 
-from ...module_utils._host.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.platform import Platform
 from ...module_utils._otp.methods.registry import CACHE
-from ...module_utils._otp.model.platform import Platform
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache
 from .._run import run_dir

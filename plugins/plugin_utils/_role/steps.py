@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import time
 
+from ...module_utils._core.errors import BeamError, Code, Policy
 from ...module_utils._host.arguments import pick
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code, Policy
 from ...module_utils._otp.methods.registry import SOURCE
 from ...module_utils._otp.model.images import ImageName
 from .._audit.warning import install_warning

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...module_utils._host.errors import BeamError, Code
-from ...module_utils._otp.model.versions import Wanted, is_fork
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.versions import Wanted, is_fork
 from .._version_file import read_version_file
 from .context import RoleContext
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import typing as t
 from dataclasses import dataclass
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.arguments import WORDS, Option
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.rollout.recipe import COMMANDS, PRESETS, argv_of
 from .._play.config import Arguments, load, spec_of
 

@@ -11,8 +11,8 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
-from ...module_utils._host.errors import BeamError, Code
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
 from .._play.shared import SharedState

@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Seal, Tree, attempt_id
 from ..._events.outbox import emit
 from ..._host import durable
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.urls import redact_text
-from ..model import names
 from ..model.request import Request
 from ..store import apply, state
 from ..store.state import Failure
 from ..store.store import Store
-from ..store.tree import Seal, Tree
 from ..verify.verify import Requirements, verify
 from . import recovery
 from .lease import Lease, LeaseNote, job_named
@@ -34,7 +33,7 @@ class Attempt:
 
     @classmethod
     def new(cls, home: Home, request_name: str) -> Attempt:
-        return cls(home, names.attempt_id(request_name))
+        return cls(home, attempt_id(request_name))
 
     @classmethod
     def awaiting(cls, home: Home, ref: str) -> Attempt | None:

@@ -8,13 +8,14 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.errors import Code
+from ..._core.files import read_note
+from ..._core.home import listed, notes_dir
+from ..._core.tree import Name, is_name
 from ..._host import clock, processes
-from ..._host.errors import Code
 from ..._host.home import Home
 from ..._host.jobs import Job
-from ..._host.notes import read_note, write_note
-from ..model import names
-from ..store.notes import listed, notes_dir
+from ..._host.notes import write_note
 from ..store.state import Failure
 
 LEASE = 1800  # seconds
@@ -45,21 +46,21 @@ class Lease:
 
     @classmethod
     def all_of(cls, home: Home) -> list[Lease]:
-        return [cls(home, attempt) for attempt in listed(home, "attempt") if names.is_name(attempt)]
+        return [cls(home, attempt) for attempt in listed(home, "attempt") if is_name(attempt)]
 
     @classmethod
     def live(cls, home: Home) -> list[Lease]:
         return [lease for lease in cls.all_of(home) if lease.cause_of_death() is None]
 
     @property
-    def name(self) -> names.Name:
-        return names.Name.parse(self.attempt)
+    def name(self) -> Name:
+        return Name.parse(self.attempt)
 
     def read(self) -> LeaseNote:
         return t.cast("LeaseNote", read_note(self._path()))
 
     def renew(self, facts: LeaseNote) -> None:
-        notes_dir(self.home, create=True)
+        self.home.create_notes_dir()
         write_note(self._path(), {"seconds": LEASE, **self.read(), **facts, "at": clock.stamp()})
 
     def end(self) -> None:
@@ -101,5 +102,5 @@ class Lease:
         return None
 
     def _path(self) -> Path:
-        names.Name.parse(self.attempt)  # Refuses anything that is not an id, such as a path.
+        Name.parse(self.attempt)  # Refuses anything that is not an id, such as a path.
         return notes_dir(self.home) / f"attempt-{self.attempt}"

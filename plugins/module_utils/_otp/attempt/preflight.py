@@ -6,9 +6,9 @@ import os
 import re
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.versions import major
 from ..._host.home import Home
-from ..model.versions import major
 
 # Erlang reads these in a user's home directory whenever it starts.
 _ERLANGS_OWN = (".erlang", ".erlang.cookie", ".erlang.crypt", ".hosts.erlang")

@@ -6,17 +6,17 @@ import contextlib
 import time
 import typing as t
 
+from ..._core.errors import BeamError
+from ..._core.home import listed, notes_dir
+from ..._core.observe import drafts, has_leftovers, partial_downloads
+from ..._core.store import Failure, read_state
+from ..._core.tree import Tree, is_name
 from ..._events import outbox
 from ..._host import durable
-from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..._host.locks import locked
-from ..model import names
 from ..store import apply, state
-from ..store.notes import listed, notes_dir
-from ..store.observe import drafts, has_leftovers, partial_downloads
 from ..store.store import Store
-from ..store.tree import Tree
 from .lease import Lease, job_named
 from .status import status_of
 
@@ -58,7 +58,7 @@ def sweep(home: Home) -> None:
         with contextlib.suppress(BeamError), locked(partial, timeout=0):  # Another home may share the directory.
             durable.remove(partial, "download")
     for name in listed(home, "pass"):
-        if names.is_name(name) and not (store.directory / name).exists():
+        if is_name(name) and not (store.directory / name).exists():
             (notes_dir(home) / f"pass-{name}").unlink(missing_ok=True)
     # Last, because on a full disk the removals above make the room for these records.
     for version, (status, failure) in dead.items():
@@ -87,9 +87,9 @@ def _awaits_verification(tree: Tree, sealed: list[Tree]) -> bool:
     return not replaced and time.time() - built < _UNVERIFIED_STAYS
 
 
-def _note_the_dead(home: Home, live: list[Lease]) -> dict[str, tuple[str, state.Failure | None]]:
+def _note_the_dead(home: Home, live: list[Lease]) -> dict[str, tuple[str, Failure | None]]:
     """The status of each version that is recorded as installing, and that nobody installs."""
-    installing = [name for name, entry in state.read(home)["versions"].items() if entry.get("status") == "installing"]
+    installing = [name for name, entry in read_state(home)["versions"].items() if entry.get("status") == "installing"]
     alive = {lease.name.version for lease in live}
     return {version: status_of(home, version) for version in installing if version not in alive}
 

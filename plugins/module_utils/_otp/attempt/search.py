@@ -7,14 +7,15 @@ import dataclasses
 import typing as t
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError, Code
+from ..._core.store import failed_versions
+from ..._core.tree import Seal, Tree
+from ..._core.versions import Wanted
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..model.request import Request
-from ..model.versions import Wanted
 from ..store import state
 from ..store.store import Store
-from ..store.tree import Seal, Tree
 from ..verify.verify import Requirements, verify
 from . import preflight, recovery
 from .attempt import Attempt
@@ -132,7 +133,7 @@ def open_attempt(home: Home, finding: Finding, note: LeaseNote, check_mode: bool
 
 def forget_failures(home: Home) -> None:
     """After a run that has found its runtime, as after one that has made it."""
-    if state.failed_versions(home):
+    if failed_versions(home):
         with contextlib.suppress(OSError), home.lock():  # A read-only home, or a full disk.
             state.forget_failures(home)
 

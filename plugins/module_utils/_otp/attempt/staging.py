@@ -8,17 +8,17 @@ import stat
 import typing as t
 from dataclasses import dataclass
 
+from ..._core import manifest
+from ..._core.errors import BeamError, Code
+from ..._core.system_links import EXTRA, OTP_PROGRAMS
+from ..._core.tree import OWN_DIRECTORY, Seal, Tree
 from ..._events.outbox import emit
 from ..._host import clock, durable
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.records import write_record
 from ..._host.supervisor import stop_asked
-from ..model.programs import EXTRA, OTP_PROGRAMS
+from ..model.options import EXPECTED
 from ..model.request import Request
-from ..store import manifest
-from ..store.rules import lost_applications
-from ..store.tree import OWN_DIRECTORY, Seal, Tree
 from ..verify.verify import Requirements, verify
 from .attempt import Attempt
 from .steps import JobStep, Overtaken
@@ -92,7 +92,7 @@ class Staging:
     def _refuse_lesser(self, tree: Tree, filled: Filled) -> None:
         """A compile has what its options ask for. Somebody else's binary has what they chose."""
         wanted = set(self.attempt.lease.read().get("applications", ()))
-        if not filled.get("source") and (lost := lost_applications(wanted, tree.applications())):
+        if not filled.get("source") and (lost := sorted((wanted & EXPECTED) - tree.applications())):
             raise BeamError(
                 Code.UNAVAILABLE,
                 f"The {self.step.kind} build lacks {', '.join(lost)}, which the active OTP has.",
@@ -139,11 +139,11 @@ class Staging:
                 raise BeamError(Code.ABORTED, "The install was aborted.", "Run again to start it again.") from None
             if error.code is Code.VERIFY_INCONCLUSIVE:
                 durable.sync_tree(tree.path, "tree")
-                seal.write(tree.unverified, "unverified")
+                write_record(tree.unverified, seal.as_record(), "unverified")
                 error.remedy = "The build is kept: run again, and it is verified. Or raise the timeout."
             raise
         durable.sync_tree(tree.path, "tree")
-        seal.write(tree.seal, "seal")
+        write_record(tree.seal, seal.as_record(), "seal")
         durable.remove(tree.unverified, "unverified")
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import typing as t
 
-from ..._host.errors import Code
+from ..._core.errors import Code
+from ..._core.store import read_state
 from ..._host.home import Home
-from ..store import state
 from ..store.state import Failure
 from ..store.store import Store
 from .lease import Lease
@@ -24,7 +24,7 @@ class VersionStatus(t.NamedTuple):
 
 
 def status_of(home: Home, version: str) -> VersionStatus:
-    entry = state.read(home)["versions"].get(version, {})
+    entry = read_state(home)["versions"].get(version, {})
     deaths = [lease.cause_of_death() for lease in Lease.all_of(home) if lease.name.version == version]
     if None in deaths and entry.get("status") != "failed":
         return VersionStatus("installing", None)

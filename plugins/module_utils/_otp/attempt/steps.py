@@ -8,15 +8,15 @@ import os
 import typing as t
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError, Code, explain
+from ..._core.home import listed
 from ..._events.outbox import emit
 from ..._host.arguments import Option
 from ..._host.change import Change, Result
-from ..._host.errors import BeamError, Code, explain
 from ..._host.home import Home
 from ..._host.jobs import Job
 from ..._host.supervisor import supervise
 from ..._host.urls import redact
-from ..store.notes import listed, notes_dir
 from .lease import Lease, job_named
 
 _T = t.TypeVar("_T")
@@ -74,7 +74,7 @@ class JobStep:
 
     def run(self, body: t.Callable[[], Result], lease: Lease | None) -> Result:
         """Start `body` as a job, or attach to it, and wait. The result says whether it is still `running`."""
-        notes_dir(self.home, create=True)
+        self.home.create_notes_dir()
         with lease.step(self.phase) if lease else contextlib.nullcontext():
             if lease:
                 lease.renew({"started": self.name})

@@ -11,19 +11,20 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core import manifest, versions
+from ..._core.errors import BeamError, Code
+from ..._core.files import read_rebuildable
+from ..._core.tree import OWN_DIRECTORY, Tree
 from ..._host import durable, privilege
 from ..._host.arguments import Params
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.http import Client
 from ..._host.locks import locked
-from ..._host.records import read_rebuildable, write_record
+from ..._host.records import write_record
 from ..._host.urls import redact
-from ..model import versions
-from ..store import manifest, usage
+from ..store import usage
 from ..store.store import Store
-from ..store.tree import OWN_DIRECTORY, Tree
 from ..transfer import archive
 from ..transfer.download import Checksum, download
 from ..verify.verify import author_of_runtime

@@ -9,8 +9,8 @@ import os
 import shlex
 from pathlib import Path
 
+from ..._core.system_links import COMPANIONS
 from ..._host.home import Home
-from ..model.programs import COMPANIONS
 
 # Both links are resolved once: a switch while the program runs changes nothing under it.
 _SCRIPT = """#!/bin/sh

@@ -8,12 +8,12 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code
+from ..._core.system_links import COMPANIONS
 from ..._host.arguments import Params
-from ..._host.errors import BeamError, Code
 from ..._host.http import Client
 from ..._host.supervisor import capture
 from ..._host.urls import redact
-from ..model.programs import COMPANIONS
 from ..model.request import sha256_of
 from ..verify.probe import refuse_interrupted
 

@@ -10,18 +10,18 @@ import typing as t
 from dataclasses import replace
 from pathlib import Path
 
+from ..._core import platform
+from ..._core.errors import BeamError, Code
+from ..._core.home import listed
+from ..._core.store import read_state
+from ..._core.tree import Tree, is_name
+from ..._core.versions import Wanted
 from ..._host.change import Result
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..attempt.lease import Lease, job_named
 from ..attempt.status import status_of
 from ..methods import revisions
-from ..model import names, platform
-from ..model.versions import Wanted
-from ..store import state
-from ..store.notes import listed
 from ..store.store import Store
-from ..store.tree import Tree
 from ..verify.verify import drift, last_pass
 from . import procfs, runtime, search, vms
 from .runtime import Origin, Runtime
@@ -60,7 +60,7 @@ def _users_homes() -> list[str]:
 
 def _published(home: str) -> list[Tree]:
     """Through a View, since the home may be another user's, who must not be able to block or crash this read."""
-    trees = [Tree(Path(home, "store", name)) for name in View().names(f"{home}/store") if names.is_name(name)]
+    trees = [Tree(Path(home, "store", name)) for name in View().names(f"{home}/store") if is_name(name)]
     return [tree for tree in trees if View().resolve(str(tree.mark))]
 
 
@@ -73,7 +73,7 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
     linked = store.links()
     current, previous = linked.get("current"), linked.get("previous")
     installs = [_install(home, tree, tree == current, hashes) for tree in store.preferred()]
-    known = {*state.read(home)["versions"], *(lease.name.version for lease in Lease.all_of(home))}
+    known = {*read_state(home)["versions"], *(lease.name.version for lease in Lease.all_of(home))}
     statuses = {name: status_of(home, name) for name in sorted(known | {entry["version"] for entry in installs})}
     if version is None:
         subject = current.version if current else Wanted(None).newest(statuses)

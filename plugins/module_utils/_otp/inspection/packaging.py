@@ -6,7 +6,8 @@ import json
 import re
 import typing as t
 
-from ..model import backports, names
+from ..._core.tree import is_name
+from ..model import backports
 from .view import View
 
 DISTRIBUTION_ROOT = "/usr/lib/erlang"
@@ -35,7 +36,7 @@ def of_distribution(view: View) -> Revision:
 def tree_of(path: str) -> str | None:
     """The tree in some home's store that holds a path."""
     for found in re.finditer(r"(?=/store/([^/]+)(?:/|$))", path):
-        if names.is_name(found[1]):
+        if is_name(found[1]):
             return path[: found.end(1)]
     return None
 

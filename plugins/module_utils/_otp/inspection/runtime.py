@@ -7,7 +7,7 @@ import re
 import typing as t
 from dataclasses import dataclass
 
-from ..model.versions import is_version
+from ..._core.versions import is_version
 from . import packaging
 from .view import View, as_text, read_regular
 

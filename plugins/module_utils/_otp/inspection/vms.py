@@ -9,10 +9,11 @@ import subprocess
 import typing as t
 from dataclasses import dataclass, replace
 
+from ..._core.errors import BeamError
+from ..._core.owners import User
+from ..._core.tree import Name
 from ..._host import holds, privilege, processes
-from ..._host.errors import BeamError
 from ..._host.home import Home
-from ..model import names
 from . import launch, loaded, packaging, procfs, runtime, units
 from .launch import Launch
 from .loaded import Loaded
@@ -92,7 +93,7 @@ def _as_whoever_can(pid: int, read: t.Callable[[int], Vm | None]) -> Vm | None:
         with contextlib.suppress(OSError, BeamError):  # It has ended, or root may not change its user either.
             facts = os.stat(f"/proc/{pid}")
             if facts.st_uid != 0:
-                seen = privilege.run_as(privilege.User.of(facts.st_uid)._replace(gid=facts.st_gid), record)
+                seen = privilege.run_as(User.of(facts.st_uid)._replace(gid=facts.st_gid), record)
                 return Vm.from_record(seen) if seen else None
     return read(pid)
 
@@ -119,7 +120,7 @@ def _read_epmd(pid: int, homes: t.Sequence[Home]) -> Vm:
         found = runtime.read(View(f"/proc/{pid}/root", procfs.booted_at(pid)), os.path.dirname(os.path.dirname(path)))
         found = replace(found, origin=Origin.OURS) if vm.ours else found
     erts = located[2] if located else (found.applications or {}).get("erts")
-    version = found.version or (names.Name.parse(os.path.basename(tree)).version if tree else None)
+    version = found.version or (Name.parse(os.path.basename(tree)).version if tree else None)
     return replace(vm, runtime=replace(found, version=version, applications={"erts": erts} if erts else None))
 
 
@@ -169,6 +170,6 @@ def _is_left_behind(home: Home, tree: str) -> bool | None:
     if os.path.realpath(home.root / "current") == tree:
         return False
     try:
-        return names.Name.parse(os.path.basename(tree)).version not in holds.held_versions(home)
+        return Name.parse(os.path.basename(tree)).version not in holds.held_versions(home)
     except (OSError, BeamError):
         return None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.tree import APT_URL
 from ..attempt.staging import Filled
 from ..model import backports
-from ..store.tree import APT_URL
 from . import revisions
 from .common import run
 

@@ -9,17 +9,16 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host import files
-from ..._host.errors import BeamError, Code
+from ..._core import files, manifest, platform
+from ..._core.errors import BeamError, Code
+from ..._core.files import read_record
+from ..._core.tree import BUILT_BY_1_0, OWN_DIRECTORY, Build, Seal, Tree, is_numbered
 from ..._host.home import Home
-from ..._host.records import encode_record, read_record
+from ..._host.records import encode_record
 from ..._host.supervisor import capture
 from ..attempt.staging import Filled
-from ..model import names, platform
-from ..model.request import Build, Request
-from ..store import manifest
+from ..model.request import Request
 from ..store.store import Store
-from ..store.tree import BUILT_BY_1_0, OWN_DIRECTORY, Seal, Tree
 from ..transfer import archive
 from ..verify.probe import refuse_interrupted
 from ..verify.verify import Requirements, verify
@@ -64,7 +63,7 @@ class CacheMethod(BinaryMethod):
                 f"The artifact is not OTP {self.request.version} with these options.",
                 "Remove it from the cache.",
             )
-        if self.request.recompiles and not names.is_numbered(os.path.basename(record.prefix)):
+        if self.request.recompiles and not is_numbered(os.path.basename(record.prefix)):
             raise BeamError(Code.TREE_DAMAGED, f"The artifact {BUILT_BY_1_0}.", "Build it again.")
         (tree.path / _RECORD).unlink()
         (tree.path / OWN_DIRECTORY).rmdir()

@@ -7,7 +7,7 @@ import subprocess
 import typing as t
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 from ..._host.urls import redact_text
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..._core.tree import Tree
 from ..attempt.staging import Filled
-from ..store.tree import Tree
 from . import conda_client, revisions
 from .method import BinaryMethod
 

@@ -10,7 +10,7 @@ import tempfile
 import typing as t
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 from .common import run
 
 _NOT_OFFERED = ("does not exist", "PackagesNotFound", "nothing provides", "ResolvePackageNotFound")

@@ -10,11 +10,11 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.tree import DNF_URL
 from ..._host.http import Client
 from ..attempt.staging import Filled
 from ..model import backports
-from ..store.tree import DNF_URL
 from ..transfer import archive
 from ..transfer.download import read_text
 from .common import refuse_failed, run

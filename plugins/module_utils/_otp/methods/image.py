@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import shutil
 
-from ..._host import files
-from ..._host.errors import BeamError, Code
+from ..._core import files
+from ..._core.errors import BeamError, Code
+from ..._core.tree import IMAGE_URL, Tree
 from ..attempt.staging import Filled
 from ..model.images import ImageName
-from ..store.tree import IMAGE_URL, Tree
 from ..transfer import archive
 from . import relocation
 from .method import BinaryMethod

@@ -7,19 +7,18 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code, explain
+from ..._core.tree import Name, Tree
 from ..._host.change import Change, Result
-from ..._host.errors import BeamError, Code, explain
 from ..._host.home import Home
 from ..._host.http import Client
 from ..attempt.attempt import DOWNLOAD_GRACE, Attempt
-from ..attempt.search import Search, open_attempt
+from ..attempt.search import Search, open_attempt, unresolved
 from ..attempt.staging import Filled, Staging
 from ..attempt.steps import JobStep, Overtaken, StepOptions, route_of
-from ..model.names import Name
 from ..model.request import Request, sha256_of
 from ..store.apply import publish
 from ..store.store import Store
-from ..store.tree import Tree
 from ..transfer.download import Checksum, download, is_cached, local_path
 
 
@@ -60,6 +59,8 @@ class Method(abc.ABC):
         attempt, predicted = Attempt.awaiting(self.home, ref) if ref else None, Change()
         if not attempt:
             finding = Search(self.home, self.request, check_mode).run()
+            if not finding:
+                raise unresolved(self.request)
             predicted = publish(self.home, finding.in_store(self.home), check_mode or not finding.installed)
             predicted.warnings[:0] = finding.warnings
             if finding.installed:

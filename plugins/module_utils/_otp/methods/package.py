@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import shutil
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Tree
 from ..._host.records import encode_record
 from ..attempt.staging import Filled
 from ..model import backports
 from ..store.store import Store
-from ..store.tree import Tree
 from . import apt, dnf, relocation
 from .method import BinaryMethod
 

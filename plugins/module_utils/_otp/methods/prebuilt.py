@@ -7,12 +7,12 @@ import dataclasses
 import re
 import typing as t
 
-from ..._host.errors import BeamError, Code
+from ..._core import platform
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Tree
 from ..._host.urls import below, redact
 from ..attempt.staging import Filled
-from ..model import platform
 from ..model.request import sha256_of
-from ..store.tree import Tree
 from ..transfer import archive
 from ..transfer.download import Checksum, download, read_text
 from . import relocation

@@ -6,9 +6,9 @@ import os
 import re
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
-from ..store import manifest
-from ..store.tree import Tree
+from ..._core import manifest
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Tree
 from .common import rewrite
 
 _NAME_THE_ROOT = ("bin/erl", "bin/start", "erts-*/bin/erl", "erts-*/bin/start", "releases/RELEASES")

@@ -9,12 +9,13 @@ import re
 import shutil
 import subprocess
 
-from ..._host.errors import BeamError
+from ..._core.errors import BeamError
+from ..._core.files import read_note
+from ..._core.home import notes_dir
+from ..._core.tree import Tree
+from ..._core.versions import is_version
 from ..._host.home import Home
-from ..._host.notes import read_note, write_note
-from ..model.versions import is_version
-from ..store.notes import notes_dir
-from ..store.tree import Tree
+from ..._host.notes import write_note
 from .common import run
 
 

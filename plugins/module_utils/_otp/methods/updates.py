@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..._host.errors import BeamError, Policy
+from ..._core.errors import BeamError, Policy
+from ..._core.tree import DNF_URL, IMAGE_URL, Seal, Tree
 from ..._host.home import Home
 from ..model.images import ImageName
-from ..store.tree import DNF_URL, IMAGE_URL, Seal, Tree
 from . import conda_client, dnf_client, revisions
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import typing as t
 
+from ..._core.errors import BeamError, Code
 from ..._host.arguments import Params
-from ..._host.errors import BeamError, Code
 from .option_table import BUILD_OPTIONS
 
 # The options that differ from the defaults, as JSON. Request digests and cache keys are made from this.

@@ -5,16 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import typing as t
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Build, Match, Recipe
+from ..._core.versions import Wanted, exact
 from ..._host.arguments import FLAGS, WORDS, Option, Params
-from ..._host.errors import BeamError, Code
 from .option_table import BUILD_OPTIONS
-from .options import BuildOptions, Identity
+from .options import BuildOptions
 from .patched import changes_erlang_code, patched_files
 from .pins import PINS
-from .versions import Wanted, exact
 
 # Every probe tries these.
 PROBED_FEATURES = ("jit", "tls", "priority_messages", "tagged_monitors", "heap_limits", "hibernate", "nominal_types")
@@ -39,41 +39,6 @@ CACHE_OPTIONS: dict[str, Option] = {
     "endpoint_url": {"type": "str"},
     "cache_ca_path": {"type": "str"},
 }
-
-
-class Recipe(t.TypedDict, total=False):
-    """All that makes a build differ from the default one. Empty for the defaults."""
-
-    build: Identity
-    patches: list[str]  # their hashes
-    git_ref: str
-
-
-@dataclass(frozen=True)
-class Build:
-    """What a runtime is, as its seal or its artifact records it."""
-
-    version: str
-    options: Recipe
-    source: str  # sha256:<hex> or git:<commit>; empty for somebody else's binary
-    source_chosen: bool  # the source is not known to be upstream's release
-
-    @property
-    def build_options(self) -> BuildOptions:
-        return BuildOptions.from_identity(self.options.get("build", {}))
-
-
-class Match(t.NamedTuple):
-    """What a build must be in order to meet a request."""
-
-    wanted: Wanted
-    options: Recipe
-    source: str  # as in Build, if the user cares which
-    takes_binaries: bool
-
-    def accepts(self, build: Build) -> bool:
-        same_source = self.source in ("", build.source) or (not build.source and self.takes_binaries)
-        return self.wanted.accepts(build.version) and build.options == self.options and same_source
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 from . import epmd_units
 from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 

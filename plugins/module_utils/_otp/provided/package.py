@@ -8,15 +8,16 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code
+from ..._core.files import read_rebuildable
+from ..._core.observe import PackageState
+from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.crash import crash_point
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.locks import locked
-from ..._host.records import read_rebuildable, write_record
-from ..store.observe import PackageState
+from ..._host.records import write_record
 from ..store.store import Store
-from ..store.tree import Tree
 from .deb import Dpkg
 from .rpm import Rpm
 from .spec import NAME, Installed, PackageManager, PackageSpec, release_prefix

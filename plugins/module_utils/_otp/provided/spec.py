@@ -9,10 +9,10 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.system_links import OTP_PROGRAMS
+from ..._core.tree import Tree
 from ..._host.home import Home
-from ..model import programs
-from ..store.tree import Tree
 
 NAME = "erlmcp-erlang"
 SUMMARY = "Erlang/OTP that erlmcp.beam installed outside the package manager"
@@ -32,7 +32,7 @@ class PackageSpec:
     def of(cls, home: Home, tree: Tree) -> PackageSpec:
         root = tree.path / "lib/erlang"
         applications = {path.stem for path in root.glob("lib/*/ebin/*.app")}
-        offered = tuple(name for name in programs.OTP_PROGRAMS if (tree.path / "bin" / name).exists())
+        offered = tuple(name for name in OTP_PROGRAMS if (tree.path / "bin" / name).exists())
         headers = any(root.glob("erts-*/include/erl_nif.h")) or (root / "usr/include/erl_nif.h").exists()
         activation = any(b"sockets from systemd" in path.read_bytes() for path in root.glob("erts-*/bin/epmd"))
         return cls(home, tree.version, tuple(sorted(applications)), offered, headers, activation)

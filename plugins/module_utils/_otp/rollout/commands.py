@@ -11,8 +11,9 @@ import time
 import typing as t
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError, Code
+from ..._core.owners import User, owner_on_the_way
 from ..._host import privilege, processes, supervisor
-from ..._host.errors import BeamError, Code
 from ..._host.forked import in_child
 
 _KEPT = 2**20  # bytes of a command's output
@@ -67,8 +68,8 @@ class Command:
     def _search_path(self) -> list[str]:
         return [*os.get_exec_path(), "/usr/sbin", "/sbin"]
 
-    def _user(self, program: str) -> privilege.User | None:
-        return privilege.owner_on_the_way(program)
+    def _user(self, program: str) -> User | None:
+        return owner_on_the_way(program)
 
 
 def until_it_passes(attempt: t.Callable[[float], object], seconds: float) -> None:

@@ -7,16 +7,17 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._core import rollout_record
+from ..._core.errors import BeamError
+from ..._core.intent import Actor, Consent, Use
+from ..._core.rollout_record import HostProgress
+from ..._core.tree import Tree
 from ..._host import durable
-from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..._host.locks import locked
 from ..attempt import recovery
-from ..store import apply, rollout_record
-from ..store.intent import Actor, Consent, Use
-from ..store.rollout_record import HostProgress
+from ..store import apply
 from ..store.store import Store
-from ..store.tree import Tree
 from ..upkeep.host import Host
 from ..upkeep.switch import activate
 from .journal import RolloutJournal

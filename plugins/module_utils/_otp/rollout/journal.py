@@ -10,13 +10,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code
+from ..._core.files import read_note, read_rebuildable
+from ..._core.rollout_record import HostProgress, Phase, claim_file, lock_file, progress_file, service_file
 from ..._events import outbox
 from ..._host import durable
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
-from ..._host.notes import read_note, write_note
-from ..._host.records import read_rebuildable, write_record
-from ..store.rollout_record import HostProgress, Phase, claim_file, lock_file, progress_file, service_file
+from ..._host.notes import write_note
+from ..._host.records import write_record
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import typing as t
 
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Tree
 from ..._events.mailbox import Mailbox, wants
 from ..._events.registry import handler_names
-from ..._host.errors import BeamError, Code
-from ..store.tree import Tree
 from .host import RolloutHost
 from .journal import RolloutJournal
 from .service import Service, label

@@ -10,13 +10,14 @@ import time
 import typing as t
 from dataclasses import dataclass
 
+from ..._core import rollout_record
+from ..._core.errors import BeamError, Code, explain
+from ..._core.intent import Actor
+from ..._core.rollout_record import Footprint, HostProgress, Phase
+from ..._core.tree import Tree
 from ..._events import outbox
 from ..._host.crash import crash_point
-from ..._host.errors import BeamError, Code, explain
-from ..store import apply, rollout_record
-from ..store.intent import Actor
-from ..store.rollout_record import Footprint, HostProgress, Phase
-from ..store.tree import Tree
+from ..store import apply
 from . import commands, running
 from .host import RolloutHost
 from .journal import RolloutJournal

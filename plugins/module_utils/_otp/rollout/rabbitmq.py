@@ -9,8 +9,8 @@ import pwd
 import typing as t
 from dataclasses import dataclass
 
-from ..._host import privilege
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.owners import User
 from .commands import Command
 
 _OWN_DIRECTORY = "/usr/lib/rabbitmq/bin"  # Fedora has some of the tools only here.
@@ -25,11 +25,11 @@ class Tool(Command):
     def _search_path(self) -> list[str]:
         return [*super()._search_path(), _OWN_DIRECTORY]
 
-    def _user(self, program: str) -> privilege.User | None:
+    def _user(self, program: str) -> User | None:
         """The wrappers on the PATH become the broker's user, whose cookie they need. The tools themselves do not."""
         if os.path.dirname(program) == _OWN_DIRECTORY and os.geteuid() == 0:
             with contextlib.suppress(KeyError):
-                return privilege.User.of(pwd.getpwnam("rabbitmq").pw_uid)
+                return User.of(pwd.getpwnam("rabbitmq").pw_uid)
         return super()._user(program)
 
 

@@ -7,7 +7,7 @@ import shlex
 import typing as t
 from dataclasses import dataclass
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 from .commands import Command
 from .rabbitmq import Alarms, Quorum, Tool
 

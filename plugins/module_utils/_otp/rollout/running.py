@@ -8,13 +8,14 @@ import os
 import typing as t
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code
+from ..._core.owners import User
+from ..._core.rollout_record import Footprint
+from ..._core.tree import Tree
 from ..._host import holds, privilege
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..inspection import vms
 from ..inspection.vms import Vm
-from ..store.rollout_record import Footprint
-from ..store.tree import Tree
 
 _LISTENING = "0A"
 
@@ -69,7 +70,7 @@ def _as_its_user(pid: int, look: t.Callable[[], list[int]]) -> list[int]:
     except OSError:
         return []
     is_another = os.geteuid() == 0 and facts.st_uid != 0
-    return privilege.run_as(privilege.User.of(facts.st_uid)._replace(gid=facts.st_gid) if is_another else None, look)
+    return privilege.run_as(User.of(facts.st_uid)._replace(gid=facts.st_gid) if is_another else None, look)
 
 
 def _listening_ports(pid: int) -> list[int]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.rollout_record import Footprint
+from ..._core.tree import Tree
 from ..._host.home import Home
 from ..inspection.runtime import Origin
 from ..inspection.vms import Vm, discover_epmd
-from ..store.rollout_record import Footprint
-from ..store.tree import Tree
 from . import running
 from .recipe import ServiceRecipe
 from .unit import Unit

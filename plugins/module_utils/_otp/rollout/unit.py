@@ -6,7 +6,7 @@ import os
 import re
 import typing as t
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 from .commands import Command
 
 _SECONDS = {"y": 31557600, "month": 2629800, "w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}

@@ -6,19 +6,20 @@ import contextlib
 import os
 import typing as t
 
+from ..._core.errors import BeamError, Code, explain
+from ..._core.intent import Actor, Intent, Use
+from ..._core.observe import Observed, observe
+from ..._core.plan import HomeChange, Plan, Publish, RemoveTree, Switch, WriteScript, plan
+from ..._core.store import SwitchIntent
+from ..._core.tree import Tree
 from ..._events import outbox
 from ..._events.outbox import Proof
 from ..._host import durable
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code, explain
 from ..._host.home import Home
 from ..._host.records import write_record
 from . import report, state
-from .intent import Actor, Intent, Use
-from .observe import Observed, observe
-from .plan import HomeChange, Plan, Publish, RemoveTree, Switch, WriteScript, plan
 from .store import Store
-from .tree import Tree
 
 
 def apply(home: Home, intent: Intent, look: t.Callable[[Home], Observed] = observe) -> list[str]:
@@ -104,7 +105,7 @@ def _switch(store: Store, switch: Switch, urgent: bool) -> None:
     home, before, current = store.home, store.links(), switch.current
     previous = switch.previous if switch.previous != before.get("previous") else None
     if previous:
-        intent: state.Switch = {
+        intent: SwitchIntent = {
             "current": current.target if current else None,
             "previous": previous.target,
             "rollback": switch.to_previous,

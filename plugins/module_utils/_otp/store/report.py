@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from ..._core.intent import Actor, Intent, Prune, Use
+from ..._core.observe import Observed
+from ..._core.plan import Plan, SetPackage, SetSystemLink, WriteScript
+from ..._core.store import Links, ReadOnlyStore
+from ..._core.system_links import Found
 from ..._host.change import Change
-from .intent import Actor, Intent, Prune, Use
-from .observe import Observed
-from .plan import Plan, SetPackage, SetSystemLink, WriteScript
-from .store import Links, Store
-from .system_links import Found
 
 
 def of(intent: Intent, plan: Plan, observed: Observed) -> Change:
-    store = Store(observed.home)
+    store = ReadOnlyStore(observed.home)
     change = Change(bool(plan.changes), {}, _targets(plan.before), _targets(plan.after), list(plan.warnings))
     for one in plan.changes:
         if isinstance(one, WriteScript):

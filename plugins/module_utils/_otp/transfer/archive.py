@@ -13,7 +13,7 @@ import typing as t
 import zlib
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
 
 MAX_BYTES = 2 * 2**30
 MAX_MEMBERS = 100_000

@@ -8,14 +8,15 @@ import typing as t
 import urllib.parse
 from pathlib import Path
 
-from ..._host import durable, files
+from ..._core import files
+from ..._core.errors import BeamError, Code
+from ..._core.manifest import sha256_file
+from ..._host import durable
 from ..._host.arguments import Option, Params
 from ..._host.crash import crash_point
-from ..._host.errors import BeamError, Code
 from ..._host.http import Client, TransientError, chunks
 from ..._host.locks import locked
 from ..._host.urls import redact
-from ..store.manifest import sha256_file
 
 LARGEST = 4 * 2**30
 CLIENT_OPTIONS: dict[str, Option] = {

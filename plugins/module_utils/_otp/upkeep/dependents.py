@@ -7,15 +7,16 @@ import re
 import typing as t
 from pathlib import Path
 
+from ..._core import rollout_record
+from ..._core.compatibility import numbers
+from ..._core.files import read_rebuildable
+from ..._core.observe import Dependents
+from ..._core.tree import Tree
 from ..._host.home import Home
-from ..._host.records import read_rebuildable
 from ..inspection import runtime
 from ..inspection.view import View
-from ..model.compatibility import numbers
+from ..model.options import EXPECTED
 from ..rollout import running
-from ..store import rollout_record
-from ..store.observe import Dependents
-from ..store.tree import Tree
 
 
 def observe_dependents(
@@ -31,7 +32,7 @@ def observe_dependents(
         other_erlang=is_another and not linked,
         companions=_companions(home),
         broken_packages=broken_packages,
-        applications={tree: tree.applications() for tree in trees},
+        applications={tree: tree.applications() & EXPECTED for tree in trees},
     )
 
 

@@ -12,24 +12,33 @@ import os
 import typing as t
 from dataclasses import dataclass
 
+from ..._core import rules, shells
+from ..._core.errors import BeamError
+from ..._core.intent import ROLLOUT, Actor, Intent, Prune, Use
+from ..._core.observe import Observed, PackageState, observe
+from ..._core.owners import owner_on_the_way
+from ..._core.plan import Plan, SetSystemLink, plan
+from ..._core.system_links import COMPANIONS, Found, LinkDirectories
+from ..._core.tree import Tree
 from ..._host import durable, ownership, privilege
-from ..._host.arguments import Option
+from ..._host.arguments import WORDS, Option
 from ..._host.change import Change
-from ..._host.errors import BeamError
 from ..._host.holds import held_versions
 from ..._host.home import Home
 from ..provided.package import ProvidedPackage
-from ..store import apply, report, rules, shells, usage
-from ..store.intent import Actor, Intent, Prune, Use
-from ..store.observe import Observed, PackageState, observe
-from ..store.plan import Plan, SetSystemLink, plan
+from ..store import apply, report, usage
 from ..store.store import Store
-from ..store.system_links import Found, LinkDirectories
-from ..store.tree import Tree
 from .dependents import observe_dependents
 
 _T = t.TypeVar("_T")
 
+CONSENT_OPTIONS: dict[str, Option] = {
+    "allow_downgrade": {"type": "bool", "default": False},
+    "allow_incompatible": {"type": "bool", "default": False},
+    "defaulted": {"type": WORDS, "elements": "str", "default": []},
+    "activate_after": {"type": WORDS, "elements": "str", "choices": [*sorted(COMPANIONS), ROLLOUT], "default": []},
+}
+LINK_OPTIONS: dict[str, Option] = {"link_dir": {"type": "path"}, "profile_dir": {"type": "path"}}
 PROVIDE_OPTIONS: dict[str, Option] = {"provide_packages": {"type": "bool"}}
 
 
@@ -81,7 +90,7 @@ class Host:
     def _apply_outside(self, planned: Plan) -> None:
         for change in planned.outside:
             if isinstance(change, SetSystemLink):
-                writer = privilege.owner_on_the_way(change.link.path.parent)
+                writer = owner_on_the_way(change.link.path.parent)
                 privilege.run_as(writer, functools.partial(_set_link, change))
             elif change.tree:
                 ProvidedPackage.of(self.home).provide(change.tree)

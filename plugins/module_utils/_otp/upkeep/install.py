@@ -7,18 +7,18 @@ import os
 import typing as t
 from dataclasses import dataclass
 
+from ..._core.errors import BeamError
+from ..._core.intent import ROLLOUT, Actor, Consent, Use
+from ..._core.tree import Tree
+from ..._core.versions import Wanted
 from ..._host import processes
 from ..._host.change import Change
-from ..._host.errors import BeamError
 from ..._host.home import Home
 from ..attempt.attempt import Attempt
 from ..attempt.lease import LeaseNote
 from ..attempt.search import Finding, forget_failures, open_attempt
 from ..model.request import Request
-from ..model.versions import Wanted
-from ..store.intent import ROLLOUT, Actor, Consent, Use
 from ..store.store import Store
-from ..store.tree import Tree
 from .host import Host
 
 

@@ -6,15 +6,15 @@ import errno
 import os
 from pathlib import Path
 
+from ..._core.errors import BeamError, Code
+from ..._core.intent import Uninstall
+from ..._core.plan import plan
+from ..._core.shells import HEADER
 from ..._host import durable, layout
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.jobs import Job
 from ..store import usage
-from ..store.intent import Uninstall
-from ..store.plan import plan
-from ..store.shells import HEADER
 from ..store.store import Store
 from . import removal
 from .host import Host, observe_home

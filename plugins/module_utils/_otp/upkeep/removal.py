@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import typing as t
 
+from ..._core.errors import BeamError, Code
+from ..._core.home import notes_dir
+from ..._core.intent import Prune, Uninstall
+from ..._core.store import failed_versions
+from ..._core.tree import Tree
+from ..._core.versions import Wanted
 from ..._host import durable
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..attempt import recovery
 from ..attempt.lease import Lease
-from ..model.versions import Wanted
 from ..store import apply, state
-from ..store.intent import Prune, Uninstall
-from ..store.notes import notes_dir
 from ..store.store import Store
-from ..store.tree import Tree
 from .host import Host
 
 
@@ -56,7 +57,7 @@ def _clear(home: Home, check_mode: bool) -> Change:
     store = Store(home)
     refuse_while_installing(home)
     files = sorted([*home.cache_dir.glob("downloads/OTP-*"), *notes_dir(home).glob("pass-*")])
-    failed, unverified = state.failed_versions(home), _unverified(store)
+    failed, unverified = failed_versions(home), _unverified(store)
     before = {"files": [*map(str, files), *(str(tree.path) for tree in unverified)], "failures": failed}
     change = Change(bool(files or failed or unverified), before={**before}, after={"files": [], "failures": []})
     if change.changed and not check_mode:

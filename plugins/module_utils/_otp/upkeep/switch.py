@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from ..._core.errors import BeamError, Code
+from ..._core.intent import Actor, Consent, Use
+from ..._core.tree import Tree
+from ..._core.versions import Wanted
 from ..._host.change import Change
-from ..._host.errors import BeamError, Code
 from ..attempt import recovery
-from ..model.versions import Wanted
-from ..store.intent import Actor, Consent, Use
 from ..store.store import Store
-from ..store.tree import Tree
 from ..verify.verify import Requirements, verify
 from .host import Host
 

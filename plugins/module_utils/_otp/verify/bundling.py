@@ -11,8 +11,8 @@ import tempfile
 import typing as t
 from pathlib import Path
 
+from ..._core.manifest import VmReport
 from ..._host.supervisor import capture
-from ..store.passes import VmReport
 from .probe import refuse_interrupted
 
 _APPLICATIONS = ("kernel", "stdlib", "crypto")

@@ -9,10 +9,10 @@ import tempfile
 import typing as t
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
+from ..._core.errors import BeamError, Code
+from ..._core.manifest import VmReport
 from ..._host.supervisor import Captured, capture
 from ..model.request import PROBED_FEATURES
-from ..store.passes import VmReport
 
 # Small tables and no busy waiting: a huge `ulimit -n` would otherwise cost gigabytes. No ~/.erlang is read.
 _FLAGS = (

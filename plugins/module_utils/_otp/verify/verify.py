@@ -10,18 +10,18 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core import manifest
+from ..._core.errors import BeamError, Code
+from ..._core.manifest import Pass, VmReport
+from ..._core.owners import User
+from ..._core.system_links import ESSENTIAL
+from ..._core.tree import BUILT_BY_1_0, Seal, Tree, is_name
 from ..._events.outbox import emit
 from ..._host import clock, privilege
-from ..._host.errors import BeamError, Code
 from ..._host.home import Home
 from ..._host.notes import write_note
-from ..model import names, programs
-from ..model.options import REQUIRED
+from ..model.options import BuildOptions
 from ..model.request import BUNDLING, Request
-from ..store import manifest, passes
-from ..store.notes import notes_dir
-from ..store.passes import Pass, VmReport
-from ..store.tree import BUILT_BY_1_0, Seal, Tree
 from . import bundling, probe
 
 
@@ -49,7 +49,7 @@ class Requirements:
     @classmethod
     def of(cls, tree: Tree, request: Request | None = None, hashes: bool = False) -> Requirements:
         seal = tree.record()
-        applications = seal.build_options.required_applications() if seal else REQUIRED
+        applications = BuildOptions.from_identity(seal.options.get("build", {}) if seal else {}).required_applications()
         if request is None:
             return cls(tree.version, applications, hashes=hashes)
         timeout, flags = request.verify_timeout, request.verify_flags
@@ -61,7 +61,7 @@ class Requirements:
 def verify(home: Home, path: Path, required: Requirements, remember: bool = True, just_hashed: bool = False) -> Verdict:
     """Return what the runtime at `path` is and can do, or raise why it does not meet the requirements."""
     prefix = Path(os.path.realpath(path))
-    note: Pass = {} if just_hashed else passes.read(home, prefix)
+    note: Pass = {} if just_hashed else manifest.read_pass(home, prefix)
     try:
         _check_binaries(prefix)
         if required.recompiled and not Tree(prefix).is_recompiled():
@@ -69,7 +69,7 @@ def verify(home: Home, path: Path, required: Requirements, remember: bool = True
                 Code.TREE_DAMAGED, f"{prefix} {BUILT_BY_1_0}.", "Run the role erlmcp.beam.otp to rebuild it."
             )
         files = _check_files(prefix, required.hashes, note, just_hashed)
-        remembered = passes.still_holds(note, files, required.features) and clock.age(note["at"]) <= required.max_age
+        remembered = manifest.still_holds(note, files, required.features) and clock.age(note["at"]) <= required.max_age
         report = note["report"] if remembered else _boot(home, prefix, required)
         _judge(prefix, report, required)
     except BeamError as error:
@@ -80,14 +80,14 @@ def verify(home: Home, path: Path, required: Requirements, remember: bool = True
         note = {
             "report": {**report, "mapped": []},
             "files": files or _foreign_fingerprint(report["root"]),
-            "libraries": passes.change_times(report["mapped"]),
+            "libraries": manifest.change_times(report["mapped"]),
             "at": clock.stamp(),
             "on": clock.utc_now(),
         }
         if remember:
             with contextlib.suppress(OSError):  # A home that we may not write only costs the next boot.
-                notes_dir(home, create=True)
-                write_note(passes.path_of(home, prefix), note)
+                home.create_notes_dir()
+                write_note(manifest.pass_path(home, prefix), note)
             emit(home, "verify.passed", {"version": report["version"], "path": str(prefix)})
     return {
         "version": report["version"],
@@ -101,13 +101,13 @@ def verify(home: Home, path: Path, required: Requirements, remember: bool = True
 
 
 def last_pass(home: Home, tree: Tree) -> str | None:
-    note: Pass = passes.read(home, tree.path)
+    note: Pass = manifest.read_pass(home, tree.path)
     return note.get("on")
 
 
 def drift(home: Home, tree: Tree, hashes: bool) -> list[str]:
     """The files that differ from the manifest. No VM is started."""
-    return _compare(tree, hashes, passes.read(home, tree.path)).problems
+    return _compare(tree, hashes, manifest.read_pass(home, tree.path)).problems
 
 
 def _boot(home: Home, prefix: Path, required: Requirements) -> VmReport:
@@ -126,7 +126,7 @@ def _boot(home: Home, prefix: Path, required: Requirements) -> VmReport:
     return privilege.run_as(author_of_runtime(prefix), boot)
 
 
-def author_of_runtime(prefix: Path) -> privilege.User | None:
+def author_of_runtime(prefix: Path) -> User | None:
     program = prefix / "bin/erl"
     roots = {prefix / "lib/erlang", Path(os.path.realpath(program)).parent.parent}
     directories = [prefix] if _is_tree(prefix) else [root for root in roots if (root / "releases").is_dir()]
@@ -136,13 +136,13 @@ def author_of_runtime(prefix: Path) -> privilege.User | None:
 def _record_failure(home: Home, prefix: Path, required: Requirements, note: Pass, error: BeamError) -> None:
     if note and error.code is Code.TREE_DAMAGED:  # So that the role, too, looks at the contents.
         with contextlib.suppress(OSError):
-            write_note(passes.path_of(home, prefix), {**note, "files": ""})
+            write_note(manifest.pass_path(home, prefix), {**note, "files": ""})
     facts = {"version": required.version, "path": str(prefix), "error": str(error.code), "msg": error.message}
     emit(home, "verify.failed", facts)
 
 
 def _is_tree(prefix: Path) -> bool:
-    return names.is_name(prefix.name) and (prefix.parent.name == "store" or Tree(prefix).manifest.exists())
+    return is_name(prefix.name) and (prefix.parent.name == "store" or Tree(prefix).manifest.exists())
 
 
 def _compare(tree: Tree, hashes: bool, note: Pass) -> manifest.Comparison:
@@ -155,7 +155,7 @@ def _compare(tree: Tree, hashes: bool, note: Pass) -> manifest.Comparison:
 
 
 def _check_binaries(prefix: Path) -> None:
-    missing = [name for name in programs.ESSENTIAL if not os.access(prefix / "bin" / name, os.X_OK)]
+    missing = [name for name in ESSENTIAL if not os.access(prefix / "bin" / name, os.X_OK)]
     if missing:
         raise BeamError(
             Code.MISSING_BINARIES,

@@ -10,9 +10,13 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...._core import files, manifest
+from ...._core.errors import BeamError, Code, explain
+from ...._core.home import notes_dir
+from ...._core.owners import User
+from ...._core.tree import Tree
 from ...._events.outbox import emit
-from ...._host import durable, files, privilege, supervisor
-from ...._host.errors import BeamError, Code, explain
+from ...._host import durable, supervisor
 from ...._host.home import Home
 from ...._host.locks import locked
 from ...attempt import preflight
@@ -20,10 +24,7 @@ from ...attempt.attempt import BUILD_GRACE
 from ...attempt.staging import Filled
 from ...attempt.steps import JobStep, StepOptions, announced
 from ...model.request import Request
-from ...store import manifest
-from ...store.notes import notes_dir
 from ...store.store import Store
-from ...store.tree import Tree
 from ...transfer import archive
 from ..method import Method
 from ..registry import SOURCE
@@ -61,7 +62,7 @@ class SourceMethod(Method):
         super().__init__(request, JobStep(home, "build", SOURCE, request.name, "", options, BUILD_GRACE))
         self.builder = builder
         self.check_mode = check_mode
-        self.user: privilege.User | None = None
+        self.user: User | None = None
         self.source = ""
         self.warnings: list[str] = []
         self._measure_at = 0.0

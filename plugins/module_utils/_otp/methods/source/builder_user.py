@@ -8,15 +8,16 @@ import os
 import pwd
 from pathlib import Path
 
+from ...._core.errors import BeamError, Code
+from ...._core.owners import User
 from ...._host import privilege, processes
-from ...._host.errors import BeamError, Code
 from ...._host.forked import in_child
 
 # Debian's policy, systemd and Red Hat all leave the ids just below nobody's unassigned.
 _SPARE_IDS = range(65533, 65519, -1)
 
 
-def choose(name: str | None) -> privilege.User | None:
+def choose(name: str | None) -> User | None:
     """The user to become, or None to stay as we are."""
     if privilege.has_left_root():
         return None  # In a home that is not root's, its owner builds.
@@ -33,18 +34,18 @@ def choose(name: str | None) -> privilege.User | None:
             raise BeamError(
                 Code.PERMISSION_DENIED, f"build_user: only root can become {name}.", "Use become, or unset it."
             )
-        return privilege.User.of(user.pw_uid)
+        return User.of(user.pw_uid)
     if os.geteuid() != 0:
         return None
     with contextlib.suppress(KeyError, ValueError):
         if uid := int(os.environ.get("SUDO_UID", "0")) or _first_ancestor_not_root():
-            return privilege.User.of(pwd.getpwuid(uid).pw_uid)
+            return User.of(pwd.getpwuid(uid).pw_uid)
     # Not nobody, as whom other services run: they could change the build.
     taken = {entry.pw_uid for entry in pwd.getpwall()} | {entry.gr_gid for entry in grp.getgrall()}
-    return privilege.User.of(next((uid for uid in _SPARE_IDS if uid not in taken), _SPARE_IDS[0]))
+    return User.of(next((uid for uid in _SPARE_IDS if uid not in taken), _SPARE_IDS[0]))
 
 
-def refuse_unreachable(user: privilege.User, directories: list[Path]) -> None:
+def refuse_unreachable(user: User, directories: list[Path]) -> None:
     """Before any download. The build's own directories are yet to be made, below these."""
 
     def try_it() -> None:
@@ -56,14 +57,14 @@ def refuse_unreachable(user: privilege.User, directories: list[Path]) -> None:
     in_child(try_it)
 
 
-def become(user: privilege.User, needed: list[Path]) -> None:
+def become(user: User, needed: list[Path]) -> None:
     _become(user)
     for directory in needed:
         if not os.access(directory, os.W_OK | os.X_OK):
             raise _unreachable(user, directory)
 
 
-def _become(user: privilege.User) -> None:
+def _become(user: User) -> None:
     try:
         privilege.become(user)
     except OSError as error:  # As in a container that has only one user id.
@@ -71,7 +72,7 @@ def _become(user: privilege.User) -> None:
         raise BeamError(Code.PERMISSION_DENIED, cause, "Set otp_build_user to another user, or to root.") from None
 
 
-def _unreachable(user: privilege.User, directory: Path) -> BeamError:
+def _unreachable(user: User, directory: Path) -> BeamError:
     return BeamError(
         Code.PERMISSION_DENIED,
         f"The build runs as the user {user.name}, who cannot reach {directory}.",

@@ -20,10 +20,10 @@ from pathlib import Path
 
 from ansible.module_utils import distro
 
+from ...._core import platform
+from ...._core.errors import BeamError, Code
 from ...._host import bundle
-from ...._host.errors import BeamError, Code
 from ...._host.urls import redact
-from ...model import platform
 from ...transfer import archive
 from . import container_job
 from .compiler.run import CompileJob
@@ -75,7 +75,7 @@ def compile_in_image(
         "jobs": job.jobs,
         "patched": list(job.patched),
     }
-    code = bundle.pack(("_host", "_otp"), more=_ansibles_part())
+    code = bundle.pack(("_core", "_host", "_otp"), more=_ansibles_part())
     with _engine(docker_host, Code.BUILD_FAILED) as api, _container(api, image, _label(prefix)) as (container, channel):
         with tempfile.TemporaryFile(dir=top.parent) as inputs:
             _pack(inputs, top, prefix, code)

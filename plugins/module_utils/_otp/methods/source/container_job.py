@@ -12,8 +12,8 @@ import threading
 import typing as t
 from pathlib import Path
 
-from ...._host.errors import BeamError, Code, explain
-from ...model import platform
+from ...._core import platform
+from ...._core.errors import BeamError, Code, explain
 from ...model.options import BuildOptions, Identity
 from .compiler import toolchain
 from .compiler.run import CompileJob, compile_otp

@@ -8,12 +8,13 @@ import urllib.parse
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...._core.errors import BeamError, Code
+from ...._core.files import read_rebuildable
 from ...._events.outbox import emit
 from ...._host.change import Result
-from ...._host.errors import BeamError, Code
 from ...._host.home import Home
 from ...._host.http import Client
-from ...._host.records import read_rebuildable, write_record
+from ...._host.records import write_record
 from ...._host.urls import redact
 from ...attempt.attempt import DOWNLOAD_GRACE
 from ...attempt.lease import Lease

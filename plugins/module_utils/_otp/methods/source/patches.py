@@ -6,7 +6,7 @@ import subprocess
 import typing as t
 from pathlib import Path
 
-from ...._host.errors import BeamError, Code
+from ...._core.errors import BeamError, Code
 from ...model.patched import patched_files
 
 

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 
-from ....._host.errors import BeamError, Code
+from ....._core.errors import BeamError, Code
 from ....._host.urls import redact_text
 from ....model.options import BuildOptions
 from . import packages, toolchain

@@ -10,7 +10,7 @@ import subprocess
 import typing as t
 from pathlib import Path
 
-from ....._host.errors import BeamError, Code
+from ....._core.errors import BeamError, Code
 
 _LINE_BYTES = 2000
 _ERROR = re.compile(

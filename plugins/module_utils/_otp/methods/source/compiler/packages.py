@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import typing as t
 
-from ....model import platform
+from ....._core import platform
 
 FAMILIES = ("debian", "rhel", "suse", "alpine")
 # In the order of FAMILIES.

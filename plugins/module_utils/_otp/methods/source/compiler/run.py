@@ -10,7 +10,7 @@ import time
 import typing as t
 from pathlib import Path
 
-from ....._host.errors import BeamError, Code, explain
+from ....._core.errors import BeamError, Code, explain
 from ....model.options import DEPENDANTS, BuildOptions
 from ....model.patched import changes_erlang_code
 from . import output, pool, prebuilt_modules, reuse, schedule

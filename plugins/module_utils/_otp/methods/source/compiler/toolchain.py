@@ -10,8 +10,8 @@ import typing as t
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ....._host.errors import BeamError, Code
-from ....model import versions
+from ....._core import versions
+from ....._core.errors import BeamError, Code
 from ....model.options import BuildOptions
 from . import packages
 from .capacity import auto_jobs

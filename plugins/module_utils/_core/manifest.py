@@ -1,4 +1,4 @@
-"""The list of a tree's files, and comparing the tree with it."""
+"""Whether a tree is still what was verified: the list of its files, and what its VM said when it last passed."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import stat
 import typing as t
 from pathlib import Path
 
-from ..._host.files import open_regular
-from ..._host.records import read_rebuildable
+from .files import open_regular, read_note, read_rebuildable
+from .home import ReadOnlyHome, notes_dir
 from .tree import OWN_DIRECTORY, Tree
 
 
@@ -82,3 +82,43 @@ def compare(tree: Tree, hashes: bool = False) -> Comparison:
         if not os.path.islink(top + name) or os.readlink(top + name) != target:
             problems.append(f"{name} is no longer a link to {target}")
     return Comparison(problems, hashlib.sha256(repr(times).encode()).hexdigest())
+
+
+class VmReport(t.TypedDict):
+    version: str
+    erts: str
+    root: str
+    applications: list[str]
+    features: dict[str, bool]
+    failures: dict[str, str]  # the basic checks that failed, each with its reason
+    mapped: list[str]  # the shared libraries that the VM had loaded
+
+
+class Pass(t.TypedDict, total=False):
+    """The note of a verification that passed."""
+
+    report: VmReport
+    files: str  # the fingerprint of the runtime's files
+    libraries: dict[str, int]  # the ctime of each shared library
+    at: list[object]  # clock.stamp()
+    on: str  # in UTC
+
+
+def pass_path(home: ReadOnlyHome, prefix: Path) -> Path:
+    managed = prefix.parent == home.root / "store"
+    return notes_dir(home) / f"pass-{prefix.name if managed else hashlib.sha256(bytes(prefix)).hexdigest()[:16]}"
+
+
+def read_pass(home: ReadOnlyHome, prefix: Path) -> Pass:
+    return t.cast("Pass", read_note(pass_path(home, prefix)))
+
+
+def still_holds(note: Pass, files: str, features: t.Iterable[str]) -> bool:
+    if not note:
+        return False
+    tried_all = all(feature in note["report"]["features"] for feature in features)
+    return tried_all and note["files"] == files and note["libraries"] == change_times(note["libraries"])
+
+
+def change_times(paths: t.Iterable[str]) -> dict[str, int]:
+    return {path: os.stat(path).st_ctime_ns if os.path.exists(path) else 0 for path in paths}

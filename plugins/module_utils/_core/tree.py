@@ -1,20 +1,59 @@
-"""A tree: one runtime in the store. It is made at its final path, sealed once it is whole, and then published."""
+"""A tree: one runtime in the store. It is made at its final path, sealed once it is whole, and then published.
+
+Trees and attempts are named <version>-<digest of the request><6 digits>, so each tells which request it serves.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import os
+import re
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.records import read_rebuildable, write_record
-from ..model.names import Name, is_numbered
-from ..model.request import Build
+from .errors import BeamError, Code
+from .files import read_rebuildable
+from .versions import EXACT_PATTERN, Wanted
 
 OWN_DIRECTORY = ".erlmcp"
 # How the `url` in a seal begins.
 APT_URL, DNF_URL, IMAGE_URL = "apt:erlang-base=", "dnf:", "image:"
 BUILT_BY_1_0 = "may come from erlmcp.beam 1.0.0, whose patches and compiler options missed the prebuilt modules"
+
+_NAME = re.compile(rf"(?P<request>(?P<version>{EXACT_PATTERN})-[0-9a-f]{{8}})[0-9a-f]{{6}}")
+_MOST_TREES = 256  # of one request in one home
+
+
+class Recipe(t.TypedDict, total=False):
+    """All that makes a build differ from the default one. Empty for the defaults."""
+
+    build: dict[str, object]  # the build options that are not the default
+    patches: list[str]  # their hashes
+    git_ref: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a runtime is, as its seal or its artifact records it."""
+
+    version: str
+    options: Recipe
+    source: str  # sha256:<hex> or git:<commit>; empty for somebody else's binary
+    source_chosen: bool  # the source is not known to be upstream's release
+
+
+class Match(t.NamedTuple):
+    """What a build must be in order to meet a request."""
+
+    wanted: Wanted
+    options: Recipe
+    source: str  # as in Build, if the user cares which
+    takes_binaries: bool
+
+    def accepts(self, build: Build) -> bool:
+        same_source = self.source in ("", build.source) or (not build.source and self.takes_binaries)
+        return self.wanted.accepts(build.version) and build.options == self.options and same_source
 
 
 @dataclass(frozen=True)
@@ -42,9 +81,8 @@ class Seal(Build):
         except TypeError:
             return None
 
-    def write(self, path: Path, what: str) -> None:
-        record = {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
-        write_record(path, record, what)
+    def as_record(self) -> dict[str, object]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
 class Description(t.TypedDict):
@@ -101,3 +139,40 @@ class Tree:
         """Whether changes to Erlang code reached all of its modules."""
         seal = self.record()
         return is_numbered(self.path.name) and bool(seal and (seal.method != "cache" or seal.recompiled))
+
+
+class Name(t.NamedTuple):
+    request: str
+    version: str
+
+    @classmethod
+    def parse(cls, name: str) -> Name:
+        found = _NAME.fullmatch(name)
+        if not found:
+            raise BeamError(
+                Code.INVALID_INPUT, f"{name!r} is not an attempt.", "Pass the value that otp_attempt returned."
+            )
+        return cls(found["request"], found["version"])
+
+
+def is_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+def is_numbered(tree: str) -> bool:
+    """Whether tree_name() made this name. 1.0.0 ended a tree's name with random digits."""
+    return is_name(tree) and int(tree[-6:], 16) < _MOST_TREES
+
+
+def placeholder(version: str) -> str:
+    """A name for a tree of which only the version is known yet."""
+    return tree_name(f"{version}-{'0' * 8}", 0)
+
+
+def attempt_id(request_name: str) -> str:
+    return request_name + os.urandom(3).hex()
+
+
+def tree_name(request_name: str, number: int) -> str:
+    """Not random: Dialyzer's PLTs and other caches record the runtime's path, and should find it again."""
+    return f"{request_name}{number:06x}"

@@ -6,7 +6,7 @@ import re
 import typing as t
 from dataclasses import dataclass
 
-from ..._host.errors import BeamError, Code
+from .errors import BeamError, Code
 
 _PART = r"(?:0|[1-9][0-9]{0,5})"
 # After the numbers comes a release candidate's mark, or what a fork has added, as in 28.1-1 or 27.3-acme.2.

@@ -1,4 +1,7 @@
-"""Links outside the home, in link_dir and profile_dir. They go through `current`, so a switch moves none of them."""
+"""The programs that users call, and their links in link_dir and profile_dir.
+
+Those go through `current`, so a switch moves none of them.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +12,21 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host import privilege
-from ..._host.arguments import Option
-from ..._host.errors import BeamError, Code
-from ..._host.home import Home
-from ..model import programs
+from .errors import BeamError, Code
+from .home import ReadOnlyHome
+from .owners import owner_on_the_way
 from .shells import HEADER
 from .tree import Tree
 
-LINK_OPTIONS: dict[str, Option] = {"link_dir": {"type": "path"}, "profile_dir": {"type": "path"}}
+ESSENTIAL = ("erl", "erlc", "escript")
+# `make install` links these too, where the build has them.
+USUAL = ("epmd", "dialyzer", "typer", "ct_run", "run_erl", "to_erl")
+# Debian's packages and kerl also put these on the PATH.
+EXTRA = ("erl_call", "start_erl", "start_embedded")
+OTP_PROGRAMS = (*ESSENTIAL, *USUAL, *EXTRA)
+
+COMPANIONS = {"rebar3": ("rebar3",), "elixir": ("elixir", "elixirc", "iex", "mix")}
+
 _ROOTS_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
@@ -51,7 +60,7 @@ class LinkDirectories:
     link_dir: str | None = None
     profile_dir: str | None = None
 
-    def observe(self, home: Home, active: Tree | None) -> list[LinkState]:
+    def observe(self, home: ReadOnlyHome, active: Tree | None) -> list[LinkState]:
         """`active` is the tree that is to be active, or None if the links are to go."""
         for directory in filter(None, (self.link_dir, self.profile_dir)):
             if not os.path.isabs(directory):
@@ -65,8 +74,8 @@ class LinkDirectories:
             states.append(LinkState(link, _found_at(link), active is not None and _offers(active, link), unwritable))
         return states
 
-    def _refuse_lending_root(self, home: Home) -> None:
-        if not self.link_dir or not home.owner or privilege.owner_on_the_way(self.link_dir):
+    def _refuse_lending_root(self, home: ReadOnlyHome) -> None:
+        if not self.link_dir or not home.owner or owner_on_the_way(self.link_dir):
             return
         if os.path.realpath(self.link_dir) in map(os.path.realpath, (*_ROOTS_PATH, *os.get_exec_path())):
             raise BeamError(
@@ -78,11 +87,9 @@ class LinkDirectories:
     def _links(self, root: Path) -> list[SystemLink]:
         links = []
         if self.link_dir:
-            for name in programs.OTP_PROGRAMS:
-                links.append(
-                    SystemLink(Path(self.link_dir, name), f"{root}/current/bin/{name}", name in programs.EXTRA)
-                )
-            for name in (name for names in programs.COMPANIONS.values() for name in names):
+            for name in OTP_PROGRAMS:
+                links.append(SystemLink(Path(self.link_dir, name), f"{root}/current/bin/{name}", name in EXTRA))
+            for name in (name for names in COMPANIONS.values() for name in names):
                 links.append(SystemLink(Path(self.link_dir, name), f"{root}/companions/bin/{name}", dispensable=True))
         if self.profile_dir:
             script = f'{HEADER}[ "$(id -u)" = 0 ] || . {shlex.quote(f"{root}/env.sh")}\n'
@@ -100,7 +107,7 @@ def _found_at(link: SystemLink) -> Found:
 
 
 def _offers(tree: Tree, link: SystemLink) -> bool:
-    if link.path.name not in programs.OTP_PROGRAMS:
+    if link.path.name not in OTP_PROGRAMS:
         return link.script is not None or os.path.exists(link.target)
     # A tree that is yet to be made is taken to offer every program.
     return (tree.path / "bin" / link.path.name).exists() or not tree.path.exists()

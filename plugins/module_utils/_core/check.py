@@ -7,24 +7,21 @@ import os
 import typing as t
 from dataclasses import dataclass
 
-from ..._host import privilege
-from ..._host.home import Home
-from ..._host.notes import read_note
-from ..model import platform
-from ..model.request import Match
-from . import manifest, passes, rules, state
+from . import manifest, platform, rules
+from .files import read_note
+from .home import ReadOnlyHome, notes_dir
 from .intent import Use
-from .notes import notes_dir
 from .observe import Observed, has_leftovers, observe
+from .owners import open_to_many, owner_on_the_way
 from .plan import plan
-from .store import Store
+from .store import ReadOnlyStore, failed_versions
 from .system_links import LinkDirectories
-from .tree import APT_URL, Seal, Tree
+from .tree import APT_URL, Match, Seal, Tree
 
 
 @dataclass(frozen=True)
 class Check:
-    home: Home
+    home: ReadOnlyHome
     match: Match
     activate: bool
     directories: LinkDirectories
@@ -40,7 +37,7 @@ class Check:
             if seal and self.match.accepts(seal):
                 if self._is_in_place(tree, observed) and self._is_plain() and self._is_sound(tree, seal):
                     facts = {"source": seal.source, "source_chosen": seal.source_chosen}
-                    answer.update(Store(self.home).describe(tree), **facts, platform=platform.describe())
+                    answer.update(ReadOnlyStore(self.home).describe(tree), **facts, platform=platform.describe())
                 break
         return answer
 
@@ -56,18 +53,18 @@ class Check:
         """Whether the home has nothing that only the writers understand."""
         home = self.home
         places = (home.root, *home.root.iterdir(), home.cache_dir, home.build_dir)
-        if home.owner or (os.geteuid() == 0 and privilege.open_to_many(home.root)):
+        if home.owner or (os.geteuid() == 0 and open_to_many(home.root)):
             return False
-        if any(map(privilege.owner_on_the_way, places)):
+        if any(map(owner_on_the_way, places)):
             return False
         involved = os.path.lexists(home.root / "provided.json") or any(home.root.glob("events/handlers/*.json"))
-        return not involved and not has_leftovers(home) and not state.failed_versions(home)
+        return not involved and not has_leftovers(home) and not failed_versions(home)
 
     def _is_sound(self, tree: Tree, seal: Seal) -> bool:
         if self.recompiles and not tree.is_recompiled():
             return False
-        note, files = passes.read(self.home, tree.path), manifest.compare(tree)
-        if files.problems or not passes.still_holds(note, files.fingerprint, self.features):
+        note, files = manifest.read_pass(self.home, tree.path), manifest.compare(tree)
+        if files.problems or not manifest.still_holds(note, files.fingerprint, self.features):
             return False
         report = note["report"]
         works = set(report["applications"]) - set(report["failures"])

@@ -6,18 +6,10 @@ import enum
 import typing as t
 from dataclasses import dataclass
 
-from ..._host.arguments import WORDS, Option
-from ..model.programs import COMPANIONS
-from ..model.versions import Wanted
 from .tree import Tree
+from .versions import Wanted
 
 ROLLOUT = "rollout"
-CONSENT_OPTIONS: dict[str, Option] = {
-    "allow_downgrade": {"type": "bool", "default": False},
-    "allow_incompatible": {"type": "bool", "default": False},
-    "defaulted": {"type": WORDS, "elements": "str", "default": []},
-    "activate_after": {"type": WORDS, "elements": "str", "choices": [*sorted(COMPANIONS), ROLLOUT], "default": []},
-}
 
 
 class Actor(enum.Enum):

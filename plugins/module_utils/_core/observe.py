@@ -7,11 +7,10 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..._host.home import Home
-from . import rollout_record, shells, state
-from .notes import listed
+from . import rollout_record, shells
+from .home import ReadOnlyHome, listed
 from .rollout_record import HostProgress
-from .store import Links, Store
+from .store import Links, ReadOnlyStore, read_state
 from .system_links import LinkState
 from .tree import Seal, Tree
 
@@ -26,7 +25,7 @@ class Dependents:
     other_erlang: bool = False  # Those two run on another Erlang, and nothing outside the home leads to ours.
     companions: t.Mapping[tuple[str, int], str] = field(default_factory=dict)  # versions, by name and OTP major
     broken_packages: t.Sequence[str] = ()  # a sentence for each that the target would leave without a dependency
-    applications: t.Mapping[Tree, t.AbstractSet[str]] = field(default_factory=dict)
+    applications: t.Mapping[Tree, t.AbstractSet[str]] = field(default_factory=dict)  # of those in a default build
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class PackageState:
 
 @dataclass(frozen=True)
 class Observed:
-    home: Home
+    home: ReadOnlyHome
     links: Links = field(default_factory=dict)
     published: t.Sequence[Tree] = ()  # in the order in which to use them
     seals: t.Mapping[Tree, Seal | None] = field(default_factory=dict)  # of every tree that exists
@@ -66,9 +65,9 @@ class Observed:
         return current if current in self.seals else None
 
 
-def observe(home: Home) -> Observed:
+def observe(home: ReadOnlyHome) -> Observed:
     """The home's own links, trees, scripts and records."""
-    store = Store(home)
+    store = ReadOnlyStore(home)
     names = os.listdir(home.root) if home.root.is_dir() else []
     return Observed(
         home=home,
@@ -81,23 +80,23 @@ def observe(home: Home) -> Observed:
     )
 
 
-def has_leftovers(home: Home) -> bool:
+def has_leftovers(home: ReadOnlyHome) -> bool:
     """Whether another run is at work here, or has died and left something to finish or to sweep."""
-    recorded = state.read(home)
+    recorded = read_state(home)
     return bool(
         recorded["switch"]
         or any(entry.get("status") == "installing" for entry in recorded["versions"].values())
         or listed(home, "attempt")
         or listed(home, "job")
-        or Store(home).unpublished()
+        or ReadOnlyStore(home).unpublished()
         or drafts(home)
         or partial_downloads(home)
     )
 
 
-def drafts(home: Home) -> list[Path]:
+def drafts(home: ReadOnlyHome) -> list[Path]:
     return [*home.root.glob(".*.draft"), *home.root.glob("cache/.*.draft")]
 
 
-def partial_downloads(home: Home) -> list[Path]:
+def partial_downloads(home: ReadOnlyHome) -> list[Path]:
     return list(home.cache_dir.glob("downloads/.*.part"))

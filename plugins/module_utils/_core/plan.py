@@ -6,8 +6,8 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
 from . import rules, shells
+from .errors import BeamError, Code
 from .intent import Intent, Prune, Uninstall, Use
 from .observe import Observed
 from .store import Links

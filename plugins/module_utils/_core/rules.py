@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import typing as t
-
-from ..._host.errors import BeamError, Code
-from ..model import compatibility
-from ..model.options import EXPECTED
-from ..model.programs import COMPANIONS
-from ..model.request import Recipe
-from ..model.versions import major, sort_key
+from . import compatibility
+from .errors import BeamError, Code
 from .intent import Actor, Use
 from .observe import Dependents, Observed
 from .rollout_record import progress_file
-from .tree import Tree
+from .system_links import COMPANIONS
+from .tree import Recipe, Tree
+from .versions import major, sort_key
 
 # For each part of a recipe, the options that can set it. The first is the one that a message names.
 _SET_BY = {
@@ -82,11 +78,6 @@ def under_a_rollout(observed: Observed) -> BeamError:
     )
 
 
-def lost_applications(old: t.AbstractSet[str], new: t.AbstractSet[str]) -> list[str]:
-    """Those of a default build's applications that the old runtime has, and the new one lacks."""
-    return sorted((old & EXPECTED) - new)
-
-
 def _replaced(use: Use, observed: Observed) -> list[Tree]:
     """The runtimes that the switch leaves. An interrupted rollout is finished first."""
     trees = [observed.rollout.destination] if observed.rollout else [observed.active, *use.running]
@@ -124,7 +115,7 @@ def _refuse_older(new: Tree, old: Tree) -> None:
 def _refuse_lesser(new: Tree, old: Tree, observed: Observed, dependents: Dependents) -> None:
     """A compile has what its options ask for. Somebody else's binary has what they chose."""
     seal, applications = observed.seals.get(new), dependents.applications
-    if seal and not seal.source and (lost := lost_applications(applications[old], applications[new])):
+    if seal and not seal.source and (lost := sorted(applications[old] - applications[new])):
         raise BeamError(
             Code.DOWNGRADE,
             f"The installed OTP {new.version} lacks {', '.join(lost)}, which {old.version} has.",

@@ -10,11 +10,10 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._host.errors import BeamError, Code
-from ..._host.home import Home
-from ..._host.records import read_rebuildable, read_record
-from ..model import names
-from .tree import Tree
+from .errors import BeamError, Code
+from .files import read_rebuildable, read_record
+from .home import ReadOnlyHome
+from .tree import Name, Tree
 
 
 class Phase(enum.Enum):
@@ -66,30 +65,30 @@ class ManagedService(t.NamedTuple):
     unit: str | None  # None for every VM of the home that no session holds.
 
 
-def progress_file(home: Home) -> Path:
+def progress_file(home: ReadOnlyHome) -> Path:
     return home.root / "rollout.json"
 
 
-def service_file(home: Home) -> Path:
+def service_file(home: ReadOnlyHome) -> Path:
     return home.root / "service.json"
 
 
-def lock_file(home: Home) -> Path:
+def lock_file(home: ReadOnlyHome) -> Path:
     """Held by whoever is working on the service."""
     return home.run_dir / "rollout.lock"
 
 
-def claim_file(home: Home) -> Path:
+def claim_file(home: ReadOnlyHome) -> Path:
     return home.run_dir / "rollout-claim"
 
 
-def tree_named(home: Home, name: str) -> Tree:
+def tree_named(home: ReadOnlyHome, name: str) -> Tree:
     """The tree of this name in the store. Raises for any other text, such as a path."""
-    names.Name.parse(name)
+    Name.parse(name)
     return Tree(home.root / "store" / name)
 
 
-def read_progress(home: Home) -> HostProgress | None:
+def read_progress(home: ReadOnlyHome) -> HostProgress | None:
     record = read_record(progress_file(home))
     if record is None:
         return None
@@ -108,7 +107,7 @@ def read_progress(home: Home) -> HostProgress | None:
         raise BeamError(Code.CORRUPT_STATE, f"{progress_file(home)} is corrupt.", remedy) from None
 
 
-def read_service(home: Home) -> ManagedService | None:
+def read_service(home: ReadOnlyHome) -> ManagedService | None:
     """None unless a rollout has moved a service here."""
     record = read_rebuildable(service_file(home))
     if record is not None:

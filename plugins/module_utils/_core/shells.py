@@ -9,22 +9,24 @@ import shlex
 import typing as t
 from pathlib import Path
 
-from ..._host.home import Home
+from .home import ReadOnlyHome
+
+_Home = t.TypeVar("_Home", bound=ReadOnlyHome)
 
 HEADER = "# Written by erlmcp.beam; edits are overwritten.\n"
 _DIRECTORIES = {"ERLMCP_OTP_CACHE_DIR": "cache_dir", "ERLMCP_OTP_BUILD_DIR": "build_dir"}
 
 
-def outdated(home: Home) -> dict[Path, bytes]:
+def outdated(home: ReadOnlyHome) -> dict[Path, bytes]:
     """The scripts that are missing or differ, each with its right text."""
     return {path: text for path, text in _scripts(home).items() if not path.is_file() or path.read_bytes() != text}
 
 
-def paths(home: Home) -> list[Path]:
+def paths(home: ReadOnlyHome) -> list[Path]:
     return list(_scripts(home))
 
 
-def as_recorded(home: Home, options: t.Sequence[str]) -> Home:
+def as_recorded(home: _Home, options: t.Sequence[str]) -> _Home:
     """The home with those of its directories that `options` names as env.sh has them."""
     if not options:
         return home
@@ -40,7 +42,7 @@ def as_recorded(home: Home, options: t.Sequence[str]) -> Home:
     return home
 
 
-def _scripts(home: Home) -> dict[Path, bytes]:
+def _scripts(home: ReadOnlyHome) -> dict[Path, bytes]:
     root = home.root
     exports = {variable: str(getattr(home, option)) for variable, option in _DIRECTORIES.items()}
     exports["ERLMCP_OTP_INSTALL_PREFIX"] = f"{root}/current"
