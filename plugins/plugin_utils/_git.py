@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import shutil
-import subprocess
 import tempfile
 import typing as t
 import urllib.parse
 from pathlib import Path
 
 from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._host import runner
 from ..module_utils._host.urls import redact, redact_text
 from ._run import once, run_dir
 
@@ -68,16 +67,11 @@ def _git(*args: str, **secrets: str) -> str:
     if not shutil.which("git"):
         raise BeamError(Code.MISSING_TOOLS, "otp_git_ref needs git on the controller.", "Install it there.")
     # Not git:// or http://, which nothing authenticates.
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:ssh:file", **secrets}
-    try:
-        done = subprocess.run(
-            ["git", *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1800, check=False
-        )
-    except subprocess.TimeoutExpired:
-        raise BeamError(Code.DOWNLOAD_FAILED, "git did not finish in 30 minutes.", "Check otp_git_url.") from None
-    if done.returncode:
-        said = redact_text(" ".join(done.stderr.split()))[:400]
+    env = runner.environment(GIT_TERMINAL_PROMPT="0", GIT_ALLOW_PROTOCOL="https:ssh:file", **secrets)
+    done = runner.run(["git", *args], env=env, timeout=1800)
+    if done.code:
+        said = redact_text(done.complaint)[:400]
         raise BeamError(
             Code.DOWNLOAD_FAILED, f"git failed on the controller: {said} Check otp_git_url and otp_git_ref."
         )
-    return done.stdout
+    return done.text

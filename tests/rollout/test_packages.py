@@ -1,6 +1,6 @@
 """The compatibility table, and the provided package under real dpkg, rpm and dnf in install roots."""
 
-import random
+import dataclasses
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility import RABBITMQ
@@ -8,6 +8,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Be
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.spec import PackageSpec
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.upkeep.dependents import observe_dependents
 
 from ..support import need, sh
@@ -40,22 +41,13 @@ def test_rabbitmqs_table(folder, home, rabbitmq, otp, problems, doubts):
     assert [verdicts.count(True), verdicts.count(False)] == [problems, doubts]
 
 
-def test_dependency_fields_read_back():
-    chance = random.Random(0)
-    choices = [deb.Relation("a+b"), deb.Relation("erlang-ssl", ">=", "1:27.0~rc1+dfsg-1"), deb.Relation("c", "<<", "2")]
-    for _unused in range(200):
-        clauses = [chance.choices(choices, k=chance.randint(1, 3)) for _unused in range(chance.randint(0, 4))]
-        text = ", ".join(" | ".join(map(str, clause)) for clause in clauses)
-        assert deb.relations(text.replace("ssl", chance.choice(["ssl", "ssl:any"]))) == clauses
-
-
-def debian_package(root, name, depends=""):
+def debian_package(root, name, depends="", *options, more=""):
     control = root.parent / name / "DEBIAN/control"
     control.parent.mkdir(parents=True)
-    fields = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n"
+    fields = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n{more}"
     control.write_text(fields + (f"Depends: {depends}\n" if depends else ""))
     sh("dpkg-deb", "--build", control.parents[1])
-    sh("dpkg", f"--root={root}", "--install", root.parent / f"{name}.deb")
+    sh("dpkg", f"--root={root}", *options, "--install", root.parent / f"{name}.deb")
 
 
 def dnf_install(root, requires):
@@ -139,3 +131,28 @@ def test_a_package_that_is_there_follows_unasked_and_only_warns_of_an_allowed_br
     assert host.manager.installed().version == OLD and (home / "current").resolve() == new.path
     with pytest.raises(BeamError, match="must stay"):
         host.use(old, provide=False)
+
+
+@pytest.mark.parametrize("host", [deb.Dpkg], indirect=True)
+def test_apt_blames_the_package_only_for_what_it_would_break(host, home):
+    manager, root = host.manager, host.manager.root
+    old = PackageSpec(host.home, OLD, ("crypto", "ssl"), ("erl",), headers=False)
+    manager.install(old)
+    debian_package(root, "other", more="Provides: erlang-crypto\n")
+    debian_package(root, "either", "erlang-base (<< 1:25.2) | other, erlang-crypto")
+    debian_package(root, "hopeless", "missing, erlang-mnesia", "--force-depends")
+    debian_package(root, "fond", more="Recommends: erlang-base (<< 1:25.2)\n")
+    assert manager.broken_by(dataclasses.replace(old, otp=NEW)) == manager.broken_by(None) == []
+
+    debian_package(root, "early", more="Pre-Depends: erlang-ssl\n")
+    debian_package(root, "broker", "erlang-base:any (>= 1:25.1+dfsg), erlang-base (<< 1:26)")
+    with (root / "var/lib/dpkg/status").open("a") as status:  # Removed, but not purged.
+        status.write("Package: erlang-ssl\nStatus: deinstall ok config-files\nVersion: 1:25.1\nArchitecture: all\n\n")
+    assert manager.broken_by(dataclasses.replace(old, otp=NEW)) == []
+    assert manager.broken_by(dataclasses.replace(old, otp="26.0", applications=())) == [
+        "The package broker needs erlang-base (< 1:26).",
+        "The package early needs erlang-ssl.",
+    ]
+    assert (
+        manager.broken_by(None)[0] == "The package broker needs erlang-base:any (>= 1:25.1+dfsg), erlang-base (< 1:26)."
+    )

@@ -5,17 +5,9 @@ From RabbitMQ's "Erlang Version Requirements" as of 2026-08-21, and Elixir's "Co
 
 from __future__ import annotations
 
-import re
 import typing as t
 
-Numbers = tuple[int, ...]
-
-
-def numbers(version: str) -> Numbers:
-    """The leading numbers, padded to three: 4.1-rc.2 gives (4, 1, 0)."""
-    found = re.match(r"\d{1,9}(?:\.\d{1,9})*", version, re.ASCII)
-    parts = tuple(map(int, found[0].split("."))) if found else ()
-    return parts + (0,) * (3 - len(parts))
+from .versions import numbers
 
 
 class Support(t.NamedTuple):

@@ -15,6 +15,14 @@ EXACT_PATTERN = rf"({_PART}(?:\.{_PART}){{1,7}})(?:-rc({_PART})|-({_FORK}))?"
 _EXACT = re.compile(EXACT_PATTERN)
 _PREFIX = re.compile(r"(?:otp[- ]?|v)(?=\d)", re.IGNORECASE)
 _RANGE = re.compile(rf"({_PART}(?:\.{_PART}){{0,6}})\.[xX*]|({_PART})")
+_LEADING = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,15}")
+
+
+def numbers(version: str, at_least: int = 3) -> tuple[int, ...]:
+    """The leading numbers of any product's version, padded with zeros: 4.1-rc.2 gives (4, 1, 0)."""
+    found = _LEADING.match(version)
+    parts = tuple(map(int, found[0].split("."))) if found else ()
+    return parts + (0,) * (at_least - len(parts))
 
 
 def is_version(text: str) -> bool:
@@ -33,7 +41,7 @@ def sort_key(version: str) -> tuple[tuple[int, ...], float, tuple[str, ...]]:
         raise BeamError(Code.INVALID_VERSION, f"{version!r} is not an OTP version.", 'Write one such as "28.3.1".')
     candidate = int(found[2]) if found[2] else float("inf")
     fork = tuple(part.zfill(20) for part in found[3].split(".")) if found[3] else ()
-    return _numbers(found[1]), candidate, fork
+    return numbers(found[1], 0), candidate, fork
 
 
 def major(version: str) -> int:
@@ -61,7 +69,7 @@ class Wanted:
         if text == "latest":
             return cls(None)
         if found := _RANGE.fullmatch(text):
-            return cls(None, _numbers(found[1] or found[2]))
+            return cls(None, numbers(found[1] or found[2], 0))
         if not is_version(text):
             raise BeamError(
                 Code.INVALID_VERSION,
@@ -76,7 +84,7 @@ class Wanted:
             return version == self.exact
         if not is_version(version) or "-" in version:
             return False
-        return (_numbers(version) + (0,) * len(self.prefix))[: len(self.prefix)] == self.prefix
+        return numbers(version, len(self.prefix))[: len(self.prefix)] == self.prefix
 
     def is_within(self, other: Wanted) -> bool:
         if self.exact:
@@ -100,7 +108,3 @@ def exact(value: object) -> str:
             "Give an exact version: the lookup erlmcp.beam.otp_release finds one.",
         )
     return wanted.exact
-
-
-def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(".")))

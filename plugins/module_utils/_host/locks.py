@@ -18,31 +18,37 @@ def locked(path: Path, timeout: float = 120, mode: int = 0o600, create: bool = T
 
     Without `create` it is only read, for root in a directory where another user decides what that file is.
     """
-    descriptor = _acquire(path, timeout, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY | os.O_NONBLOCK, mode)
-    try:
+    flags = os.O_NOFOLLOW | (os.O_RDWR | os.O_CREAT if create else os.O_RDONLY | os.O_NONBLOCK)
+    with contextlib.ExitStack() as opened:
+        descriptor = -1
+
+        def take() -> bool:
+            nonlocal descriptor
+            opened.close()
+            descriptor = os.open(path, flags, mode)
+            opened.callback(os.close, descriptor)
+            with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed the file between our open and our lock.
+                return os.path.samestat(os.fstat(descriptor), os.stat(path))
+            return False
+
+        acquire(take, timeout, f"Another run has held {path}")
         yield descriptor
-    finally:
-        os.close(descriptor)
 
 
-def _acquire(path: Path, timeout: float, flags: int, mode: int) -> int:
-    deadline = time.monotonic() + timeout
-    pause = 0.001
-    while True:
-        descriptor = os.open(path, flags | os.O_NOFOLLOW, mode)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have removed the file between our open and our lock.
-            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                return descriptor
-        except (BlockingIOError, FileNotFoundError):
-            pass
-        os.close(descriptor)
+def acquire(take: t.Callable[[], bool], timeout: float, who_holds: str) -> None:
+    """Try `take` until it has the lock, or raise."""
+    if not wait_until(take, timeout):
+        raise BeamError(Code.LOCK_TIMEOUT, f"{who_holds} for over {timeout:g} s.", "Let it finish, then run again.")
+
+
+def wait_until(succeeds: t.Callable[[], bool], timeout: float, longest_pause: float = 0.1) -> bool:
+    """Try at least once, with growing pauses. False if the time runs out."""
+    deadline, pause = time.monotonic() + timeout, longest_pause / 100
+    while not succeeds():
         if time.monotonic() >= deadline:
-            raise BeamError(
-                Code.LOCK_TIMEOUT,
-                f"Another run has held {path} for over {timeout:g} s.",
-                "Let it finish, then run again.",
-            )
+            return False
         time.sleep(pause)
-        pause = min(pause * 2, 0.1)
+        pause = min(pause * 2, longest_pause)
+    return True

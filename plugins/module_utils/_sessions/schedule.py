@@ -8,14 +8,13 @@ import hashlib
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 import typing as t
 from pathlib import Path
 
 from .._core.errors import BeamError, Code, explain
-from .._host import bundle, durable
+from .._host import bundle, durable, runner
 from .._host.home import Home
 from . import lifecycle
 from .backend import Backend
@@ -177,13 +176,8 @@ def _put(path: Path, content: bytes | None, mode: int, check_mode: bool) -> bool
 
 def _ask(*argv: str) -> tuple[int, str, str]:
     """The exit status, stdout as it was written, and stderr."""
-    try:
-        done = subprocess.run(
-            argv, env={**os.environ, "LC_ALL": "C"}, input=b"", capture_output=True, timeout=60, check=False
-        )
-    except subprocess.TimeoutExpired:
-        return 1, "", f"{argv[0]} did not answer"
-    return done.returncode, os.fsdecode(done.stdout), done.stderr.decode(errors="replace").strip()
+    done = runner.run(argv, timeout=60)
+    return done.code, os.fsdecode(done.stdout), done.complaint
 
 
 def _run(*argv: str) -> None:

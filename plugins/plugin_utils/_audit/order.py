@@ -6,9 +6,8 @@
 from __future__ import annotations
 
 import functools
-import re
 
-_NUMBERS = re.compile(r"\d{1,9}(?:\.\d{1,9}){0,15}", re.ASCII)
+from ...module_utils._core.versions import numbers
 
 
 @functools.lru_cache(maxsize=8192)
@@ -17,12 +16,10 @@ def parts(version: str) -> tuple[int, ...]:
 
     As a sort key this is a total order, which says what an upgrade is. It must never decide whether a fix is present.
     """
-    found = _NUMBERS.match(version)
-    numbers = [int(part) for part in found[0].split(".")] if found else []
-    numbers += [0] * (3 - len(numbers))
-    while len(numbers) > 3 and numbers[-1] == 0:
-        numbers.pop()
-    return tuple(numbers)
+    found = numbers(version)
+    while len(found) > 3 and found[-1] == 0:
+        found = found[:-1]
+    return found
 
 
 def includes(version: str, change: str) -> bool:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import tempfile
 import typing as t
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._host import durable
+from ...module_utils._host import durable, runner
 from ...module_utils._host.locks import locked
 
 # A signature that the same key made for another purpose, such as a git commit, does not count.
@@ -48,7 +47,7 @@ def is_signed(data: bytes, signature: str, keys: t.Sequence[str]) -> bool:
         signers.write_text("".join(f"builder {key}\n" for key in keys))
         signed.write_text(signature)
         done = _keygen("-Y", "verify", "-n", NAMESPACE, "-I", "builder", "-f", signers, "-s", signed, data=data)
-    return done.returncode == 0
+    return done.code == 0
 
 
 class Signer:
@@ -81,7 +80,7 @@ class Signer:
                 path.touch(0o600)
                 path.write_text("".join(f"{line.strip()}\n" for line in self._key.strip().splitlines()))
             done = _keygen(*arguments, "-f", path, data=data)
-        if done.returncode != 0:
+        if done.code != 0:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise BeamError(
                 Code.INVALID_INPUT,
@@ -110,31 +109,24 @@ def _new_key() -> bytes:
     with tempfile.TemporaryDirectory() as directory:
         for kind in ("ed25519", "ecdsa"):  # FIPS mode refuses the first.
             done = _keygen("-q", "-t", kind, "-N", "", "-C", "erlmcp.beam", "-f", Path(directory, kind))
-            if done.returncode == 0:
+            if done.code == 0:
                 return Path(directory, kind).read_bytes()
     raise BeamError(
         Code.CACHE_UNAVAILABLE,
-        f"ssh-keygen cannot make a key for the build cache: {done.stderr.decode(errors='replace').strip()}.",
+        f"ssh-keygen cannot make a key for the build cache: {done.complaint}.",
         "Make one that this system allows, and name it in otp_artifact_signing_key.",
     )
 
 
-def _keygen(*arguments: object, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def _keygen(*arguments: object, data: bytes = b"") -> runner.Finished:
+    # With no terminal and no askpass, a key that wants a passphrase fails and does not hang.
+    env = runner.environment(SSH_ASKPASS_REQUIRE="never")
     try:
-        # With no terminal and no askpass, a key that wants a passphrase fails and does not hang.
-        done = subprocess.run(
-            ["ssh-keygen", *map(str, arguments)],
-            input=data,
-            capture_output=True,
-            env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
-            start_new_session=True,
-            timeout=120,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise BeamError(Code.CACHE_UNAVAILABLE, "ssh-keygen did not answer.", "Check the key's ssh-agent.") from None
+        done = runner.run(["ssh-keygen", *arguments], stdin=data, env=env, detached=True, timeout=120)
     except OSError:
         done = None
+    if done and done.timed_out:
+        raise BeamError(Code.CACHE_UNAVAILABLE, "ssh-keygen did not answer.", "Check the key's ssh-agent.")
     if done is None or b"usage: ssh-keygen" in done.stderr:
         raise BeamError(
             Code.CACHE_UNAVAILABLE,

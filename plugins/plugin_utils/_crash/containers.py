@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._host.urls import redact
+from ...module_utils._host import docker_api
 from . import relay
 from .children import Child
 from .plan import invalid
@@ -53,36 +53,10 @@ class Machine:
 SETTINGS = ("command", "privileged", "capabilities", "volumes", "tmpfs", "env", "network_mode", "cgroupns_mode")
 
 
-@contextlib.contextmanager
-def engine() -> t.Iterator[t.Any]:
-    """A client of the engine that DOCKER_HOST names. A forked process needs one of its own."""
-    try:
-        import docker
-        import requests
-    except ImportError:
-        cause = "Disposable hosts need the Python package docker where Ansible runs."
-        raise BeamError(Code.MISSING_PYTHON_LIBRARY, cause, "Install it with pip.") from None
-    try:
-        settings = docker.utils.kwargs_from_env(environment=os.environ)
-        with docker.APIClient(version="auto", timeout=120, **settings) as api:
-            yield api
-    except (docker.errors.DockerException, requests.RequestException) as error:
-        where = redact(os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
-        raise BeamError(
-            Code.MISSING_TOOLS,
-            f"The container engine at {where} failed: {getattr(error, 'explanation', None) or error}. "
-            "Check that it runs and that this user may use it, or set DOCKER_HOST.",
-        ) from None
-
-
-def has_image(api: t.Any, image: str) -> bool:
-    import docker
-
-    try:
-        api.inspect_image(image)
-    except docker.errors.NotFound:
-        return False
-    return True
+def engine() -> t.ContextManager[t.Any]:
+    cause = "Disposable hosts need the Python package docker where Ansible runs."
+    missing = BeamError(Code.MISSING_PYTHON_LIBRARY, cause, "Install it with pip.")
+    return docker_api.connect(None, 120, missing=missing, code=Code.MISSING_TOOLS, setting="DOCKER_HOST")
 
 
 def examine(machines: t.Iterable[Machine], sweep: str) -> tuple[Machine, ...]:
@@ -91,7 +65,7 @@ def examine(machines: t.Iterable[Machine], sweep: str) -> tuple[Machine, ...]:
     machines = tuple(machines)
     with engine() as api:
         for image in {machine.image for machine in machines}:
-            if not has_image(api, image):
+            if not docker_api.has_image(api, image):
                 raise invalid(f"The container engine has no image {image}. Pull or build it, or correct its name.")
             found[image] = _find_systemd(api, image, sweep)
     return tuple(dataclasses.replace(machine, systemd=found[machine.image]) for machine in machines)
@@ -101,7 +75,7 @@ def remove_all(sweep: str) -> None:
     """Remove what a sweep's trials have left, if one was killed."""
     with engine() as api:
         for container in api.containers(all=True, filters={"label": f"{LABEL}={sweep}"}):
-            _remove(api, container["Id"])
+            docker_api.remove(api, container["Id"])
 
 
 class Containers:
@@ -184,28 +158,24 @@ class Containers:
             self._stop_relay()
             with engine() as api:
                 for container in self._ids.values():
-                    _remove(api, container)
+                    docker_api.remove(api, container)
 
 
 class _Agent:
     """onhost/agent.py, running as root in a container."""
 
     def __init__(self, api: t.Any, container: str) -> None:
-        from docker.utils.socket import frames_iter
-
         command = ["python3", "-I", "-c", script("agent").read_text()]
         stream = api.exec_start(api.exec_create(container, command, stdin=True, user="0"), socket=True)
         self._socket = getattr(stream, "_sock", stream)  # The SDK gives a read-only file for most kinds of socket.
         self._socket.settimeout(None)
-        self._frames = frames_iter(stream, tty=False)
+        self._frames = docker_api.library().utils.socket.frames_iter(stream, tty=False)
 
     def __call__(self, line: bytes) -> bytes:
-        from docker.utils.socket import STDOUT
-
         self._socket.sendall(line)
         answer = bytearray()
         for stream, data in self._frames:
-            if stream == STDOUT:
+            if stream == docker_api.library().utils.socket.STDOUT:
                 answer += data
                 if answer.endswith(b"\n"):
                     return bytes(answer)
@@ -253,28 +223,17 @@ def _is_podman(api: t.Any) -> bool:
 
 
 def _find_systemd(api: t.Any, image: str, sweep: str) -> str:
-    import docker
-
     with _uninterrupted():
         container = api.create_container(image, ["true"], labels={LABEL: sweep}, network_disabled=True)["Id"]
         try:
             for path in _SYSTEMD:
-                with contextlib.suppress(docker.errors.NotFound):
+                with contextlib.suppress(docker_api.library().errors.NotFound):
                     chunks, _status = api.get_archive(container, path)
                     b"".join(chunks)  # The engine keeps the container busy until all is read.
                     return path
             return ""
         finally:
-            _remove(api, container)
-
-
-def _remove(api: t.Any, container: str) -> None:
-    import docker
-
-    with contextlib.suppress(docker.errors.APIError):  # It may not be running.
-        api.kill(container)  # Podman would ask first, and wait ten seconds.
-    with contextlib.suppress(docker.errors.NotFound):
-        api.remove_container(container, v=True, force=True)
+            docker_api.remove(api, container)
 
 
 @contextlib.contextmanager

@@ -7,12 +7,12 @@ import fcntl
 import os
 import shutil
 import struct
-import subprocess
 import sys
 import typing as t
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host import runner
 from ...module_utils._host.processes import libc
 
 _SHUT_DOWN, _FLUSH_LOG, _FLUSH_NOTHING = 0x8004587D, 1, 2
@@ -99,9 +99,9 @@ def hide_mounts() -> None:
 
 
 def _run(program: str, *args: str | Path) -> None:
-    found = shutil.which(program, path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin")
+    found = shutil.which(program, path=runner.environment()["PATH"])
     if not found:
         raise BeamError(Code.DISK_UNAVAILABLE, f"{program} is missing. Install e2fsprogs and util-linux.")
-    done = subprocess.run([found, *args], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise BeamError(Code.DISK_UNAVAILABLE, f"{program} failed: {done.stderr.strip()} Check that loop devices work.")
+    done = runner.run([found, *args])
+    if done.code:
+        raise BeamError(Code.DISK_UNAVAILABLE, f"{program} failed: {done.complaint} Check that loop devices work.")

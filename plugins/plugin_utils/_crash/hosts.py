@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import subprocess
 import sys
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._host import crash
+from ...module_utils._host import crash, runner
 from . import containers, machines
 from .arming import remote_journal, remote_mark
 from .boundary import Boundary
@@ -189,17 +188,13 @@ def _settings() -> dict[str, str]:
 
 def _connections(inventories: t.Sequence[str], plan: Plan) -> dict[str, object]:
     """Each host's ansible_connection, in the order of their names."""
-    done = subprocess.run(
+    done = runner.run(
         [*_program("inventory", inventories), *plan.forwarded.vault_options, "--list"],
         env={**os.environ, **_settings(), "ANSIBLE_INVENTORY_UNPARSED_FAILED": "1"},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
         timeout=plan.timeout,
-        check=False,
     )
-    if done.returncode:
-        said = done.stderr.strip()[-1000:]
+    if done.code:
+        said = done.stderr.decode(errors="replace").strip()[-1000:]
         raise invalid(f"Ansible cannot read the inventory {inventories[0]}. Correct it.\n{said}")
     groups = json.loads(done.stdout)
     variables = groups.pop("_meta")["hostvars"]

@@ -13,8 +13,9 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
+from ...module_utils._host.docker_api import has_image
 from .._compat import load_templates, templated
-from .containers import SETTINGS, Machine, engine, has_image
+from .containers import SETTINGS, Machine, engine
 from .plan import Plan, invalid
 
 MOLECULE = "molecule"  # as the image: use the scenario's platforms

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import os
 import shlex
-import subprocess
 import sys
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._host import crash
+from ...module_utils._host import crash, runner
 from . import relay
 from .onhost.survey import Items
 
@@ -80,8 +79,8 @@ class Probe:
             reply = relay.run(self.socket, self.container, command, request, mark)
         else:
             argv = [sys.executable, "-I", str(script(name))]
-            done = subprocess.run(argv, input=request, env={**os.environ, **mark}, capture_output=True, check=False)
-            reply = relay.Reply(done.returncode, done.stdout, done.stderr)
+            done = runner.run(argv, stdin=request, env={**os.environ, **mark})
+            reply = relay.Reply(done.code, done.stdout, done.stderr)
         if reply.code:
             said = reply.errors.decode(errors="replace").strip().rpartition("\n")[2]
             raise BeamError(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import json
 import os
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host import runner
 from ...module_utils._otp.model.images import DOCKER_HUB, canonical_registry
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
@@ -79,8 +79,10 @@ def _ask_helper(helper: str, registry: str) -> Login | None:
     address = _DOCKER_HUB_KEY if registry == DOCKER_HUB else registry
     argv = [f"docker-credential-{helper}", "get"]
     try:
-        said = subprocess.run(argv, input=address.encode(), capture_output=True, timeout=_HELPER_TIMEOUT, check=True)
-    except (OSError, subprocess.SubprocessError):
+        said = runner.run(argv, env=os.environ, stdin=address.encode(), timeout=_HELPER_TIMEOUT)
+    except OSError:
+        return None
+    if said.code:
         return None
     answer = json.loads(said.stdout)
     return Login(answer["Username"], answer["Secret"], is_token=answer["Username"] == _TOKEN_USER)

@@ -7,7 +7,7 @@ import re
 import typing as t
 from dataclasses import dataclass
 
-from ..._core.versions import is_version
+from ..._core.versions import is_version, numbers
 from . import packaging
 from .view import View, as_text, read_regular
 
@@ -126,7 +126,7 @@ def vsn(view: View, ebin: str, application: str) -> str | None:
 def _pick(versions: list[str], chosen: str | None) -> str:
     if chosen and chosen in versions:
         return chosen
-    return max(versions, key=lambda version: [int(part) for part in re.findall(r"\d+", version)])
+    return max(versions, key=lambda version: (numbers(version), version))
 
 
 def _permanent_release(view: View, root: str) -> str | None:

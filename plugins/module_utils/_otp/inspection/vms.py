@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import subprocess
 import typing as t
 from dataclasses import dataclass, replace
 
 from ..._core.errors import BeamError
 from ..._core.owners import User
 from ..._core.tree import Name
-from ..._host import holds, privilege, processes
+from ..._host import holds, privilege, processes, runner
 from ..._host.home import Home
 from . import launch, loaded, packaging, procfs, runtime, units
 from .launch import Launch
@@ -70,10 +69,10 @@ def discover_epmd(*homes: Home) -> list[Vm] | None:
 def ps_shows_no_vm() -> bool:
     """For a system with no /proc, where a VM can be noticed but not read."""
     try:
-        listing = subprocess.run(["ps", "-axww", "-o", "args="], capture_output=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
+        listing = runner.run(["ps", "-axww", "-o", "args="], timeout=60)
+    except OSError:
         return False
-    return not re.search(rb" -- -root .* -progname ", listing)
+    return not listing.code and not re.search(rb" -- -root .* -progname ", listing.stdout)
 
 
 def _find(matches: t.Callable[[int], bool], read: t.Callable[[int], Vm | None]) -> list[Vm]:

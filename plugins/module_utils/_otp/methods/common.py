@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import typing as t
 from pathlib import Path
 
 from ..._core.errors import BeamError, Code
+from ..._host import runner
 from ..._host.urls import redact_text
 
 
 def run(argv: list[str], cwd: Path | None = None, **env: str) -> str:
     """Run a package client as the host has it set up, and return its output."""
-    environment = {**os.environ, "LC_ALL": "C", **env}
-    done = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True, errors="replace", check=False)
-    refuse_failed(argv[0], done.returncode, done.stderr.strip() or done.stdout)
-    return done.stdout
+    return succeeded(argv[0], runner.run(argv, cwd=cwd, env=runner.environment(**env))).text
 
 
-def refuse_failed(program: str, status: int, output: str) -> None:
-    if status < 0:
-        raise BeamError(Code.WORKER_CRASHED, f"{program} was killed by signal {-status}.", "Run again.")
-    if status:
-        said = redact_text(" ".join(output.split()))
+def succeeded(program: str, done: runner.Finished) -> runner.Finished:
+    if done.code < 0:
+        raise BeamError(Code.WORKER_CRASHED, f"{program} was killed by signal {-done.code}.", "Run again.")
+    if done.code:
+        said = redact_text(done.complaint or " ".join(done.text.split()))
         if "No space left" in said:
             raise BeamError(Code.NO_SPACE, f"{program} found the disk full.", "Free some space, then run again.")
         raise BeamError(Code.UNAVAILABLE, f"{os.path.basename(program)} failed: {said[-400:]}", output=said[-4000:])
+    return done
 
 
 def rewrite(files: t.Iterable[Path], old: str, new: str) -> None:

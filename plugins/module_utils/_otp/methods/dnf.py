@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._core.errors import BeamError, Code
 from ..._core.tree import DNF_URL
+from ..._host import runner
 from ..._host.http import Client
 from ..attempt.staging import Filled
 from ..model import backports
 from ..transfer import archive
 from ..transfer.download import read_text
-from .common import refuse_failed, run
+from .common import run, succeeded
 from .dnf_client import DNF, RpmOffer, newest, query
 from .revisions import upstream_version
 
@@ -109,6 +109,5 @@ def _as_tar(file: Path) -> Path:
     tarball = file.with_suffix(".tgz")
     # Only through its standard streams does rpm2archive behave alike in every release.
     with file.open("rb") as source, tarball.open("wb") as target:
-        done = subprocess.run(["rpm2archive", "-"], stdin=source, stdout=target, stderr=subprocess.PIPE, check=False)
-    refuse_failed("rpm2archive", done.returncode, done.stderr.decode(errors="replace"))
+        succeeded("rpm2archive", runner.run(["rpm2archive", "-"], stdin=source, stdout=target))
     return tarball

@@ -7,13 +7,13 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 
 from ..._core.errors import BeamError
 from ..._core.files import read_note
 from ..._core.home import notes_dir
 from ..._core.tree import Tree
 from ..._core.versions import is_version
+from ..._host import runner
 from ..._host.home import Home
 from ..._host.notes import write_note
 from .common import run
@@ -83,4 +83,4 @@ def conda_build_number(build: str) -> int:
 
 
 def _is_newer(revision: str, other: str) -> bool:
-    return subprocess.run(["dpkg", "--compare-versions", revision, "gt", other], check=False).returncode == 0
+    return runner.run(["dpkg", "--compare-versions", revision, "gt", other]).code == 0

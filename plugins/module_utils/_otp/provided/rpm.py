@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import subprocess
 import tempfile
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._host import runner
 from .rpm_file import LinkPackage
 from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
@@ -31,14 +31,14 @@ class Rpm:
 
     def installed(self) -> Installed | None:
         found = self._rpm("--query", "--queryformat=%{VERSION} %{RELEASE}\n", NAME, check=False)
-        if found.returncode:
+        if found.code:
             return None
-        rows = found.stdout.splitlines()
+        rows = found.text.splitlines()
         version, release = rows[-1].split()
         return Installed(version, release, whole=len(rows) == 1)  # An upgrade that is killed may leave both.
 
     def rivals(self) -> list[str]:
-        return [name for name in _RIVALS if self._rpm("--query", name, check=False).returncode == 0]
+        return [name for name in _RIVALS if self._rpm("--query", name, check=False).code == 0]
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
         """rpm's own trial decides, and its words name the versions that fit."""
@@ -47,7 +47,7 @@ class Rpm:
                 trial = self._rpm(*_UPGRADE, "--test", path, check=False)
         else:
             trial = self._rpm("--erase", "--allmatches", "--test", NAME, check=False)
-        return [f"rpm says: {' '.join(trial.stderr.split())}."] if trial.returncode else []
+        return [f"rpm says: {trial.complaint}."] if trial.code else []
 
     def install(self, spec: PackageSpec) -> None:
         with _written(spec) as path:
@@ -56,7 +56,7 @@ class Rpm:
     def remove(self) -> None:
         self._rpm("--erase", "--allmatches", NAME)
 
-    def _rpm(self, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+    def _rpm(self, *arguments: object, check: bool = True) -> runner.Finished:
         return call(["rpm", f"--root={self.root}", *arguments], check)
 
 
@@ -64,5 +64,5 @@ class Rpm:
 def _written(spec: PackageSpec) -> t.Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
         path = Path(scratch, f"{NAME}.rpm")
-        path.write_bytes(package(spec, call(["rpm", "--eval", "%{?_isa}"]).stdout.strip()).encode())
+        path.write_bytes(package(spec, call(["rpm", "--eval", "%{?_isa}"]).text.strip()).encode())
         yield path

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import subprocess
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from ..._core.errors import BeamError, Code
 from ..._core.system_links import OTP_PROGRAMS
 from ..._core.tree import Tree
+from ..._host import runner
 from ..._host.home import Home
 
 NAME = "erlmcp-erlang"
@@ -83,20 +83,10 @@ def release_prefix(home: Home) -> str:
     return f"1.{hashlib.sha256(os.fsencode(home.root)).hexdigest()[:8]}."
 
 
-def call(argv: t.Sequence[object], check: bool = True, **env: str) -> subprocess.CompletedProcess[str]:
-    """Run a package tool, in a session of its own so that a lost connection does not interrupt it."""
-    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])  # dpkg refuses to run without these.
-    done = subprocess.run(
-        [str(word) for word in argv],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        env={**os.environ, "PATH": path, "LC_ALL": "C", **env},
-        start_new_session=True,
-        check=False,
-    )
-    if check and done.returncode:
-        said = " ".join(done.stderr.split())[-1000:]
-        raise BeamError(Code.PACKAGE_FAILED, f"{argv[0]} failed on {NAME}: {said}", "Fix that, then run again.")
+def call(argv: t.Sequence[object], check: bool = True, **env: str) -> runner.Finished:
+    """Run a package tool, detached so that a lost connection does not interrupt it."""
+    done = runner.run(argv, env=runner.environment(**env), detached=True)
+    if check and done.code:
+        cause = f"{argv[0]} failed on {NAME}: {done.complaint[-1000:]}"
+        raise BeamError(Code.PACKAGE_FAILED, cause, "Fix that, then run again.")
     return done

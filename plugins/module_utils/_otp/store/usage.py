@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 from pathlib import Path
 
-from ..._host import processes
+from ..._host import processes, runner
 
 
 def users(trees: list[Path]) -> dict[Path, str]:
     """For each tree that is in use, or may be, the reason to keep it."""
     try:
         seen = _from_proc() if processes.HAS_PROC else _from_ps()
-    except (OSError, subprocess.SubprocessError) as error:
+    except OSError as error:
         return dict.fromkeys(trees, f"cannot tell whether a process uses it ({error})")
     return {tree: f"used by process {pid}" for pid, text in seen.items() for tree in trees if bytes(tree) in text}
 
@@ -36,5 +35,7 @@ def _from_proc() -> dict[int, bytes]:
 
 
 def _from_ps() -> dict[int, bytes]:
-    rows = subprocess.run(["ps", "-axww", "-o", "pid=,args="], capture_output=True, check=True).stdout.splitlines()
-    return {int(row.split()[0]): row for row in rows}
+    listing = runner.run(["ps", "-axww", "-o", "pid=,args="], env=os.environ)  # The C locale would escape paths.
+    if listing.code:
+        raise OSError(f"ps failed: {listing.complaint}")
+    return {int(row.split()[0]): row for row in listing.stdout.splitlines()}

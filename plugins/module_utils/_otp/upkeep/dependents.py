@@ -8,10 +8,10 @@ import typing as t
 from pathlib import Path
 
 from ..._core import rollout_record
-from ..._core.compatibility import numbers
 from ..._core.files import read_rebuildable
 from ..._core.observe import Dependents
 from ..._core.tree import Tree
+from ..._core.versions import numbers
 from ..._host.home import Home
 from ..inspection import runtime
 from ..inspection.view import View

@@ -22,8 +22,7 @@ from ansible.module_utils import distro
 
 from ...._core import platform
 from ...._core.errors import BeamError, Code
-from ...._host import bundle
-from ...._host.urls import redact
+from ...._host import bundle, docker_api
 from ...transfer import archive
 from . import container_job
 from .compiler.run import CompileJob
@@ -50,14 +49,9 @@ _DISTRO_SOURCE = bundle.source_of(sys.modules[distro.os_release_info.__module__]
 def check_image(image: str, docker_host: str | None) -> None:
     """Raise `missing_tools` unless the engine answers and has the image. Images are never pulled."""
     with _engine(docker_host, Code.MISSING_TOOLS) as api:
-        try:
-            api.inspect_image(image)
-        except _docker().errors.NotFound:
-            raise BeamError(
-                Code.MISSING_TOOLS,
-                f"The container engine has no image {image}.",
-                "Pull or build it there first, or correct its name.",
-            ) from None
+        if not docker_api.has_image(api, image):
+            cause = f"The container engine has no image {image}."
+            raise BeamError(Code.MISSING_TOOLS, cause, "Pull or build it there first, or correct its name.")
 
 
 def compile_in_image(
@@ -141,7 +135,7 @@ def _container(api: t.Any, image: str, label: str) -> t.Iterator[tuple[str, t.An
             channel = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             stack.callback(channel.close)
             api.start(container)
-        except _docker().errors.APIError as error:
+        except docker_api.library().errors.APIError as error:
             raise BeamError(
                 Code.MISSING_TOOLS,
                 f"The image {image} does not start: {error.explanation}.",
@@ -171,7 +165,7 @@ def _pack(stream: t.IO[bytes], top: Path, prefix: Path, code: bytes) -> None:
 
 
 def _follow(channel: t.Any, image: str, log: t.BinaryIO, report: t.Callable[..., None]) -> list[str]:
-    sockets = _docker().utils.socket
+    sockets = docker_api.library().utils.socket
     pending = last = b""
     for stream, data in sockets.frames_iter(channel, tty=False):
         if stream != sockets.STDOUT:
@@ -204,47 +198,12 @@ def _remove_abandoned(api: t.Any) -> None:
 
 
 def _remove(api: t.Any, container: str) -> None:
-    # It may be gone or going already. Killed first, since Podman's forced removal waits for a SIGTERM to work.
-    with contextlib.suppress(OSError, _docker().errors.DockerException):
-        api.kill(container)
-    with contextlib.suppress(OSError, _docker().errors.DockerException):
-        api.remove_container(container, v=True, force=True)
+    with contextlib.suppress(OSError, docker_api.library().errors.DockerException):  # It may be going already.
+        docker_api.remove(api, container)
 
 
-@contextlib.contextmanager
-def _engine(docker_host: str | None, code: Code, timeout: float = 300) -> t.Iterator[t.Any]:
-    docker = _docker()
-    import requests
-    import urllib3
-
-    environment = {**os.environ, **({"DOCKER_HOST": docker_host} if docker_host else {})}
-    try:
-        # By keyword: before version 7 of the package, the first parameter is another.
-        settings = docker.utils.kwargs_from_env(environment=environment)
-        with docker.APIClient(version="auto", timeout=timeout, **settings) as api:
-            yield api
-    except (
-        docker.errors.DockerException,
-        requests.RequestException,
-        urllib3.exceptions.HTTPError,
-        ConnectionError,
-    ) as error:
-        where = redact(environment.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
-        raise BeamError(
-            code,
-            f"The container engine at {where} failed: {getattr(error, 'explanation', None) or error}.",
-            "Check that it runs and that this user may use it, or set docker_host (otp_docker_host in the role).",
-        ) from None
-
-
-def _docker() -> t.Any:
-    try:
-        import docker
-        import docker.utils.socket
-    except ImportError:
-        raise BeamError(
-            Code.MISSING_TOOLS,
-            "A container build needs the Python package docker on the host.",
-            "Install python3-docker, or use pip.",
-        ) from None
-    return docker
+def _engine(docker_host: str | None, code: Code, timeout: float = 300) -> t.ContextManager[t.Any]:
+    cause = "A container build needs the Python package docker on the host."
+    missing = BeamError(Code.MISSING_TOOLS, cause, "Install python3-docker, or use pip.")
+    setting = "docker_host (otp_docker_host in the role)"
+    return docker_api.connect(docker_host, timeout, missing=missing, code=code, setting=setting)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import subprocess
 import typing as t
 from pathlib import Path
 
 from ...._core.errors import BeamError, Code
+from ...._host import runner
 from ...model.patched import patched_files
 
 
@@ -15,10 +15,10 @@ def apply(top: Path, texts: t.Sequence[str], log: t.BinaryIO) -> list[str]:
     for number, text in enumerate(texts, 1):
         argv = ["patch", "-p1", "--batch", "--forward", "--fuzz=0", "--no-backup-if-mismatch"]
         data = (text if text.endswith("\n") else text + "\n").encode()
-        done = subprocess.run(argv, input=data, cwd=top, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+        done = runner.run(argv, stdin=data, cwd=top, merged=True)
         log.write(done.stdout)
-        if done.returncode:
-            said = " ".join(done.stdout.decode(errors="replace").split())[:400]
+        if done.code:
+            said = " ".join(done.text.split())[:400]
             raise BeamError(
                 Code.BUILD_FAILED,
                 f"Patch {number} does not apply: {said}.",

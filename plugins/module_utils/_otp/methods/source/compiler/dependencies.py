@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 import tempfile
-import time
 
 from ....._core.errors import BeamError, Code
+from ....._host import locks, runner
 from ....._host.urls import redact_text
 from ....model.options import BuildOptions
 from . import packages, toolchain
@@ -102,27 +101,21 @@ def _install(manager: packages.Manager, names: list[str]) -> None:
 
 def _update_apt_lists() -> None:
     """apt has no option to wait for the lock on its lists, which cloud-init often holds."""
-    deadline = time.monotonic() + _LOCK_WAIT
-    while True:
+
+    def got_the_lock() -> bool:
         code, said = _run(["apt-get", "update"])
-        # One unreachable source need not matter; if it does, the install says so.
-        if not code or "Could not get lock" not in said or time.monotonic() > deadline:
-            return
-        time.sleep(1)
+        return not code or "Could not get lock" not in said
+
+    # Stale lists or one unreachable source need not matter; if they do, the install says so.
+    locks.wait_until(got_the_lock, _LOCK_WAIT, longest_pause=1)
 
 
 def _run(argv: list[str]) -> tuple[int, str]:
     """The exit status, and the end of the output."""
-    path = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
-    env = {**os.environ, "PATH": path, "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
-    with tempfile.TemporaryFile() as log:
-        try:
-            code = subprocess.call(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=_TIMEOUT)
-        except subprocess.TimeoutExpired:
-            raise BeamError(
-                Code.TIMEOUT,
-                f"{argv[0]} did not finish in {_TIMEOUT // 60} minutes.",
-                "Check the host's package sources.",
-            ) from None
+    env = runner.environment(DEBIAN_FRONTEND="noninteractive")
+    with tempfile.TemporaryFile() as log:  # Not a pipe, which a daemon that a package starts would hold open.
+        done = runner.run(argv, env=env, stdout=log, merged=True, timeout=_TIMEOUT)
+        if done.timed_out:
+            raise BeamError(Code.TIMEOUT, f"{done.complaint}.", "Check the host's package sources.")
         log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-        return code, log.read().decode(errors="replace")
+        return done.code, log.read().decode(errors="replace")

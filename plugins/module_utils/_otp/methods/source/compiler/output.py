@@ -33,7 +33,6 @@ class CommandOutput:
         self.code = 0
         self.no_space = self.no_memory = self.last = ""
         self._errors: dict[int, str] = {}
-        self._before_make = ""
 
     def read(self, line: str) -> None:
         if not line:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-import subprocess
 import tempfile
 import typing as t
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from ....._core import versions
 from ....._core.errors import BeamError, Code
+from ....._host import runner
 from ....model.options import BuildOptions
 from . import packages
 from .capacity import auto_jobs
@@ -39,22 +39,11 @@ class _TestProgram:
 
     def run(self, command: str, text: str = "") -> tuple[bool, str]:
         # Through the shell, as make will: CC and the flags are shell text.
-        try:
-            done = subprocess.run(
-                ["/bin/sh", "-c", command],
-                input=text.encode(),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=self.directory,
-                env=self.env,
-                timeout=120,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise BeamError(
-                Code.TIMEOUT, f"`{command}` gave no answer in two minutes.", "Check it on the host."
-            ) from None
-        return done.returncode == 0, done.stdout.decode(errors="replace")
+        argv = ["/bin/sh", "-c", command]
+        done = runner.run(argv, stdin=text.encode(), merged=True, cwd=self.directory, env=self.env, timeout=120)
+        if done.timed_out:
+            raise BeamError(Code.TIMEOUT, f"`{command}` gave no answer in two minutes.", "Check it on the host.")
+        return done.code == 0, done.text
 
     def compile(self, text: str, arguments: str = "", language: str = "c") -> tuple[bool, str]:
         compiler, flags = (self.c, "CFLAGS") if language == "c" else (self.cxx, "CXXFLAGS")
