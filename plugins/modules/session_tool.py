@@ -29,7 +29,7 @@ options:
     description:
       - V(started) starts the tool unless it runs. A tool that has ended is started again. It fails if the tool runs
         with another O(argv), O(chdir), O(timeout), O(memory_limit), O(heap_limit) or O(restart), or the session's
-        OTP version has changed since.
+        OTP version has changed since. So it does if a variable of Erlang's tools differs, such as E(MIX_ENV).
       - V(awaited) waits for a tool that was started earlier, or returns its result if it has ended.
       - V(stopped) sends SIGTERM to all of its processes, and SIGKILL after 5 seconds.
     type: str

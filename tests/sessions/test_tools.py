@@ -60,6 +60,7 @@ def test_a_running_tool_is_never_taken_for_another_command(modules, folder, runt
     for name, value in {"argv": ["true"], "chdir": "/", "memory_limit": "1GB"}.items():
         refused = tool(run=modules.fails, **{**same, name: value})
         assert f"with another {name}. Stop it first" in refused["msg"]
+    assert "with another environment" in tool(run=modules.fails, **same, _env={"MIX_ENV": "prod"})["msg"]
     assert tool(["true"], modules.fails, _check=True)["error"] == "invalid_input"
     assert tool(run=modules.fails, **same)["ref"] == ref
     modules("session_backend", id="s", otp_version=VERSION)

@@ -20,6 +20,7 @@ from .session import Session, SessionId, ToolName
 from .store import not_found
 from .tool import Tool, tools_of
 
+_ERLANG_SETTINGS = ("ERL_", "ELIXIR_", "MIX_", "REBAR_", "RELEASE_")
 _REMEDIES = {
     "exited": "exited with status {rc}. See its output",
     "killed": "was killed by a signal (rc {rc}). See its output",
@@ -164,12 +165,13 @@ def _command(host: SessionHost, session: Session, params: t.Mapping[str, t.Any],
 
 
 def _digests(session: Session, params: t.Mapping[str, t.Any], wanted: Command) -> dict[str, str]:
-    """What makes one command another. Not the environment, which differs between any two logins."""
+    """What makes one command another. Of the environment only Erlang's part: the rest differs between logins."""
     options = {
         **{name: params[name] for name in ("argv", "timeout", "memory_limit", "heap_limit", "restart")},
         # With no chdir, Ansible may choose a new temporary directory for each task.
         "chdir": params["chdir"] and os.path.realpath(wanted.cwd),
         "otp_version": session.otp_version,
+        "environment": sorted(each for each in os.environ.items() if each[0].startswith(_ERLANG_SETTINGS)),
     }
     return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest() for name, value in options.items()}
 
