@@ -1,27 +1,17 @@
 ---
-# ansible-playbook -i hosts upgrade-and-restart.yml -e otp_version=28.3.1 -e webhook=https://hooks.example.com/beam
-- name: Upgrade OTP, one host at a time
+# A rollout restarts the service, one host at a time, and a webhook hears how each host fared.
+#   ansible-playbook -i hosts -b upgrade-and-restart.yml -e otp_version=28.3.1 -e otp_rollout_service=chat \
+#     -e webhook=https://hooks.example.com/beam
+- name: Upgrade OTP, and tell a webhook
   hosts: all
   gather_facts: false
-  serial: 1
-  vars:
-    restart_command: [systemctl, restart, chat]
-  module_defaults:
-    group/erlmcp.beam.beam:
-      home: "{{ otp_home | default(omit) }}"
   pre_tasks:
-    - name: Restart the service after every switch
-      erlmcp.beam.notification_handler:
-        name: restart
-        events: [otp.activated]
-        argv: "{{ restart_command }}"
-        wait: true
-
-    - name: Tell the webhook of switches and failures
+    - name: Tell the webhook of rollouts and failed installs
       erlmcp.beam.notification_handler:
         name: webhook
-        events: [otp.activated, otp.failed]
+        events: [rollout.*, otp.failed]
         url: "{{ webhook }}"
         ca_path: "{{ otp_ca_path | default(omit) }}"
+        home: "{{ otp_home | default(omit) }}"
   roles:
-    - erlmcp.beam.otp
+    - erlmcp.beam.otp_rollout

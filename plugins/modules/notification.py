@@ -69,7 +69,7 @@ EXAMPLES = r"""
 - name: Try a fixed handler's dead deliveries again
   erlmcp.beam.notification:
     state: replayed
-    handler: restart-chat
+    handler: log
     wait: true
 """
 

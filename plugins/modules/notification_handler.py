@@ -87,11 +87,11 @@ seealso:
 """
 
 EXAMPLES = r"""
-- name: Restart a service whenever another OTP becomes active
+- name: Write each install and removal to the system log
   erlmcp.beam.notification_handler:
-    name: restart-chat
-    events: [otp.activated]
-    argv: [systemctl, restart, chat]
+    name: log
+    events: [otp.installed, otp.removed]
+    argv: [logger, --tag, erlmcp]
     wait: true
 
 - name: Tell a webhook of every failure
