@@ -13,7 +13,11 @@ from .support.https import Server
 
 sys.path.insert(0, str(COLLECTIONS))
 sys.pycache_prefix, sys.dont_write_bytecode = str(WORK / "pycache"), False
-pytest_plugins = ["ansible_collections.erlmcp.beam.plugins.pytest.first"]
+pytest_plugins = [
+    "ansible_collections.erlmcp.beam.plugins.pytest.first",
+    "tests.support.installs",
+    "tests.support.machine",
+]
 
 # Under nohup, children would inherit the ignoring of a signal that tests send them. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from .compiler.conftest import path_without
 from .support import need, sh
+from .support.machine import path_without
 from .support.otp import erl, real_source, running_version
 
 

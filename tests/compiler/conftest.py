@@ -1,11 +1,9 @@
-import os
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.compiler.run import (
     CompileJob,
     compile_otp,
@@ -15,35 +13,12 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options imp
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
 
 from ..support import need
+from ..support.machine import script
 from ..support.otp import stub_source
 
 
 def options(**params):
     return BuildOptions.from_params(validated(BUILD_OPTIONS, {f"build_{name}": one for name, one in params.items()}))
-
-
-def refused(code, function, *args, **kwargs):
-    with pytest.raises(BeamError) as caught:
-        function(*args, **kwargs)
-    assert caught.value.code == code, caught.value.message
-    return caught.value
-
-
-def script(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-    return path
-
-
-def path_without(folder, *names):
-    """A PATH with all of the system's programs but these."""
-    (folder / "path").mkdir()
-    for entry in os.scandir("/usr/bin"):
-        if entry.name not in names:
-            (folder / "path" / entry.name).symlink_to(entry.path)
-    return folder / "path"
 
 
 class Build:

@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 
 from ..support import need
+from ..support.errors import refused
 from ..support.otp import running_version
-from .conftest import refused
 
 SKIP = "mkdir -p lib/{0}; echo '{1}' > lib/{0}/SKIP"
 KILLED = "g++: fatal error: Killed signal terminated program cc1plus"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from ..support import need
-from .conftest import path_without, script
+from ..support.machine import path_without, script
 
 MANAGERS = {
     "apt-get": ("dpkg-query", "g++", "libtinfo6"),

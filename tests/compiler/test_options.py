@@ -11,7 +11,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options imp
     BuildOptions,
 )
 
-from .conftest import options, refused
+from ..support.errors import refused
+from .conftest import options
 
 DEFAULTS = ["--without-javac", "--without-odbc", "--without-wx"]
 

@@ -5,8 +5,9 @@ import os
 import pytest
 
 from ..support import need, processes_of, sh
+from ..support.errors import refused
+from ..support.machine import script
 from ..support.otp import runtime
-from .conftest import refused, script
 
 TOP = """CROSS_COMPILING = no
 export PATH := $(ERL_TOP)/bootstrap/bin:$(PATH)

@@ -4,7 +4,9 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.compiler.toolchain import auto_jobs, check
 
 from ..support import need
-from .conftest import options, path_without, refused, script
+from ..support.errors import refused
+from ..support.machine import path_without, script
+from .conftest import options
 
 GB = 2**30
 

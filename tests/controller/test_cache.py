@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -18,6 +19,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Be
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache, key_of
 
 from ..support import sh, snapshot, until
+from ..support.machine import script
 from .s3 import BUCKET
 
 IDENTITY = {"version": "28.3.1", "platform": {"distro": "debian", "release": "12"}, "options": {}, "source": "a" * 64}
@@ -275,3 +277,17 @@ def test_a_key_in_ssh_agent(folder, new_key, monkeypatch):
             assert cache.publish(IDENTITY, artifact(folder), {}) == cache.find(IDENTITY)
         finally:
             agent.terminate()
+
+
+def test_the_caches_own_key_is_one_that_fips_mode_allows(folder, monkeypatch):
+    refusing = 'case $* in *"-t $REFUSED"*) echo "not allowed in FIPS mode" >&2; exit 255;; esac'
+    script(folder / "bin/ssh-keygen", f'{refusing}\nexec {shutil.which("ssh-keygen")} "$@"')
+    monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    (folder / "artifact").write_text("a build")
+    monkeypatch.setenv("REFUSED", "e")
+    with pytest.raises(BeamError, match="not allowed in FIPS mode"):
+        Cache.open(None).publish({"version": "1"}, folder / "artifact", {})
+    monkeypatch.setenv("REFUSED", "ed25519")
+    Cache.open(None).publish({"version": "1"}, folder / "artifact", {})
+    assert Cache.open(None).find({"version": "1"}).size == 7

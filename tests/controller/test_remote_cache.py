@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 import requests
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.bucket import Bucket
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache
 
 from ..support.https import answer
@@ -132,3 +133,14 @@ def test_gcs_gets_no_checksum_that_it_refuses(https, folder, new_key, monkeypatc
     assert not any(word in str(one.headers).lower() for one in https.requests for word in ("checksum", "chunked"))
     url = Cache.open("gs://bucket", **settings).direct_url(entry)
     assert url.startswith(f"https://storage.googleapis.com/bucket/{entry.artifact_name}?") and "%2Fauto%2F" in url
+
+
+def test_a_presigned_address_names_the_region(monkeypatch):
+    settings = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_DEFAULT_REGION": "eu-south-1"}
+    closed = {"https_proxy": "http://127.0.0.1:9", "no_proxy": "", "AWS_EC2_METADATA_DISABLED": "true"}
+    for name, value in {**settings, **closed}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    assert (
+        Bucket("s3://builds/otp", None, None).url("a").startswith("https://builds.s3.eu-south-1.amazonaws.com/otp/a?")
+    )

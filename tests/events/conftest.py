@@ -1,15 +1,13 @@
 import pytest
 
-from ..support import until
-from .support import Inbox, kill_all
-
-
-@pytest.fixture(autouse=True)
-def leave_no_process(folder):
-    yield
-    until(lambda: kill_all(folder))
+from .support import Inbox
 
 
 @pytest.fixture
 def inbox(folder):
     return Inbox(folder)
+
+
+@pytest.fixture(autouse=True)
+def tidy(leave_no_process):
+    """These tests start processes that outlive a task."""

@@ -1,11 +1,9 @@
 """A handler that keeps what it gets, and the clean-up that every test with jobs needs."""
 
 import json
-import signal
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._events import handlers
-from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 
 from ..support import processes_of, until
@@ -61,9 +59,3 @@ class Inbox:
 
 def until_idle(folder):
     until(lambda: not processes_of(folder))
-
-
-def kill_all(folder):
-    for identity in [processes.identify(pid) for pid in processes_of(folder)]:
-        processes.send(identity, signal.SIGKILL)
-    return not processes_of(folder)

@@ -14,7 +14,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._host.locks import loc
 
 from ..support import processes_of, snapshot, until
 from ..support.https import answer
-from .support import Inbox, kill_all, register, report, until_idle
+from ..support.machine import kill_all
+from .support import Inbox, register, report, until_idle
 
 GATE = "touch waiting; until [ -e gate ]; do sleep 0.02; done"
 

@@ -10,7 +10,8 @@ from ..rollout.support import NEW, OLD
 from ..support import ROOT, until
 from ..support.https import answer
 from ..support.otp import stub_source
-from .support import kill_all, register
+from ..support.machine import kill_all
+from .support import register
 
 PLAYBOOK = ROOT / "docs/examples/upgrade-and-restart.yml"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ..otp.conftest import Gate
+from ..support.installs import Gate
 from ..support.otp import running_version, stub_source
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 import yaml
 
-from ..otp.conftest import Gate
 from ..support import ROOT
+from ..support.installs import Gate
 from ..support.otp import running_version, stub_source
 
 

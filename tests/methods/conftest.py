@@ -1,7 +1,5 @@
 import json
 
-from ..otp.conftest import role  # noqa: F401  # pylint: disable=unused-import
-
 
 def seal_of(home):
     return json.loads((home / "current/.erlmcp/install.json").read_text())

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from ..compiler.conftest import script
 from ..support import need, sh
 from ..support import registry as oci
+from ..support.machine import script
 from ..support.otp import PACKAGES, _private_apt, debian_mirror, kept, runtime, stub_source
 from .conftest import seal_of
 

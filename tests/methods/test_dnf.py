@@ -7,8 +7,8 @@ import shutil
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import dnf_client
 
-from ..otp.conftest import assert_tidy
 from ..support import sh
+from ..support.installs import assert_tidy
 from ..support.otp import erl, running_version, runtime
 from ..support.rpms import Repository
 from .conftest import audit, seal_of

@@ -6,10 +6,10 @@ import tarfile
 
 import pytest
 
-from ..compiler.conftest import script
-from ..otp.conftest import assert_tidy
 from ..support import registry as oci
 from ..support.ansible import environment
+from ..support.installs import assert_tidy
+from ..support.machine import script
 from ..support.otp import running_version, runtime
 from ..support.registry import PASSWORD, ROOT, USER, layer, runtime_layer
 from .conftest import audit, seal_of

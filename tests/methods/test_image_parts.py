@@ -22,8 +22,9 @@ from ansible_collections.erlmcp.beam.plugins.plugin_utils._image import layers, 
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.pull import Pull
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._image.registry import Registry, parse_challenge
 
-from ..compiler.conftest import refused, script
+from ..support.errors import refused
 from ..support.https import answer
+from ..support.machine import script
 from ..support.registry import layer
 
 DIGEST = "sha256:" + "ab" * 32

@@ -3,12 +3,15 @@
 import hashlib
 import os
 import random
+import sys
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import prebuilt, relocation
 
-from ..support import sh
-from ..support.otp import running_version, runtime
+from ..support import need, sh
+from ..support.ansible import environment
+from ..support.machine import with_python
+from ..support.otp import running_version, runtime, stub_source
 from ..support.rpms import stage_runtime
 from .conftest import seal_of
 
@@ -73,3 +76,39 @@ def test_a_row_is_found_by_its_whole_name_whatever_the_order_of_columns():
 def test_the_root_is_found_in_each_releases_script(line):
     script = f'#!/bin/sh\n# ROOTDIR=/no\n  ROOTDIR="$ERL_ROOTDIR"\n{line}\nBINDIR="$ROOTDIR/erts/bin"\n'
     assert relocation.root_named_in(script) == "/opt/otp"
+
+
+PLUGINS = "ansible_collections.erlmcp.beam.plugins"
+
+
+def test_macos_is_not_asked_for_its_proxy_settings(https, folder):
+    https.routes["/"] = b"answered"
+    code = f"""
+import os, sys, urllib.request
+from {PLUGINS}.plugin_utils import _https
+import requests
+def on_macos(*args):
+    return urllib.request.getproxies_environment() or os.abort()
+urllib.request.getproxies = requests.utils.getproxies = on_macos
+sys.platform = "darwin"
+print(_https.client({https.ca!r}).text({https.url!r}))
+"""
+    env = {name: value for name, value in environment(folder).items() if not name.lower().endswith("_proxy")}
+    assert sh(sys.executable, "-c", code, env=env) == "answered\n"
+
+
+def test_a_build_survives_macoss_limits_on_groups_and_open_files(modules, folder):
+    need(root=True)
+    macos = """
+import os
+os.getgrouplist = lambda name, group: list(range(20))
+def at_most_16(groups, real=os.setgroups):
+    if len(groups) > 16: raise OSError(22, "Invalid argument")
+    real(groups)
+os.setgroups = at_most_16
+"""
+    source = stub_source(folder, install='ulimit -n > "$prefix/limit"')
+    limited = ["sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh"]
+    build = {"version": "25.2.3", "src": source.path, "build_user": "nobody"}
+    built = modules("otp_build", **build, _prefix=limited, _env=with_python(folder, macos))
+    assert int(sh("cat", f"{built['path']}/limit")) >= 1024

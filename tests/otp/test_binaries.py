@@ -1,4 +1,3 @@
-import hashlib
 import random
 import shutil
 from pathlib import Path
@@ -10,20 +9,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import
 
 from ..support import need, sh
 from ..support.ansible import ONLINE
+from ..support.installs import assert_tidy, publish_prebuilt
 from ..support.otp import debs, erl, running_version, runtime
-from .conftest import assert_tidy
-
-
-def publish_prebuilt(https, folder, version, install=""):
-    """As Hex lays it out: one top folder, in which Install has not been run."""
-    top = folder / f"OTP-{version}"
-    shutil.copytree(runtime(), top)
-    next(top.glob("releases/*/OTP_VERSION")).write_text(version + "\n")
-    (top / "Install").write_text(f'[ "$1" = -minimal ] && sed -i "s;/usr/lib/erlang;$2;" bin/erl\n{install}\nexit 0\n')
-    sh("tar", "-I", "gzip -1", "-cf", folder / "prebuilt.tar.gz", "-C", folder, top.name)
-    body = https.routes[f"/OTP-{version}.tar.gz"] = (folder / "prebuilt.tar.gz").read_bytes()
-    row = f"{'a' * 40} 2026-01-01T00:00:00Z"
-    https.routes["/builds.txt"] = f"OTP-25.0 {row}\n\nOTP-{version} {row} {hashlib.sha256(body).hexdigest()}\n".encode()
 
 
 def test_prebuilt(modules, https, home, folder):

@@ -8,8 +8,8 @@ import pytest
 
 from ..support import need, processes_of, sh, until
 from ..support.ansible import LIVE
+from ..support.installs import Gate, assert_tidy
 from ..support.otp import running_version, stub_source
-from .conftest import Gate, assert_tidy
 
 DAEMON = "setsid sleep 600 </dev/null >/dev/null 2>&1 &"
 

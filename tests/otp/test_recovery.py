@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from ..support import need, sh, until
+from ..support import until
 from ..support.https import answer
+from ..support.installs import Gate, ancestors, assert_tidy
 from ..support.otp import running_version, stub_source
-from .conftest import Gate, ancestors, assert_tidy
 
 
 @pytest.fixture
@@ -113,18 +113,6 @@ def test_a_killed_playbook_leaves_a_build_that_the_next_run_attaches_to(role, pl
     assert play.result(second).code == 0 and gate.count() == 1
     first.stdout.close()
     assert running_version(home / "current") == "25.2.3"
-
-
-@pytest.fixture
-def small_disk(home):
-    need("mkfs.ext4", root=True)
-    image = home.with_name("disk.img")
-    sh("truncate", "-s", "150M", image)
-    sh("mkfs.ext4", "-q", "-m", "0", image)
-    home.mkdir()
-    sh("mount", "-o", "loop", image, home)
-    yield
-    sh("umount", "--lazy", home)
 
 
 @pytest.mark.slow

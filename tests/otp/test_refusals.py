@@ -4,9 +4,8 @@ import pytest
 
 from ..support import snapshot
 from ..support.conda import stand_in_conda
+from ..support.installs import Gate, publish_prebuilt
 from ..support.otp import running_version, stub_source
-from .conftest import Gate
-from .test_binaries import publish_prebuilt
 
 
 def test_an_older_pin_is_refused_before_any_work_and_under_check(role, install, home, folder):

@@ -12,10 +12,9 @@ import yaml
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RECIPE_OPTIONS
 
 from ..support import ROOT, need, sh, snapshot, until
-from ..support.ansible import LIVE
+from ..support.ansible import LIVE, said
+from ..support.installs import Gate, assert_tidy, publish_prebuilt
 from ..support.otp import running_version, stub_source
-from .conftest import Gate, assert_tidy
-from .test_binaries import publish_prebuilt
 
 BIN = os.path.dirname(sys.executable)
 
@@ -204,3 +203,18 @@ def test_the_defaults_are_those_of_the_argument_specs():
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
     unset = {f"otp_{name}" for name in RECIPE_OPTIONS}  # So that the role can tell whether the user has set them.
     assert defaults == {name: option.get("default") for name, option in options.items() if name not in unset}
+
+
+@pytest.mark.compat
+def test_a_misspelt_variable_and_a_default_that_replaces_another_version_are_warnings(role, install):
+    install()
+    output = said(role({"otp_verison": "25.2.3", "otp_something_of_mine": 1}, "--check"))
+    assert "no variable otp_verison. Did you mean otp_version?" in output and "of_mine" not in output
+    assert "the default, 28.3.1, replaces OTP 25.2.3" in output
+    assert "the default" not in said(role({"otp_version": "28.3.1"}, "--check"))
+
+
+def test_a_run_that_only_switches_says_so(role, install):
+    install("25.1")
+    install("25.2")
+    assert "OTP 25.1 is now active, in place of 25.2" in role({"otp_version": "25.1"}).output

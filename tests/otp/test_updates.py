@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ..faults.conftest import said, warnings_of
 from ..support import need, sh
+from ..support.ansible import said, warnings_of
 from ..support.conda import stand_in_conda
 from ..support.otp import _private_apt, kept, running_version, stub_source
 

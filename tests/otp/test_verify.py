@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ..support import need, sh, snapshot
+from ..support.ansible import warnings_of
 
 
 def test_it_reports_what_the_runtime_can_do_and_remembers_a_pass(modules, install):
@@ -90,3 +91,22 @@ def test_a_changed_library_boots_the_vm_again(modules, install, folder, touched)
     for _run in "12":
         assert not modules("otp_attempt", version="25.2.3")["changed"]
     assert (folder / "boots").read_text() == "\n" * (1 + touched)
+
+
+def test_with_no_remembered_pass_the_contents_are_checked(modules, install, home):
+    install()
+    victim = next(home.glob("current/lib/erlang/lib/stdlib-*/ebin/zip.beam"))
+    victim.write_bytes(bytes(victim.stat().st_size))
+    shutil.rmtree(home / "run")
+    assert modules("otp_info")["drift"] == [f"{victim.relative_to(home / 'current')} has changed"]
+    begun = modules("otp_attempt", version="25.2.3")
+    assert begun["status"] == "installing" and "zip.beam has changed" in warnings_of(begun)
+
+
+def test_an_empty_seal_is_named(modules, install, home):
+    install("25.1")
+    install("25.2")
+    (home / "previous/.erlmcp/install.json").write_text("")
+    failed = modules.fails("otp_switch", version="previous")
+    assert failed["error"] == "tree_damaged" and "install.json" in failed["msg"]
+    assert "install.json" in warnings_of(modules("otp_attempt", version="25.1"))

@@ -10,8 +10,8 @@ import time
 import pytest
 
 from ..support import HOST_PYTHON, need, sh, snapshot, until
+from ..support.installs import Gate, assert_tidy
 from ..support.otp import running_version, stub_source
-from .conftest import Gate, assert_tidy
 
 
 def test_switching_and_rolling_back(modules, install, home):

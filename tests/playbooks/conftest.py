@@ -1,1 +1,6 @@
-from ..faults.conftest import nothing_is_left_running  # noqa: F401  # pylint: disable=unused-import
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def tidy(leave_no_process):
+    """These tests start processes that outlive a task."""

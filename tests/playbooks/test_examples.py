@@ -10,11 +10,11 @@ import yaml
 from ..companions.assets import assets
 from ..companions.test_companions import ELIXIR, REBAR3, sha256
 from ..companions.test_companions import source as full_source
-from ..compiler.conftest import script
 from ..support import HOST_PYTHON, ROOT, sh
 from ..support.ansible import environment
 from ..support.conda import stand_in_conda
 from ..support.https import answer
+from ..support.machine import script
 from ..support.otp import running_version
 
 # In this order each finds what it needs. A tuple is a task that prepares for the next example.

@@ -8,11 +8,10 @@ import pytest
 from ..companions.assets import assets
 from ..companions.test_companions import ELIXIR, sha256
 from ..companions.test_companions import source as full_source
-from ..compiler.conftest import script
-from ..faults.conftest import give_to_nobody
 from ..released.interface import describe
 from ..support.ansible import environment
 from ..support.conda import stand_in_conda
+from ..support.machine import give_to_nobody, script
 from ..support.otp import stub_source
 
 

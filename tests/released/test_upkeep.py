@@ -37,6 +37,14 @@ def test_an_interrupted_rollout_is_finished(cluster, phase):  # noqa: F811
     assert json.loads(recorded["text"])["cause"] in played.output
 
 
+def test_a_service_that_a_rollout_of_1_1_0_has_moved_is_still_managed(cluster, modules):  # noqa: F811
+    (node,) = cluster.add("a")
+    cluster.install(node.home, NEW)
+    for name in ("rollout.lock", "rollout-claim"):  # It left these, and wrote no service.json.
+        (node.home / "run" / name).touch()
+    assert modules.fails("otp_attempt", home=str(node.home), version=NEW)["error"] == "needs_rollout"
+
+
 def test_the_provided_package_still_follows(install, home, folder):  # noqa: F811
     need("dpkg", root=True)
     tree = Tree(home / "store" / install(home, OLD))

@@ -1,3 +1,5 @@
+import functools
+import itertools
 import shutil
 import tempfile
 from pathlib import Path
@@ -65,3 +67,26 @@ def cluster(folder, play, builds, install):
         for hold in node.directory.glob("hold-*"):
             hold.unlink()
         node.stop()
+
+
+@pytest.fixture
+def node(cluster):
+    return cluster.add("a")[0]
+
+
+@pytest.fixture
+def roll(modules, install, node):
+    """roll(version) claims the host and takes it to the end. It returns the last result, failed or not."""
+    claims, install = itertools.count(1), functools.cache(install)
+
+    def roll(version, step="roll", **more):
+        common = {"home": str(node.home), "claim": next(claims), "version": version}
+        arguments = {**common, "tree": install(node.home, version), "commands": node.commands(), "timeout": 20, **more}
+        modules("_otp_rollout_host", step="claim", **common)
+        while (result := modules.result(modules.start("_otp_rollout_host", step=step, **arguments))).get(
+            "outcome"
+        ) == "drained":
+            pass
+        return result
+
+    return roll

@@ -1,7 +1,5 @@
 """One host's decisions, through the module alone."""
 
-import functools
-import itertools
 import json
 import os
 import pwd
@@ -9,40 +7,19 @@ import pwd
 import pytest
 
 from ..audit.conftest import make_release
-from ..compiler.conftest import script
 from ..events.support import Inbox
 from ..support import need, sh, until
+from ..support.machine import script
 from .support import BAD, NEW, OLD, log
-
-MODULE = "_otp_rollout_host"
-
-
-@pytest.fixture
-def node(cluster):
-    return cluster.add("a")[0]
-
-
-@pytest.fixture
-def roll(modules, install, node):
-    """roll(version) claims the host and takes it to the end. It returns the last result, failed or not."""
-    claims, install = itertools.count(1), functools.cache(install)
-
-    def roll(version, step="roll", **more):
-        common = {"home": str(node.home), "claim": next(claims), "version": version}
-        arguments = {**common, "tree": install(node.home, version), "commands": node.commands(), "timeout": 20, **more}
-        modules(MODULE, step="claim", **common)
-        while (result := modules.result(modules.start(MODULE, step=step, **arguments))).get("outcome") == "drained":
-            pass
-        return result
-
-    return roll
 
 
 def test_a_failed_check_touches_nothing_and_a_failed_drain_restarts_nothing(node, roll, folder):
     (node.directory / "fail-check").touch()
     assert roll(NEW, timeout=1)["error"] == "unsafe" and log(folder) == ["a check"]
     (node.directory / "fail-check").rename(node.directory / "fail-drain")
-    assert roll(NEW).items() >= {"error": "rolled_back", "output": "cannot drain"}.items()
+    result = roll(NEW)
+    assert result["error"] == "rolled_back"
+    assert f"OTP {NEW} was not tried on this host. The drain command, control, ended with status 3." in result["msg"]
     assert node.is_settled_on(OLD) and node.starts() == [OLD]
 
 
@@ -78,7 +55,7 @@ def test_a_restart_that_leaves_the_old_vm_is_a_failure(node, roll):
     assert roll(NEW, commands={})["outcome"] == "switched" and (node.runs(), node.active()) == (OLD, NEW)
 
 
-def test_an_incompatible_elixir_is_refused_unless_allowed_and_a_plain_switch_warns(node, roll, modules):
+def test_an_incompatible_elixir_is_refused_unless_allowed(node, roll, modules):
     seal = node.home / "companions/elixir-otp-25/.erlmcp/install.json"
     seal.parent.mkdir(parents=True)
     seal.write_text('{"format": 1, "version": "1.19.2"}')
@@ -86,7 +63,7 @@ def test_an_incompatible_elixir_is_refused_unless_allowed_and_a_plain_switch_war
     refused = roll(NEW, "plan")
     assert refused["error"] == "incompatible" and said in refused["msg"]
     assert said in str(roll(NEW, "plan", allow_incompatible=True)["warnings"])
-    assert said in str(modules("otp_attempt", home=str(node.home), version=NEW)["warnings"]) and node.active() == NEW
+    assert said in modules.fails("otp_attempt", home=str(node.home), version=NEW)["msg"] and node.active() == OLD
 
 
 @pytest.mark.slow
@@ -124,3 +101,35 @@ def test_a_unit_needs_systemd_and_must_exist(roll, folder):
 
     assert "systemd does not run" in plan("broker", "true")["msg"]
     assert "has no service brokre" in plan("brokre", "mkdir -p /run/systemd/system")["msg"]
+
+
+def test_a_commands_words_and_output_are_private(node, roll):
+    drain = ["RELEASE_COOKIE=first-secret", "sh", "-c", "echo second-secret $RELEASE_COOKIE; exit 1"]
+    result = roll(NEW, commands={**node.commands(), "drain": drain})
+    assert result["error"] == "rolled_back" and "-secret" not in json.dumps(result)
+    private = node.home / "logs/rollout.log"
+    assert str(private) in result["msg"] and private.stat().st_mode & 0o777 == 0o600
+    assert "second-secret first-secret" in private.read_text()
+    assert "-secret" not in json.dumps(roll(NEW, "inspect", commands={"drain": ["COOKIE=third-secret", "absent"]}))
+
+
+def test_a_timeout_also_ends_what_a_command_has_detached(node, roll, folder):
+    drain = ["sh", "-c", f"setsid sh -c 'echo $$ > {folder}/child; exec sleep 60' & sleep 60"]
+    assert "did not end in 1 s" in roll(NEW, timeout=1, commands={"drain": drain, "restart": ["true"]})["msg"]
+    assert not os.path.exists(f"/proc/{(folder / 'child').read_text().strip()}/cwd")
+
+
+def test_a_host_that_a_killed_run_has_drained_is_resumed_before_it_is_checked(node, roll, folder):
+    check = ["test", "!", "-e", str(node.directory / "drained")]  # As RabbitMQ's, which needs the node's replicas.
+    commands = {**node.commands(), "check": check}
+    kill = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": "service:drain-done"}
+    assert roll(NEW, commands=commands, _env=kill)["rc"] == -9 and log(folder) == ["a drain"]
+    assert roll(NEW, "finish", commands=commands, timeout=5)["outcome"] == "upgraded" and node.is_settled_on(NEW)
+
+
+def test_a_handler_that_may_restart_the_service_is_refused(node, roll, modules):
+    handler = {"home": str(node.home), "name": "restart", "argv": node.commands()["restart"]}
+    modules("notification_handler", **handler, events=["otp.activated"])
+    assert "handler restart runs a program on otp.activated" in roll(NEW, "inspect")["msg"]
+    modules("notification_handler", **handler, events=["rollout.completed"])
+    assert not roll(NEW, "inspect")["failed"]

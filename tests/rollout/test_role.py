@@ -33,7 +33,8 @@ def test_one_host_at_a_time_and_then_nothing_to_do(cluster, folder):
     assert snapshot(a.home) == before and log(folder) == []
 
     played = cluster.roll(NEW)
-    assert log(folder) == steps("a") + steps("b")
+    lines = log(folder)
+    assert lines[:11] == steps("a") + steps("a", "health") + steps("b") and set(lines[11:]) == {"a health", "b health"}
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [[name, NEW, NEW, "upgraded"] for name in "ab"] and "a | drained" in played.output
 
@@ -59,7 +60,7 @@ def test_an_upgraded_service_that_died_with_the_run_is_started_first(cluster, fo
     b.stop()
     install(b.home, NEW, activate=True)
     played = cluster.roll(NEW)
-    assert log(folder) == steps("b", "health", "restart", "health", "resume") + steps("a")
+    assert log(folder)[:10] == steps("b", "health", "restart", "health", "resume", "health") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [["a", NEW, NEW, "upgraded"], ["b", NEW, NEW, "started"]]
 
@@ -90,7 +91,7 @@ def test_a_half_done_host_comes_first_even_from_outside_the_limit(cluster, folde
 
     assert "A rollout was interrupted on b" in cluster.roll(NEW, "--limit=a", fails=True).output and log(folder) == []
     cluster.roll(NEW)
-    assert log(folder) == steps("b", "restart", "health", "resume") + steps("a")
+    assert log(folder)[:9] == steps("b", "restart", "health", "resume", "health") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
 
 
@@ -125,16 +126,65 @@ def test_the_batches_of_a_serial_play_go_down_together(cluster, folder):
     until(lambda: (a.directory / "drained").exists() and b.runs() == NEW, 120)
     (a.directory / "hold-restart").unlink()
     played = cluster.play.result(run)
-    assert log(folder)[-5:] == steps("c") and all(node.is_settled_on(NEW) for node in nodes), played.output
+    assert log(folder)[-6:] == [*steps("c"), "c health"] and all(node.is_settled_on(NEW) for node in nodes), (
+        played.output
+    )
     assert played.output.count("\nHOST ") == 1 and len(table(played)) == 3
 
 
 @pytest.mark.slow
-def test_a_dead_host_outside_the_limit_is_only_a_warning(cluster, play, builds):
+def test_a_peer_that_cannot_be_read_stops_the_rollout_unless_that_is_allowed(cluster, play, builds):
     (a,) = cluster.add("a")
     hosts = {"a": a.vars(), "dead": {"ansible_host": "127.0.0.1", "ansible_port": 9}}
-    played = play("erlmcp.beam.rollout", "--limit=a", hosts=hosts, vars=prebuilt(builds, NEW))
-    assert "has dead down: it is unreachable" in played.output and a.is_settled_on(NEW)
+    stopped = play.fails("erlmcp.beam.rollout", "--limit=a", hosts=hosts, vars=prebuilt(builds, NEW))
+    assert "raise otp_rollout_max_unreachable" in stopped.output and a.starts() == [OLD]
+    allowed = prebuilt(builds, NEW, otp_rollout_max_unreachable=1)
+    played = play("erlmcp.beam.rollout", "--limit=a", hosts=hosts, vars=allowed)
+    assert "Cannot tell whether dead is down" in played.output and a.is_settled_on(NEW)
+
+
+@pytest.mark.slow
+def test_a_service_that_dies_later_is_rolled_back_and_goes_to_no_more_hosts(cluster, folder):
+    a, b, c = cluster.add("a", "b", "c")
+    (b.directory / "hold-check").touch()
+    run = cluster.start(NEW)
+    until(lambda: "b check" in log(folder), 120)
+    a.stop()
+    (b.directory / "hold-check").unlink()
+    played = cluster.play.result(run)
+    assert played.code != 0 and "has died since it was found healthy" in played.output, played.output
+    assert a.is_settled_on(OLD) and c.starts() == [OLD]
+    assert table(played) == [
+        ["a", OLD, OLD, "rolled back"],
+        ["b", NEW, NEW, "upgraded"],
+        ["c", OLD, OLD, "not reached"],
+    ]
+
+
+@pytest.mark.slow
+def test_the_plain_role_neither_undoes_nor_bypasses_a_rollout(cluster, folder, modules):
+    (a,) = cluster.add("a")
+
+    def site(version, **more):
+        return cluster.roll(version, playbook="erlmcp.beam.install", fails=True, **more).output
+
+    (a.directory / "hold-health").touch()
+    run = cluster.start(NEW)
+    until(lambda: "a health" in log(folder), 120)
+    assert "A rollout is under way on this host" in site(OLD, otp_allow_downgrade=True)
+    (a.directory / "hold-health").unlink()
+    assert cluster.play.result(run).code == 0 and a.is_settled_on(NEW)
+
+    assert f"OTP {OLD} is older than {NEW}" in site(OLD)
+    assert "Run the playbook erlmcp.beam.rollout with that version" in site(BAD)
+    assert "otp_allow_downgrade" in cluster.roll(OLD, fails=True).output
+    assert a.is_settled_on(NEW) and a.starts() == [OLD, NEW]
+    modules("otp_switch", home=str(a.home), version="previous")
+    assert a.active() == OLD
+
+
+def test_a_rollout_has_no_default_version(play, home):
+    assert "A rollout needs a version" in play.fails("erlmcp.beam.rollout", "--check", vars={"otp_home": home}).output
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_folder
 
-from ..events.conftest import inbox, leave_no_process  # noqa: F401  # pylint: disable=unused-import
+from ..events.conftest import inbox  # noqa: F401  # pylint: disable=unused-import
 from .support import Redis, link_runtime
 
 
@@ -32,3 +32,8 @@ def leave_no_memory_store(home):
 @pytest.fixture
 def runtime(home):
     return link_runtime(home)
+
+
+@pytest.fixture(autouse=True)
+def tidy(leave_no_process):
+    """These tests start processes that outlive a task."""

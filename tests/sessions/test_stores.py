@@ -15,8 +15,9 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.session impo
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_folder
 
 from ..events.support import until_idle
-from ..support import need, processes_of, sh, until
+from ..support import COLLECTIONS, need, processes_of, sh, until
 from ..support.https import certificates
+from ..support.machine import pip_packages
 from .support import VERSION, Redis, Sessions, link_runtime, tool_of
 
 
@@ -226,3 +227,12 @@ class TestRedis:
         (folder / "redis.py").write_text("raise ImportError")
         failed = modules.fails("session_info", backend="redis", redis_url="redis://127.0.0.1:9")
         assert failed["error"] == "missing_python_library"
+
+
+@pytest.mark.slow
+def test_a_redis_client_that_drops_passwords_is_named(modules, folder):
+    old = {"PYTHONPATH": f"{pip_packages('redis==3.5.3')}:{COLLECTIONS}"}
+    with Redis(folder, "--requirepass", "s3cret-word") as server:
+        store = {"backend": "redis", "redis_url": server.url, "redis_password": "s3cret-word"}
+        refused = modules.fails("session_info", **store, _env=old)
+    assert refused["error"] == "missing_python_library" and "3.5.3" in refused["msg"]

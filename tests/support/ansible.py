@@ -130,3 +130,12 @@ class Playbooks:
         path = self.folder / f"{uuid.uuid4().hex[:8]}.yml"
         path.write_text(yaml.safe_dump(json.loads(json.dumps(data, default=str)), sort_keys=False))
         return path
+
+
+def warnings_of(result):
+    return str(result.get("warnings", ""))
+
+
+def said(played):
+    """The output on one line: Ansible wraps long warnings."""
+    return " ".join(played.output.split())

@@ -9,9 +9,13 @@ import sys
 import pytest
 
 from ..support import HOST_PYTHON, need, sh
+from ..support.ansible import warnings_of
 from ..support.https import answer
+from ..support.machine import NOBODY, give_to_nobody
 from ..support.otp import running_version, stub_source
-from .conftest import NOBODY, give_to_nobody, warnings_of
+
+pytestmark = pytest.mark.usefixtures("leave_no_process")
+
 
 AS_NOBODY = {"become": True, "become_user": "nobody", "become_method": "su", "become_flags": "-s /bin/sh"}
 

@@ -9,6 +9,8 @@ import pytest
 from ..support import sh
 from ..support.otp import running_version, stub_source
 
+pytestmark = pytest.mark.usefixtures("leave_no_process")
+
 
 def test_whatever_a_link_leads_to_is_kept(modules, install, home):
     trees = [install(version, activate=False)["tree"] for version in ("25.0", "25.1", "25.2", "25.3")]

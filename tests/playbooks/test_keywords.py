@@ -3,8 +3,9 @@
 import pytest
 
 from ..support import COLLECTIONS, HOST_PYTHON
+from ..support.ansible import said
+from ..support.machine import pip_packages
 from ..support.otp import running_version, stub_source
-from .conftest import pip_packages, said
 
 
 def tasks(home, *steps):

@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from ..support import need, sh
-from ..support.ansible import ONLINE
+from ..support.ansible import ONLINE, warnings_of
 from ..support.otp import stub_source
-from .conftest import warnings_of
+
+pytestmark = pytest.mark.usefixtures("leave_no_process")
 
 
 def test_bundling_is_shown_by_running_a_copy(modules, install, home, folder):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ..companions.test_companions import ELIXIR, elixir, serve  # noqa: F401  # pylint: disable=unused-import
-from ..companions.test_companions import source as full_source
 from ..support.otp import running_version, stub_source
+
+pytestmark = pytest.mark.usefixtures("leave_no_process")
 
 
 @pytest.mark.parametrize("version", ["v25.2.3", "OTP 25.2.3", "otp-25.2.3", "25.*"])
@@ -73,17 +73,6 @@ def test_a_forks_version_with_its_source(role, modules, home, folder):
     assert running_version(home / "current") == modules("otp_info")["current"] == "25.1-1"
     assert modules.fails("otp_switch", version="25.x")["error"] == "not_installed"
     assert "name its source" in role.fails({"otp_version": "28.1-1"}).output
-
-
-@pytest.mark.slow
-@pytest.mark.measured
-def test_an_elixir_that_was_built_for_the_major_before(modules, folder, elixir):  # noqa: F811
-    modules("otp_build", version="26.0", src=full_source(folder, "26.0").path)
-    older = {**elixir, "version": f"{ELIXIR}-otp-25", "otp_version": "26"}
-    assert f"{ELIXIR}-otp-25" in modules.fails("otp_companion", **{**older, "version": ELIXIR})["msg"]
-    installed = modules("otp_companion", **older)
-    assert (installed["version"], installed["otp_major"]) == (ELIXIR, 26)
-    assert not modules("otp_companion", **older)["changed"]
 
 
 def test_quoted_flags_are_split_once(role, source, home):

@@ -1,15 +1,15 @@
 """The next run recovers."""
 
-import json
-import sqlite3
 import threading
 
 import pytest
 
-from ..otp.conftest import Gate
 from ..support import processes_of, snapshot, until
+from ..support.installs import Gate
+from ..support.machine import read_only
 from ..support.otp import stub_source
-from .conftest import read_only, warnings_of
+
+pytestmark = pytest.mark.usefixtures("leave_no_process")
 
 
 def test_a_corrected_url_is_used_while_the_old_download_is_stalled(modules, https, source, folder):
@@ -48,25 +48,6 @@ def test_a_read_only_home_with_the_version_and_a_handler_needs_no_change(modules
         ("notification", {"state": "resumed"}),
     ]
     assert [modules(name, **args, _prefix=read_only(home))["changed"] for name, args in steps] == [False] * 6
-
-
-def nested(depth):
-    return '{"a":' * depth + "1" + "}" * depth
-
-
-def test_data_that_is_nested_too_deep_is_refused_before_it_is_stored(modules, home):
-    for module, args in (("session_backend", {"id": "deep", "metadata": nested(900)}),
-                         ("notification", {"name": "x", "data": nested(101)})):  # fmt: skip
-        assert "100 levels" in modules.fails(module, **args)["msg"]
-    assert modules("session_backend", id="s", metadata=nested(100))["session"]["metadata"] == json.loads(nested(100))
-    assert [one["id"] for one in modules("session_info")["sessions"]] == ["s"]
-
-    with sqlite3.connect(home / "sessions/sessions.db") as store:  # As 1.0.0 stored it.
-        (record,) = store.execute("SELECT CAST(record AS TEXT) FROM sessions").fetchone()
-        deeper = record.replace(json.dumps(json.loads(nested(100))), nested(900))
-        store.execute("UPDATE sessions SET record = ?", [deeper.encode()])
-    listed = modules("session_info")
-    assert listed["sessions"][0]["id"] == "s" and "left out" in warnings_of(listed)
 
 
 def test_a_switch_leaves_the_directories_in_env_sh_alone(modules, install, home, folder):

@@ -1,9 +1,14 @@
+"""Fixtures and helpers for tests that install a runtime."""
+
+import contextlib
+import hashlib
+import shutil
 from pathlib import Path
 
 import pytest
 
-from ..support import processes_of, until
-from ..support.otp import stub_source
+from . import need, processes_of, sh, until
+from .otp import runtime, stub_source
 
 
 @pytest.fixture
@@ -91,3 +96,35 @@ def ancestors(pid):
     while (pid := int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])) > 1:
         found.append(pid)
     return found
+
+
+@contextlib.contextmanager
+def small_disk_at(directory):
+    need("mkfs.ext4", root=True)
+    image = directory.with_name("disk.img")
+    directory.mkdir(parents=True)
+    sh("truncate", "-s", "150M", image)
+    sh("mkfs.ext4", "-q", "-m", "0", image)
+    sh("mount", "-o", "loop", image, directory)
+    try:
+        yield
+    finally:
+        sh("umount", "--lazy", directory)
+
+
+@pytest.fixture
+def small_disk(home):
+    with small_disk_at(home):
+        yield
+
+
+def publish_prebuilt(https, folder, version, install=""):
+    """As Hex lays it out: one top folder, in which Install has not been run."""
+    top = folder / f"OTP-{version}"
+    shutil.copytree(runtime(), top)
+    next(top.glob("releases/*/OTP_VERSION")).write_text(version + "\n")
+    (top / "Install").write_text(f'[ "$1" = -minimal ] && sed -i "s;/usr/lib/erlang;$2;" bin/erl\n{install}\nexit 0\n')
+    sh("tar", "-I", "gzip -1", "-cf", folder / "prebuilt.tar.gz", "-C", folder, top.name)
+    body = https.routes[f"/OTP-{version}.tar.gz"] = (folder / "prebuilt.tar.gz").read_bytes()
+    row = f"{'a' * 40} 2026-01-01T00:00:00Z"
+    https.routes["/builds.txt"] = f"OTP-25.0 {row}\n\nOTP-{version} {row} {hashlib.sha256(body).hexdigest()}\n".encode()

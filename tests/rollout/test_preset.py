@@ -1,0 +1,78 @@
+"""The preset `rabbitmq`, against stand-ins for answers that the test cluster cannot give."""
+
+import json
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout import rabbitmq
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.recipe import PRESETS
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.service import Service
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.unit import Unit, seconds_in
+
+from ..support.errors import refused
+from ..support.machine import script
+
+PRESET = PRESETS["rabbitmq"]
+ORDERS = {"name": "orders", "virtual_host": "/", "type": "quorum", "readable_name": "queue 'orders' in vhost '/'"}
+
+
+@pytest.fixture
+def broker(folder, monkeypatch):
+    """broker(check_alarms=(69, {...})) gives a subcommand its status and its JSON. Any other passes."""
+    monkeypatch.setenv("PATH", f"{folder}/bin:/usr/bin:/bin")
+
+    def answer(**answers):
+        cases = ""
+        for name, (status, data) in answers.items():
+            (folder / name).write_text(f"Error:\n{json.dumps(data, indent=1)}\n")
+            cases += f"*{name}*) cat {folder / name}; exit {status};; "
+        for tool in ("rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade"):
+            script(folder / "bin" / tool, f'case "$*" in {cases}esac')
+
+    return answer
+
+
+def run(purpose):
+    return [command.run(purpose, 10) for command in getattr(PRESET, purpose)]
+
+
+def test_another_nodes_alarm_stops_the_check_and_is_not_blamed_on_the_new_otp(broker):
+    broker(check_alarms=(69, {"local": [], "global": ["Memory alarm on node rabbit@b"]}))
+    assert "Memory alarm on node rabbit@b" in refused("command_failed", run, "check").message
+    assert len(run("health")) == 3
+    broker(check_alarms=(69, {"local": ["Free disk space alarm on node rabbit@a"], "global": []}))
+    assert "rabbit@a" in refused("command_failed", run, "health").message
+
+
+@pytest.mark.parametrize(
+    ("nodes", "members", "code", "said"),
+    [
+        ("abc", "a", "unsafe", "fewer than 3 members"),
+        ("ab", "ab", "unsafe", "fewer than 3 members"),
+        ("abc", "abc", "command_failed", "Another member is down"),  # Only this one is worth waiting for.
+    ],
+)
+def test_a_queue_that_would_lose_its_quorum_is_named(broker, nodes, members, code, said):
+    broker(
+        check_if_node_is_quorum_critical=(69, {"queues": [ORDERS]}),
+        cluster_status=(0, {"disk_nodes": list(nodes)}),
+        list_queues=(0, [{"name": "orders", "members": list(members)}]),
+    )
+    message = refused(code, run, "check").message
+    assert said in message and "queue 'orders' in vhost '/'" in message
+
+
+def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(folder, monkeypatch):
+    tool = script(folder / "own/rabbitmq-upgrade", "true")
+    monkeypatch.setattr(rabbitmq, "_OWN_DIRECTORY", str(tool.parent))
+    assert PRESET.drain[0].program("drain") == str(tool)
+
+
+@pytest.mark.parametrize(("span", "seconds"), [("10min", 600), ("1min 30s", 90), ("1h 500ms", 3600.5), ("infinity", 0)])
+def test_systemds_time_spans(span, seconds):
+    assert seconds_in(span) == seconds
+
+
+def test_a_restart_gets_as_long_as_its_unit_allows(home):
+    unit = Unit("rabbitmq-server.service", "active", restart_limit=720)
+    assert Service(Home.at(str(home)), PRESET, unit).restart_seconds == 720
