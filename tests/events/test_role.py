@@ -9,8 +9,8 @@ from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint:
 from ..rollout.support import NEW, OLD
 from ..support import ROOT, until
 from ..support.https import answer
-from ..support.otp import stub_source
 from ..support.machine import kill_all
+from ..support.otp import stub_source
 from .support import register
 
 PLAYBOOK = ROOT / "docs/examples/upgrade-and-restart.yml"
