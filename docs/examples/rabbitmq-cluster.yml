@@ -1,11 +1,14 @@
 ---
 # A RabbitMQ cluster on Debian, from nothing. The hosts must reach each other by their short host names.
-#   ansible-playbook -i inventory rabbitmq-cluster.yml -e otp_version=27.3.4 -e @secrets.yml
+#   ansible-playbook -i inventory rabbitmq-cluster.yml -e otp_version=27.3.4.20 -e @secrets.yml
 # secrets.yml holds rabbitmq_cookie, a long random text.
 - name: Make a RabbitMQ cluster
   hosts: "{{ target | default('all') }}"
   become: true
   gather_subset: ["!all", "!min", platform]
+  vars:
+    # Not ansible_play_hosts_all, which --limit shortens.
+    nodes: "{{ query('ansible.builtin.inventory_hostnames', target | default('all')) }}"
   roles:
     - role: erlmcp.beam.otp
       otp_provide_packages: true
@@ -38,11 +41,19 @@
         state: directory
         mode: "0755"
 
+    - name: Read the names of the nodes that are outside --limit # noqa: run-once[task]
+      ansible.builtin.setup:
+        gather_subset: ["!all", "!min", platform]
+      delegate_to: "{{ item }}"
+      delegate_facts: true
+      loop: "{{ nodes | difference(ansible_play_hosts) }}"
+      run_once: true
+
     - name: Name the cluster's nodes
       ansible.builtin.copy:
         content: |
           cluster_formation.peer_discovery_backend = classic_config
-          {% for host in ansible_play_hosts_all %}
+          {% for host in nodes %}
           cluster_formation.classic_config.nodes.{{ loop.index }} = rabbit@{{ hostvars[host].ansible_facts.hostname }}
           {% endfor %}
         dest: /etc/rabbitmq/conf.d/50-cluster.conf
@@ -61,5 +72,5 @@
 
     - name: Wait until all nodes have joined
       ansible.builtin.command:
-        argv: [rabbitmqctl, await_online_nodes, "{{ ansible_play_hosts_all | length }}"]
+        argv: [rabbitmqctl, await_online_nodes, "{{ nodes | length }}"]
       changed_when: false

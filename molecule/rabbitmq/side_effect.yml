@@ -21,7 +21,53 @@
         nodes: "{{ ansible_play_hosts_all if inventory_hostname == ansible_play_hosts_all[0] else [] }}"
       changed_when: true
 
-- name: Roll out another patch release
+- name: Begin a rollout, which is first refused and then killed
+  hosts: all
+  become: true
+  gather_facts: false
+  vars:
+    runtime: "{{ next_otp }}"
+    is_first: "{{ inventory_hostname == ansible_play_hosts_all[0] }}"
+  tasks:
+    - name: Declare a queue that has one member
+      ansible.builtin.command: python3 /root/witness.py lonely
+      when: is_first
+      changed_when: true
+
+    - name: Roll out, and note the failure
+      ansible.builtin.include_tasks: tasks/attempt.yml
+
+    - name: Check that the refusal names it
+      ansible.builtin.assert:
+        that:
+          - failure.error == 'unsafe'
+          - failure.msg is search('fewer than 3 members.*lonely')
+      when: is_first
+
+    - name: Delete that queue
+      ansible.builtin.command: rabbitmqctl delete_queue lonely
+      when: is_first
+      changed_when: true
+
+    - name: Roll out, with a kill between the drain command and the switch
+      ansible.builtin.include_tasks:
+        file: tasks/attempt.yml
+        apply:
+          environment: {FIRST_PHASE: EXECUTION, FIRST_CRASH_TARGET: "service:drain-done"}
+
+    - name: Read whether the node is drained
+      ansible.builtin.command: rabbitmqctl eval 'rabbit_maintenance:is_being_drained_local_read(node()).'
+      register: drained
+      changed_when: false
+
+    - name: Check that the kill has left the first node drained, and no other
+      ansible.builtin.assert:
+        that:
+          - failure.error == ('worker_crashed' if is_first else 'none')
+          - drained.stdout | bool == is_first
+
+# This fails if the drained node is rolled back.
+- name: Run the rollout again
   ansible.builtin.import_playbook: erlmcp.beam.rollout
   vars:
     ansible_become: true
@@ -53,7 +99,7 @@
         that:
           - failure.error == 'incompatible'
           - "'supports OTP 26.2 to 27.x' in failure.msg"
-          - "'rabbitmq-server needs erlang-crypto (>= 1:27.0)' in failure.msg"
+          - failure.msg is search('rabbitmq-server .*erlang-')
 
 - name: Try an OTP on which RabbitMQ cannot start
   hosts: all

@@ -1,4 +1,7 @@
-"""Watches a host during rollouts. `start [NODE...]` also publishes to those nodes; `report` ends it and prints JSON."""
+"""Watches a host during rollouts. `start [NODE...]` also publishes to those nodes; `report` ends it and prints JSON.
+
+`lonely` declares a quorum queue whose only member is this node.
+"""
 
 import contextlib
 import itertools
@@ -93,6 +96,12 @@ def start(nodes):
     subprocess.run(["systemd-run", "--unit=witness", sys.executable, __file__, "watch", *nodes], check=True)
 
 
+def lonely():
+    with connect("localhost") as connection:
+        arguments = {"x-queue-type": "quorum", "x-quorum-initial-group-size": 1}
+        connection.channel().queue_declare("lonely", durable=True, arguments=arguments)
+
+
 def report():
     STOP.touch()
     while subprocess.run(["systemctl", "is-active", "--quiet", "witness"], check=False).returncode == 0:
@@ -102,7 +111,7 @@ def report():
 
 if __name__ == "__main__":
     command, *names = sys.argv[1:]
-    if command == "report":
-        report()
+    if command in ("report", "lonely"):
+        {"report": report, "lonely": lonely}[command]()
     else:
         {"start": start, "watch": watch}[command](names)

@@ -44,11 +44,22 @@ def test_failures_in_one_play_do_not_block_a_later_play_that_has_fixed_the_cause
     assert len(fleet.builders()) == 4 and fleet.versions() == {"25.2.3"}
 
 
-def test_the_role_shows_its_workers_in_order():
-    tasks = yaml.safe_load((ROOT / "roles/otp/tasks/install.yml").read_text())
+def test_the_roles_workers_are_the_public_modules_and_sharing_comes_after_verification():
+    tasks = yaml.safe_load((ROOT / "roles/otp/tasks/compile.yml").read_text())
     actions = [(name, args) for task in tasks for name, args in task.items() if name.startswith("erlmcp.beam.")]
     steps = [args.get("step") or name.removeprefix("erlmcp.beam.") for name, args in actions]
-    assert steps == ["plan", "ask", "otp_fetch", "otp_build", "otp_verify", "commit"]
+    workers = ["otp_fetch", "otp_build", "otp_verify", "share"]
+    assert [step for step in steps if step in workers] == workers
+    assert [option for _name, args in actions for option in args if option.startswith("_")] == []
+
+
+@pytest.mark.slow
+def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, play, folder):
+    fleet.add("ci1", "ci2", "production")
+    variables = fleet.source.vars(otp_methods=["cache", "source"])
+    for pattern, limit in (("ci*", "ci1"), ("ci*", "ci2"), ("production", "production")):
+        play([{"hosts": pattern, "roles": ["erlmcp.beam.otp"]}], "--limit", limit, hosts=fleet.hosts, vars=variables)
+    assert fleet.builders() == ["ci1", "production"]
 
 
 @pytest.mark.compat

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import ROOT, sh, until
+from ..support import ROOT, sh
 from .support import NEW, OLD, debian_hosts, prebuilt
 
 EXAMPLES = ROOT / "docs/examples"
@@ -13,6 +13,7 @@ defmodule Shop.MixProject do
   def application, do: [extra_applications: [:crypto]]
 end
 """
+DIES_AT_BOOT = PROJECT.replace("[extra_applications", "[mod: {Absent, []}, extra_applications")
 SIZE_OF_A_HASH = "byte_size(:crypto.hash(:sha256, <<>>))"
 
 
@@ -23,11 +24,16 @@ def test_a_release_runs_on_a_host_with_no_erlang_and_no_rollout_touches_it(folde
     wanted = {"otp_version": "27.3.4.1", "otp_methods": ["package"], "otp_warn_advisories": False}
     with debian_hosts(folder, 2) as (builder, server):
         hosts = {"builder": builder.vars, "servers": server.vars}
-        play(EXAMPLES / "release.yml", hosts=hosts, vars={**wanted, "project": folder / "shop", "app": "shop"})
-        until(lambda: "beam.smp" in server.run("ps", "-e"))
-        call = f"until /opt/shop/bin/shop rpc 'IO.puts({SIZE_OF_A_HASH})'; do sleep 1; done"
+        deploy = {**wanted, "project": folder / "shop", "app": "shop"}
+        play(EXAMPLES / "release.yml", hosts=hosts, vars=deploy)
+        call = f"until /opt/shop/current/bin/shop rpc 'IO.puts({SIZE_OF_A_HASH})'; do sleep 1; done"
         assert server.run("timeout", "60", "sh", "-c", call).endswith("32\n")
         assert server.run("stat", "--format=%a %G", "/opt/shop") == "750 shop\n"
+
+        (folder / "shop/mix.exs").write_text(DIES_AT_BOOT)
+        broken = play.fails(EXAMPLES / "release.yml", hosts=hosts, vars={**deploy, "health_retries": 3})
+        assert "did not stay up" in broken.output and server.run("timeout", "60", "sh", "-c", call).endswith("32\n")
+
         variables = {**wanted, "otp_rollout_service": "shop", "target": "servers"}
         assert "bundled ERTS" in play.fails("erlmcp.beam.rollout", "-b", hosts=hosts, vars=variables).output
         assert server.run("ls", "/opt") == "shop\n"

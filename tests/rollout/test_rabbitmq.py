@@ -30,7 +30,7 @@ def debians_otp(folder):
 
 
 @pytest.mark.slow
-def test_a_cluster_under_load_moves_to_another_patch_release(folder):
+def test_a_cluster_under_load_moves_to_another_patch_release(folder, play):
     mirror, builds = conda_mirror(), folder / "builds"
     version, root = debians_otp(folder)
     publish(builds, NEW)
@@ -59,7 +59,8 @@ def test_a_cluster_under_load_moves_to_another_patch_release(folder):
             host.run("tee", CERTIFICATES, input=Path(CERTIFICATES).read_text())
             tuning = f'SERVER_ADDITIONAL_ERL_ARGS="{FLAGS}"\nCTL_ERL_ARGS="{FLAGS}"\n'
             host.run("tee", "/etc/rabbitmq/rabbitmq-env.conf", input=tuning)
-        (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": {host.name: host.vars for host in hosts}}}))
+        inventory = {host.name: host.vars for host in hosts}
+        (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
         files = {"SCENARIO_VARS": folder / "vars.json", "SCENARIO_INVENTORY": folder / "hosts.json"}
         with (folder / "molecule.log").open("w") as log:
             argv = ["molecule", "test", "--scenario-name", "rabbitmq"]
@@ -67,7 +68,12 @@ def test_a_cluster_under_load_moves_to_another_patch_release(folder):
             done = subprocess.run(
                 argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False
             )
-    output = (folder / "molecule.log").read_text()
-    print(output)
-    assert done.returncode == 0
-    assert output.count("All assertions passed") == 9 and "The client saw" in output
+        output = (folder / "molecule.log").read_text()
+        print(output)
+        assert done.returncode == 0
+        assert output.count("All assertions passed") == 13 and "The client saw" in output
+
+        # The guide's playbook again, on one node, must leave its list of nodes whole.
+        again = {**settings, "otp_version": version, "otp_methods": ["package"]}
+        play(ROOT / "docs/examples/rabbitmq-cluster.yml", "--limit", hosts[2].name, hosts=inventory, vars=again)
+        assert hosts[2].run("cat", "/etc/rabbitmq/conf.d/50-cluster.conf").count("rabbit@") == 3

@@ -1,5 +1,6 @@
 """Running our modules: alone, which is quick, or through ansible-playbook."""
 
+import hashlib
 import json
 import os
 import re
@@ -127,8 +128,11 @@ class Playbooks:
         return Played(process.returncode, _unwrapped(output) if WRAPS_MESSAGES else output)
 
     def _write(self, data):
-        path = self.folder / f"{uuid.uuid4().hex[:8]}.yml"
-        path.write_text(yaml.safe_dump(json.loads(json.dumps(data, default=str)), sort_keys=False))
+        """Equal data gets the same file, as a user's inventory is the same from run to run."""
+        text = yaml.safe_dump(json.loads(json.dumps(data, default=str)), sort_keys=False)
+        path = self.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:8]}.yml"
+        if not path.exists():
+            path.write_text(text)
         return path
 
 
