@@ -1,4 +1,4 @@
-"""Measure the time to a verified OTP. Each case records its figures as it ends, so they can be run one by one."""
+"""Measure the time to a verified OTP. A ratio needs the cases of both its sides in one invocation."""
 
 import argparse
 import json
@@ -49,16 +49,15 @@ def main():
         source = _stub(folder) if args.stub else real_source()
         release = (lambda: source) if args.stub else release_archive
         bench = Bench(folder, source, release, args.kerl and str(Path(args.kerl).resolve()), args.rounds)
-        setup = _setup(bench)
-        # Figures of different set-ups make no ratio, so each set-up has a record of its own. The newest comes first.
-        run = next((run for run in runs if run["setup"] == setup), {"setup": setup, "figures": {}})
-        runs = [run, *(other for other in runs if other is not run)]
+        # The machine's speed drifts, so each invocation has a record of its own. The newest comes first.
+        run = {"setup": _setup(bench), "figures": {}}
         for name in args.cases or CASES:
             figures = {key: round(x, 3) if isinstance(x, float) else x for key, x in CASES[name](bench).items()}
             print(name, figures, flush=True)
             run["figures"].update(figures)
-            record.write_text(json.dumps(runs, indent=2) + "\n")
-    print(report.targets(runs))
+            record.write_text(json.dumps(report.shown([run, *runs]), indent=2) + "\n")
+        print(report.targets([run]))
+        runs = report.shown([run, *runs])
     if not args.stub:
         report.write(runs)
 
