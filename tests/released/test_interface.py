@@ -53,12 +53,5 @@ def test_every_playbook_and_error_code_is_there(offered):
     assert [name for name in offered["playbook_variables"] if name not in manual] == []
 
 
-def test_every_event_and_environment_variable_is_there(offered):
-    """tests/events and tests/sessions compare the events that are really delivered with this page."""
-    documented = dict(re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.M))
-    for name, keys in offered["events"].items():
-        topic, _dot, ending = name.partition(".")
-        announced = re.search(rf'announced\([\w.]+, "{topic}"', SOURCE) and f"{{topic}}.{ending}" in SOURCE
-        assert f'"{name}"' in SOURCE or announced, name
-        assert set(keys) <= set(re.findall(r"`(\w+)`", documented[name])), name
+def test_every_environment_variable_is_there(offered):
     assert [name for name in offered["environment"] if not re.search(rf"\b{name}\b", SOURCE)] == []
