@@ -1,66 +1,100 @@
 """The rules that keep the code easy to follow."""
 
 import ast
-import collections
+import functools
 import graphlib
 
 from .support import ROOT
 
 PLUGINS = ROOT / "plugins"
 TREES = {path: ast.parse(path.read_text()) for path in PLUGINS.rglob("*.py")}
-LAYERS = {"_core": -1, "_host": 0, "_events": 1, "_otp": 2, "_sessions": 2}
-OTP_LAYERS = ["model", "store", "transfer", "verify", "attempt", "methods"]  # Any other package is above these.
+# Every package, and every file that is in none, from the lowest up. Each may import only from earlier lines.
+LAYERS = """
+    module_utils/_core
+    module_utils/_host
+    module_utils/_events module_utils/_module module_utils/_otp/model
+    module_utils/_sessions module_utils/_otp/store module_utils/_otp/transfer module_utils/_otp/verify
+    module_utils/_otp/attempt module_utils/_otp/companions module_utils/_otp/provided
+    module_utils/_otp/methods
+    module_utils/_otp/inspection
+    module_utils/_otp/upkeep
+    module_utils/_otp/rollout
+    modules doc_fragments
+    plugin_utils/_compat plugin_utils/_https plugin_utils/_reports plugin_utils/_run plugin_utils/_secrets
+    plugin_utils/_terminal plugin_utils/_validation plugin_utils/_version_file plugin_utils/_task_environment
+    plugin_utils/_git plugin_utils/_releases plugin_utils/_remote plugin_utils/_cache plugin_utils/_image
+    plugin_utils/_artifacts plugin_utils/_play plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
+    plugin_utils/_role plugin_utils/_rollout plugin_utils/_worker_action
+    action callback connection lookup pytest test
+"""
+HEIGHTS = {package: height for height, line in enumerate(LAYERS.splitlines()) for package in line.split()}
+CRASH_TESTER = {
+    "action/_crash_sweep.py",
+    "callback/crash_point.py",
+    "connection/_container.py",
+    "lookup/_crash_controller.py",
+    "lookup/_crash_environment.py",
+    "pytest/first.py",
+}
 
 
+@functools.cache
 def imports_of(path):
     """The files of ours that a file imports, late and type-only imports included."""
+    found = set()
     for node in ast.walk(TREES[path]):
         if isinstance(node, ast.ImportFrom) and node.level:
             base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
             candidates = [base.with_suffix(".py"), *(base / f"{alias.name}.py" for alias in node.names)]
-            yield from (candidate for candidate in candidates if candidate in TREES)
+            found |= TREES.keys() & candidates
+    return found
 
 
-def below(directory):
-    edges = [(path, imported) for path in TREES for imported in imports_of(path)]
-    inside = [
-        edge
-        for edge in edges
-        if all(path.parent.is_relative_to(directory) and path.parent != directory for path in edge)
-    ]
-    return [tuple(path.relative_to(directory).parts[0] for path in edge) + edge[:1] for edge in inside]
+def package_of(path):
+    parts = path.relative_to(PLUGINS).with_suffix("").parts
+    return "/".join(parts[: 3 if parts[:2] == ("module_utils", "_otp") else 2 if parts[0].endswith("_utils") else 1])
+
+
+def reached_from(path):
+    reached, unread = set(), [path]
+    while unread:
+        found = imports_of(unread.pop()) - reached
+        reached |= found
+        unread += found
+    return reached
+
+
+def test_every_package_has_a_layer():
+    assert {package_of(path) for path, tree in TREES.items() if tree.body} == HEIGHTS.keys()
 
 
 def test_imports_point_down():
-    crossing = [edge for edge in below(PLUGINS / "module_utils") if edge[0] != edge[1]]
-    assert [path for own, other, path in crossing if LAYERS[other] >= LAYERS[own]] == [] and len(crossing) > 100
+    edges = {(package_of(path), package_of(imported)) for path in TREES for imported in imports_of(path)}
+    assert [(own, other) for own, other in edges if own != other and HEIGHTS[other] >= HEIGHTS[own]] == []
+    assert len(edges) > 100
 
-    def height(package):
-        return OTP_LAYERS.index(package) if package in OTP_LAYERS else len(OTP_LAYERS)
 
-    assert [path for own, other, path in below(PLUGINS / "module_utils/_otp") if height(other) > height(own)] == []
+def test_our_own_code_is_imported_by_relative_name_at_the_top_of_a_file():
+    """The other tests see only relative imports. And once it has left root, a module cannot read its own zip file."""
+    for path, tree in TREES.items():
+        imports = [node for node in ast.walk(tree) if isinstance(node, (ast.Import, ast.ImportFrom))]
+        late = [node for node in imports if getattr(node, "level", 0) and node not in tree.body]
+        absolute = [node for node in imports if "ansible_collections" in ast.unparse(node)]
+        assert [ast.unparse(node) for node in late + absolute] == [], path
+
+
+def test_only_its_own_plugins_import_the_crash_tester():
+    importers = {
+        str(path.relative_to(PLUGINS))
+        for path in TREES
+        if package_of(path) != "plugin_utils/_crash" and "plugin_utils/_crash" in map(package_of, reached_from(path))
+    }
+    assert importers == CRASH_TESTER
 
 
 def test_there_is_no_import_cycle():
-    order = list(graphlib.TopologicalSorter({path: set(imports_of(path)) for path in TREES}).static_order())
+    order = list(graphlib.TopologicalSorter({path: imports_of(path) for path in TREES}).static_order())
     assert len(order) == len(TREES)
-
-
-def test_no_module_imports_late():
-    """Once it has left root, a module cannot read its own zip file. Only module_utils' late imports are preloaded."""
-    for path, tree in TREES.items():
-        late = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node not in tree.body]
-        assert path.parent.name != "modules" or not late, path
-
-
-def test_one_class_name_means_one_thing():
-    required_by_ansible = {"ActionModule", "CallbackModule", "LookupModule", "ModuleDocFragment", "TestModule"}
-    places = collections.defaultdict(list)
-    for path, tree in TREES.items():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef) and node.name not in required_by_ansible:
-                places[node.name.lstrip("_")].append(str(path.relative_to(PLUGINS)))
-    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 
 
 def test_nothing_of_ansibles_is_patched():

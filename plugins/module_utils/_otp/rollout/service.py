@@ -9,6 +9,7 @@ from ..._core.errors import BeamError, Code
 from ..._core.rollout_record import Footprint
 from ..._core.tree import Tree
 from ..._host.home import Home
+from ..inspection import services
 from ..inspection.runtime import Origin
 from ..inspection.vms import Vm, discover_epmd
 from . import running
@@ -36,10 +37,10 @@ class Service:
         return max(self.recipe.timeout, self.unit.restart_limit if self.unit else 0)
 
     def vms(self, wanted: Tree | None = None) -> list[Vm]:
-        return running.service_vms(self.home, self.unit.name if self.unit else None, wanted)
+        return services.service_vms(self.home, self.unit.name if self.unit else None, wanted)
 
     def tree_of(self, vm: Vm) -> Tree | None:
-        return running.tree_of(self.home, vm)
+        return services.tree_of(self.home, vm)
 
     def trees(self, wanted: Tree) -> list[Tree]:
         """The trees that its VMs run."""
@@ -139,7 +140,7 @@ class Service:
             return []
         text = " ".join(word for command in self.recipe.restart for word in command.argv)
         warnings = []
-        for vm in running.every_vm(self.home):
+        for vm in services.every_vm(self.home):
             if vm.container or vm.runtime.origin is not Origin.RELEASE:
                 continue
             if f"{vm.runtime.root}/" in text or (vm.unit and {vm.unit, vm.unit[: -len(".service")]} & {*text.split()}):

@@ -13,10 +13,9 @@ from ..._core.observe import Dependents
 from ..._core.tree import Tree
 from ..._core.versions import numbers
 from ..._host.home import Home
-from ..inspection import runtime
+from ..inspection import runtime, services
 from ..inspection.view import View
 from ..model.options import EXPECTED
-from ..rollout import running
 
 
 def observe_dependents(
@@ -38,7 +37,7 @@ def observe_dependents(
 
 def _running_service(home: Home) -> str | None:
     service = rollout_record.read_service(home)
-    if service and any(vm.ours for vm in running.service_vms(home, service.unit)):
+    if service and any(vm.ours for vm in services.service_vms(home, service.unit)):
         return service.unit or "this host's service"
     return None
 
