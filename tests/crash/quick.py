@@ -63,8 +63,9 @@ def preload():
         for found in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
             if "container" not in found.name:
                 importlib.import_module(found.name)
-    for name in ("attempt", "fetch", "build", "verify", "unpack", "artifact", "info", "switch", "prune"):
-        importlib.import_module(f"{PLUGINS}.modules.otp_{name}")
+    names = ("attempt", "fetch", "build", "verify", "unpack", "artifact", "info", "switch", "prune")
+    for name in (*(f"otp_{name}" for name in names), "_otp_rollout_host", "session_backend"):
+        importlib.import_module(f"{PLUGINS}.modules.{name}")
 
 
 class Failed(Exception):

@@ -93,11 +93,12 @@ def test_damage_is_repaired_beside_the_damaged_tree(role, install, source, home)
     assert running_version(home / "previous") == "25.1"
 
 
-def test_a_timeout_is_no_reason_to_repair(role, install, home):
+def test_a_timeout_is_no_success_and_no_reason_to_repair(role, install, home):
     install()
     shutil.rmtree(home / "run")  # And with it the remembered pass.
-    played = role({"otp_version": "25.2.3", "otp_verify_timeout": 0.001})
+    played = role.fails({"otp_version": "25.2.3", "otp_verify_timeout": 0.001})
     assert played.count("changed") == 0 and "proves nothing" in played.output
+    assert_tidy(home, trees=1)
 
 
 @pytest.mark.slow
@@ -206,12 +207,12 @@ def test_the_defaults_are_those_of_the_argument_specs():
 
 
 @pytest.mark.compat
-def test_a_misspelt_variable_and_a_default_that_replaces_another_version_are_warnings(role, install):
+def test_a_misspelt_variable_is_named_and_a_misspelt_version_installs_no_default(role, install, home):
+    assert "Did you mean otp_version?" in role.fails({"otp_verison": "25.2.3"}, "--check").output
     install()
-    output = said(role({"otp_verison": "25.2.3", "otp_something_of_mine": 1}, "--check"))
-    assert "no variable otp_verison. Did you mean otp_version?" in output and "of_mine" not in output
-    assert "the default, 28.3.1, replaces OTP 25.2.3" in output
-    assert "the default" not in said(role({"otp_version": "28.3.1"}, "--check"))
+    played = role({"otp_version": "25.2.3", "otp_mehtods": ["source"], "otp_something_of_mine": 1})
+    assert "has no variable otp_mehtods. Did you mean otp_methods?" in said(played)
+    assert "of_mine" not in played.output
 
 
 def test_a_run_that_only_switches_says_so(role, install):

@@ -85,8 +85,8 @@ def test_a_newer_conda_build_is_taken_beside_the_old(modules, home, folder):
     modules("otp_unpack", **request, method="conda", attempt=begun["attempt"])
     modules("otp_attempt", state="committed", attempt=begun["attempt"])
     assert str((home / "previous").resolve()) == old != str((home / "current").resolve())
-    offline = modules("otp_attempt", version="28.5", update=["conda"], _env={"PATH": "/nowhere", "MAMBA_EXE": ""})
-    assert offline["status"] == "installed" and "Cannot tell whether conda" in warnings_of(offline)
+    offline = modules.fails("otp_attempt", version="28.5", update=["conda"], _env={"PATH": "/nowhere", "MAMBA_EXE": ""})
+    assert "Cannot tell whether conda" in offline["msg"]
 
 
 @pytest.mark.slow

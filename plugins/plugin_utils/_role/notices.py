@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
 from .config import RoleConfig
 from .context import RoleContext
@@ -17,7 +18,10 @@ def misspelt_variables(context: RoleContext) -> None:
     for name in context.remote.task_vars:
         if name.startswith("otp_") and name not in known and not name.startswith(_NOT_THE_ROLES):
             for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-                context.warn(f"The role erlmcp.beam.otp has no variable {name}. Did you mean {nearest}?")
+                cause, remedy = f"The role erlmcp.beam.otp has no variable {name}.", f"Did you mean {nearest}?"
+                if nearest in ("otp_version", "otp_version_file") and "version" in context.defaulted():
+                    raise BeamError(Code.NOT_CHOSEN, cause, f"{remedy} Correct it, or set otp_version.")
+                context.warn(f"{cause} {remedy}")
 
 
 def unused_image(context: RoleContext) -> None:

@@ -89,12 +89,7 @@ class Search:
             return request.is_met_by(seal) and revision in (None, seal.revision)
 
         def check(tree: Tree) -> None:
-            try:
-                verify(self.home, tree.path, Requirements.of(tree, request, self.hashes), remember=not self.check_mode)
-            except BeamError as error:
-                if error.code is not Code.VERIFY_INCONCLUSIVE:
-                    raise
-                warnings.append(error.message)
+            verify(self.home, tree.path, Requirements.of(tree, request, self.hashes), remember=not self.check_mode)
 
         found = store.find(matches, check)
         warnings += [f"OTP {tree.version} is damaged, and will be replaced. {why.cause}" for tree, why in found.damaged]

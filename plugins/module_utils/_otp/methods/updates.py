@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..._core.errors import BeamError, Policy
+from ..._core.errors import BeamError
 from ..._core.tree import DNF_URL, IMAGE_URL, Seal, Tree
 from ..._host.home import Home
 from ..model.images import ImageName
@@ -52,18 +52,17 @@ class Updates:
         try:
             return dnf_client.newer_revision(seal.version, str(seal.url).removeprefix(DNF_URL), str(seal.revision))
         except BeamError as error:
-            if error.code.policy is not Policy.SKIP:
-                raise
-            self.warnings.append(f"Cannot tell whether dnf has a newer package of OTP {seal.version}. {error.message}")
-            return None
+            raise _unknown("dnf", seal.version, error) from None
 
     def _from_conda(self, tree: Tree) -> str | None:
         try:
             offered = conda_client.build_on_offer(tree.version)
         except BeamError as error:
-            if error.code.policy is not Policy.SKIP:
-                raise
-            self.warnings.append(f"Cannot tell whether conda has a newer build of OTP {tree.version}. {error.message}")
-            return None
+            raise _unknown("conda", tree.version, error) from None
         newer = revisions.conda_build_number(offered) > revisions.conda_build_number(revisions.conda_build(tree))
         return offered if newer else None
+
+
+def _unknown(client: str, version: str, error: BeamError) -> BeamError:
+    cause = f"Cannot tell whether {client} has a newer build of OTP {version}. {error.message}"
+    return BeamError(error.code, cause, "To keep what is installed, use otp_state: present.")
