@@ -20,7 +20,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._sessions import lifec
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.backend import Backend
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.host import SessionHost
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.session import SessionId, requested
-from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_folder
+from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_directory
 
 from tests.sessions.support import Redis
 
@@ -98,7 +98,7 @@ def measure(kind: str, folder: Path, url: str, seconds: float) -> bool:
         taken, rate = pings(hosts[-1], seconds)
     finally:
         for home in homes if kind == "memory" else []:
-            shutil.rmtree(memory_folder(home), ignore_errors=True)
+            shutil.rmtree(memory_directory(home), ignore_errors=True)
     median, worst = statistics.median(taken), max(taken)
     print(
         f"| {kind} | {small:.3f} ms | {large:.3f} ms | {large / small:.2f} | {median:.3f} ms | {worst:.1f} ms "

@@ -65,7 +65,8 @@ def main():
 def _stub(folder):
     """Made once, since the cache knows a source by its checksum."""
     if not any(folder.glob("source-*")):
-        stub_source(folder, "25.2.3", files=dict(zip(builds.PATCHED, ("#include <a.h>\n", "-export([]).\n"))))
+        files = dict(zip(builds.PATCHED, ("#include <a.h>\n", "-export([]).\n")))
+        stub_source(folder, "25.2.3", label="$(cat OTP_VERSION)", files=files)  # next_patch changes that file.
     return Source("25.2.3", next(folder.glob("source-*/*")))
 
 

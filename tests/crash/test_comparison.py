@@ -107,7 +107,7 @@ def test_a_task_is_killed_once_it_has_begun_to_write(planted, folder, monkeypatc
     sweep = planted(local=True).run(write(folder / "site.yml", NOTHING, unpack))
     monkeypatch.setenv("FIRST_CRASH_TARGET", "during:Unpack")
     text = failure(sweep, None)
-    assert re.search(r"task `Unpack` stays half done if the run dies during \S+\neffect: app/4 is missing", text)
+    assert re.search(r"task `Unpack` stays unfinished if the run dies during \S+\neffect: app/4 is missing", text)
     (snapshot,) = folder.glob("artifacts/*/*/snapshot")
     assert sorted(os.listdir(snapshot / "app")) == ["1", "2", "3"]
 

@@ -97,7 +97,7 @@ def test_a_new_tree_never_takes_the_name_that_a_dangling_link_has(modules, insta
     assert modules("otp_attempt", state="committed", attempt=attempt)["changed"] and (home / "current/bin/erl").exists()
 
 
-def test_purged_removes_all_that_is_ours_and_nothing_else(role, modules, install, home, folder):
+def test_purged_removes_all_that_is_managed_and_nothing_else(role, modules, install, home, folder):
     install()
     links = {"otp_link_dir": folder / "bin", "otp_profile_dir": folder / "profile.d"}
     modules("otp_switch", version="25.2.3", link_dir=folder / "bin", profile_dir=folder / "profile.d")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from ..events.support import Inbox, kill_all
+from ..events.support import Inbox
 from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint: disable=unused-import
 from ..rollout.support import NEW
 from ..support import until
+from ..support.machine import kill_all
 from ..support.otp import stub_source
 from .stand_in import FILES, NO_COMPILER
 

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_folder
+from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_directory
 
 from ..events.conftest import inbox  # noqa: F401  # pylint: disable=unused-import
 from .support import Redis, link_runtime
@@ -26,7 +26,7 @@ def store(request):
 @pytest.fixture(autouse=True)
 def leave_no_memory_store(home):
     yield
-    shutil.rmtree(memory_folder(Home.at(str(home))), ignore_errors=True)
+    shutil.rmtree(memory_directory(Home.at(str(home))), ignore_errors=True)
 
 
 @pytest.fixture

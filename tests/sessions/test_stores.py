@@ -12,7 +12,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._host.holds import hel
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions import lifecycle
 from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.session import requested
-from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_folder
+from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.sqlite_store import memory_directory
 
 from ..events.support import until_idle
 from ..support import COLLECTIONS, need, processes_of, sh, until
@@ -98,14 +98,14 @@ class TestSqlite:
     def test_files_are_private(self, home, backend):
         sessions = Sessions(home, {"backend": backend})
         sessions.put("a")
-        folder = memory_folder(sessions.home) if backend == "memory" else home / "sessions"
+        folder = memory_directory(sessions.home) if backend == "memory" else home / "sessions"
         with sessions.host.open():
             modes = {path.name: path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())}
         assert "sessions.db-wal" in modes and not any(modes.values())
 
-    def test_a_memory_folder_that_is_not_ours_is_refused(self, home):
-        memory_folder(Home.at(str(home))).mkdir()
-        memory_folder(Home.at(str(home))).chmod(0o777)
+    def test_a_memory_directory_that_is_not_ours_is_refused(self, home):
+        memory_directory(Home.at(str(home))).mkdir()
+        memory_directory(Home.at(str(home))).chmod(0o777)
         assert code_of(Sessions(home, {"backend": "memory"}).put, "a") == "permission_denied"
 
     def test_after_a_reboot_a_sweep_frees_only_the_memory_stores_holds(self, home, runtime):
@@ -114,7 +114,7 @@ class TestSqlite:
         memory.put("a", otp_version="26.0")
         memory.put("b", otp_version=VERSION)
         disk.put("b", otp_version=VERSION)
-        shutil.rmtree(memory_folder(memory.home))
+        shutil.rmtree(memory_directory(memory.home))
         assert lifecycle.sweep(memory.host)["changed"] and held_versions(disk.home) == {VERSION}
 
     def test_a_full_disk_is_reported_and_loses_nothing(self, modules, home):

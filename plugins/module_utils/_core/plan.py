@@ -162,7 +162,7 @@ def _plan_uninstall(uninstall: Uninstall, observed: Observed) -> Plan:
     if "current" in after:
         return Plan(observed.links, after, removals)
     scripts = [WriteScript(path, None) for path in shells.paths(observed.home)] if "current" in observed.links else []
-    links = [SetSystemLink(state.link, Found.ABSENT) for state in observed.system_links if state.is_ours]
+    links = [SetSystemLink(state.link, Found.ABSENT) for state in observed.system_links if state.is_managed]
     return Plan(observed.links, after, [*scripts, *removals], [*_package_for(None, False, observed, []), *links])
 
 
@@ -181,7 +181,7 @@ def _links_to_active(observed: Observed, warnings: list[str]) -> list[SystemChan
     for state in observed.system_links:
         link = state.link
         if not state.offered:
-            if state.is_ours:
+            if state.is_managed:
                 changes.append(SetSystemLink(link, Found.ABSENT))
             continue
         # Root's shells read profile_dir, and must not read a script that the home's owner can change.

@@ -51,7 +51,7 @@ class LinkState(t.NamedTuple):
     unwritable: Path | None = None  # the directory, if we may not write in it
 
     @property
-    def is_ours(self) -> bool:
+    def is_managed(self) -> bool:
         return self.found in (Found.LINK, Found.SCRIPT)
 
 

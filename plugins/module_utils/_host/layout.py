@@ -1,11 +1,11 @@
-"""The names that are ours in a home. A home may be a directory that has other files too."""
+"""The names that we manage in a home. A home may be a directory that has other files too."""
 
 from __future__ import annotations
 
 import fnmatch
 import typing as t
 
-# For each pattern: None if all that is below such an entry is ours, or else the patterns of what is.
+# For each pattern: None if all that is below such an entry is managed, or else the patterns of what is.
 Layout = t.Mapping[str, t.Optional["Layout"]]
 
 _TREE = "[0-9]*-" + "[0-9a-f]" * 14
@@ -43,8 +43,8 @@ HOME: Layout = {**_ONE_HOME, "builder": _ONE_HOME}
 LINKS = ("current", "previous", "otp-[0-9]*")
 
 
-def ours(names: t.Iterable[str], layout: Layout | None) -> list[tuple[str, Layout | None]]:
-    """Those of a directory's entries that are ours, each with its own layout."""
+def managed(names: t.Iterable[str], layout: Layout | None) -> list[tuple[str, Layout | None]]:
+    """Those of a directory's entries that we manage, each with its own layout."""
     if layout is None:
         return [(name, None) for name in sorted(names)]
     found = {name: layout[pattern] for pattern in layout for name in fnmatch.filter(names, pattern)}

@@ -53,7 +53,7 @@ def secured(home: Home) -> tuple[Home, list[str]]:
     if os.geteuid() != 0 or home.owner:
         return home, []
     warnings = []
-    for name, _layout in layout.ours(os.listdir(home.root) if home.root.is_dir() else [], layout.HOME):
+    for name, _layout in layout.managed(os.listdir(home.root) if home.root.is_dir() else [], layout.HOME):
         if owner := owner_on_the_way(home.root / name):
             if not (home.root / name).is_dir() or layout.must_be_link(name):
                 continue  # Runtimes are run as whoever could have written them.
@@ -131,7 +131,7 @@ def _give(path: Path, contents: layout.Layout, owner: User, granted: bool = Fals
 
 
 def _give_directory(directory: int, contents: layout.Layout | None, owner: User, large: bool) -> None:
-    for name, below in layout.ours(os.listdir(directory), contents):
+    for name, below in layout.managed(os.listdir(directory), contents):
         with contextlib.suppress(FileNotFoundError):  # The owner's own run has just removed it.
             facts = os.lstat(name, dir_fd=directory)
             if not stat.S_ISDIR(facts.st_mode):

@@ -71,5 +71,5 @@ class Backend(redis_store.Server):
         if self.kind == "redis":
             return redis_store.opened(self, timeout or 10)
         in_memory = self.kind == "memory"
-        folder = sqlite_store.memory_folder(home) if in_memory else home.root / "sessions"
-        return sqlite_store.opened(folder, create, check_mode, timeout or 60, shared_parent=in_memory)
+        directory = sqlite_store.memory_directory(home) if in_memory else home.root / "sessions"
+        return sqlite_store.opened(directory, create, check_mode, timeout or 60, shared_parent=in_memory)

@@ -17,7 +17,7 @@ from .backend import Backend
 from .epmd import SharedEpmd
 from .session import Session, SessionId
 from .store import Changes, SessionStore, Stored
-from .tool import folder_of, tools_of
+from .tool import directory_of, tools_of
 
 
 class SessionHost:
@@ -37,9 +37,9 @@ class SessionHost:
         if self.check_mode:
             yield
             return
-        folder = folder_of(self.home, self.backend)
-        durable.make_dirs(folder, "sessions", 0o700)
-        with locked(folder / "lock"):
+        directory = directory_of(self.home, self.backend)
+        durable.make_dirs(directory, "sessions", 0o700)
+        with locked(directory / "lock"):
             yield
 
     def resume(self, store: SessionStore) -> None:

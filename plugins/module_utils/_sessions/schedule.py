@@ -114,9 +114,9 @@ class Schedule:
 def _timer(name: str, argv: list[str] | None, user: str, minutes: int, check_mode: bool) -> bool:
     as_root = os.geteuid() == 0
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    folder = Path("/etc/systemd/system") if as_root else Path(config, "systemd/user")
+    directory = Path("/etc/systemd/system") if as_root else Path(config, "systemd/user")
     systemctl = ["systemctl", "--system" if as_root else "--user"]
-    service, timer = folder / f"{name}.service", folder / f"{name}.timer"
+    service, timer = directory / f"{name}.service", directory / f"{name}.timer"
     if argv is None:
         if not timer.exists() and not service.exists():
             return False

@@ -28,7 +28,7 @@ PRAGMA journal_mode = WAL;
 """
 
 
-def memory_folder(home: Home) -> Path:
+def memory_directory(home: Home) -> Path:
     if not SHARED_MEMORY.is_dir():
         raise BeamError(Code.UNSUPPORTED, f"The memory backend needs {SHARED_MEMORY}.", "Use backend: disk.")
     return home.memory_dir(home.owner.uid if home.owner else os.geteuid())
@@ -36,17 +36,17 @@ def memory_folder(home: Home) -> Path:
 
 @contextlib.contextmanager
 def opened(
-    folder: Path, create: bool, check_mode: bool, timeout: float, shared_parent: bool
+    directory: Path, create: bool, check_mode: bool, timeout: float, shared_parent: bool
 ) -> t.Iterator[SessionStore]:
     """A store that was never written reads as empty, and is made only with `create`."""
-    path = folder / "sessions.db"
+    path = directory / "sessions.db"
     try:
         if shared_parent and not check_mode:
-            _evict_squatter(folder)
+            _evict_squatter(directory)
         if create and not check_mode:
-            durable.make_dirs(folder, "sessions", 0o700)
+            durable.make_dirs(directory, "sessions", 0o700)
         if shared_parent:
-            _require_ours(folder)
+            _require_private(directory)
         if create and not check_mode and not path.exists():
             _create(path)
         with contextlib.closing(_connect(path, check_mode, timeout)) as connection:
@@ -142,20 +142,22 @@ def _log_of(path: Path) -> list[Path]:
     return [path.with_name(f"{path.name}-{part}") for part in ("wal", "shm", "journal")]
 
 
-def _evict_squatter(folder: Path) -> None:
+def _evict_squatter(directory: Path) -> None:
     """Another user must not be able to stop root by taking the name first."""
     with contextlib.suppress(FileNotFoundError):
-        if os.geteuid() == 0 and folder.lstat().st_uid != 0:
-            folder.rename(folder.with_name(f"{folder.name}.foreign-{os.urandom(4).hex()}"))
+        if os.geteuid() == 0 and directory.lstat().st_uid != 0:
+            directory.rename(directory.with_name(f"{directory.name}.foreign-{os.urandom(4).hex()}"))
 
 
-def _require_ours(folder: Path) -> None:
+def _require_private(directory: Path) -> None:
     """Anyone may make a directory in /dev/shm, under any name."""
     with contextlib.suppress(FileNotFoundError):
-        found = folder.lstat()
-        named_for_its_owner = folder.name.startswith(f"erlmcp-{found.st_uid}-")
+        found = directory.lstat()
+        named_for_its_owner = directory.name.startswith(f"erlmcp-{found.st_uid}-")
         if not stat.S_ISDIR(found.st_mode) or not named_for_its_owner or found.st_mode & 0o077:
-            raise BeamError(Code.PERMISSION_DENIED, f"{folder} is not a private directory of this user.", "Remove it.")
+            raise BeamError(
+                Code.PERMISSION_DENIED, f"{directory} is not a private directory of this user.", "Remove it."
+            )
 
 
 def _explain(error: sqlite3.Error, path: Path) -> BeamError:

@@ -22,29 +22,29 @@ GRACE = 5
 _UNKNOWN = dict.fromkeys(("pid", "rc", "reason", "duration", "memory"))
 
 
-def folder_of(home: Home, backend: Backend) -> Path:
+def directory_of(home: Home, backend: Backend) -> Path:
     return home.run_dir / "sessions" / backend.key
 
 
 def tools_of(home: Home, backend: Backend, ids: t.Iterable[SessionId] | None = None) -> list[Tool]:
     """The tools of these sessions, or of all, on this host. Those of an earlier session with the same id too."""
-    folder = folder_of(home, backend) / "tools"
-    parents = _listing(folder) if ids is None else [folder / _digest(id) for id in ids]
+    directory = directory_of(home, backend) / "tools"
+    parents = _listing(directory) if ids is None else [directory / _digest(id) for id in ids]
     return [Tool(home, path) for parent in parents for path in _listing(parent)]
 
 
 class Tool:
-    def __init__(self, home: Home, folder: Path) -> None:
+    def __init__(self, home: Home, directory: Path) -> None:
         self.home = home
-        self.folder = folder
+        self.directory = directory
         self.epmd = SharedEpmd(home)
-        self.job = Job(folder, private=True, spare=self.epmd.spare)
-        self.log_path = folder / "log"
-        self.label = read_note(folder / "label")
+        self.job = Job(directory, private=True, spare=self.epmd.spare)
+        self.log_path = directory / "log"
+        self.label = read_note(directory / "label")
 
     @classmethod
     def named(cls, home: Home, backend: Backend, session: Session, name: ToolName) -> Tool:
-        return cls(home, folder_of(home, backend) / "tools" / _digest(session.id) / f"{session.created_at}-{name}")
+        return cls(home, directory_of(home, backend) / "tools" / _digest(session.id) / f"{session.created_at}-{name}")
 
     @property
     def session_id(self) -> SessionId:
@@ -59,13 +59,13 @@ class Tool:
     def prepare(self, session: Session, name: ToolName, tag: str, digests: t.Mapping[str, str]) -> None:
         """Clear away the last run. The arguments may hold secrets, so only digests of the options are kept."""
         self.job.forget()
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.directory.mkdir(0o700, parents=True, exist_ok=True)
         for note in ("ending", "announced"):
-            (self.folder / note).unlink(missing_ok=True)
+            (self.directory / note).unlink(missing_ok=True)
         Log(self.log_path).clear()
         self.label = {"session": session.id, "session_created_at": session.created_at, "name": name, "tag": tag}
         self.label.update(command=digests["argv"], options=digests)
-        write_note(self.folder / "label", self.label, 0o600)
+        write_note(self.directory / "label", self.label, 0o600)
 
     def differing_options(self, digests: t.Mapping[str, str]) -> list[str]:
         """The options that it was started with other values of. Up to 1.1.0, a label had only the digest of argv."""
@@ -88,18 +88,18 @@ class Tool:
         if not self.running():
             return False
         with contextlib.suppress(OSError):
-            write_note(self.folder / "ending", {"reason": reason}, 0o600)
+            write_note(self.directory / "ending", {"reason": reason}, 0o600)
         return self.job.signal_stop()
 
     def reason_to_end(self) -> str:
-        return read_note(self.folder / "ending").get("reason", "stopped")
+        return read_note(self.directory / "ending").get("reason", "stopped")
 
     def stop(self) -> None:
         self.job.stop(GRACE)
 
     def lost(self) -> bool:
         """Whether its supervisor died before it could record the exit, and nobody has done so since."""
-        return self.job.status().state in ("crashed", "failed") and not (self.folder / "announced").exists()
+        return self.job.status().state in ("crashed", "failed") and not (self.directory / "announced").exists()
 
     def recover(self) -> bool:
         """End what a killed supervisor left, and announce the exit in its place. Hold the store's lock."""
@@ -107,7 +107,7 @@ class Tool:
             return False
         self.job.wait(0)
         self.announce_exit(self.describe(), restarting=False)
-        (self.folder / "announced").touch(0o600)
+        (self.directory / "announced").touch(0o600)
         return True
 
     def announce_exit(self, facts: t.Mapping[str, t.Any], restarting: bool) -> None:
@@ -121,17 +121,17 @@ class Tool:
 
     def erase(self) -> None:
         self.job.forget()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.directory, ignore_errors=True)
         with contextlib.suppress(OSError):  # The session has other tools.
-            self.folder.parent.rmdir()
+            self.directory.parent.rmdir()
 
 
 def _digest(id: SessionId) -> str:
     return hashlib.sha256(id.encode()).hexdigest()[:24]
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(directory: Path) -> list[Path]:
     try:
-        return sorted(folder.iterdir())
+        return sorted(directory.iterdir())
     except FileNotFoundError:
         return []

@@ -130,7 +130,7 @@ def _verdict(tool: Tool, facts: Result) -> Result:
     if (facts["reason"], facts["rc"]) == ("exited", 0):
         return result
     message = f"The tool {facts['name']} {_REMEDIES[facts['reason']].format(**facts)}."
-    return {**result, "failed": True, "error": "tool_failed", "msg": message}
+    return {**result, "failed": True, "error": str(Code.TOOL_FAILED), "msg": message}
 
 
 def _command(host: SessionHost, session: Session, params: t.Mapping[str, t.Any], warnings: list[str]) -> Command:

@@ -78,7 +78,7 @@ def reasons(outcome: Outcome) -> list[Reason]:
         skipped = [each for each in skipped if each.identity != point.task.identity]
         touched = set(point.task.paths)
         if any(each.item in touched or each.aspect == EXTRA for each in outcome.differences):
-            found.append(Reason(f"task `{point.task.name}` stays half done", _FINISH_LAST))
+            found.append(Reason(f"task `{point.task.name}` stays unfinished", _FINISH_LAST))
     if skipped:
         subject = "task {} is" if len(skipped) == 1 else "tasks {} are"
         found.append(

@@ -131,7 +131,7 @@ def _is_a_home(home: Home, found: list[Path]) -> bool:
     return all(path.is_dir() for path in found) and all(path in found for path in home.root.glob("*"))
 
 
-def _is_ours(path: Path) -> bool:
+def _is_managed(path: Path) -> bool:
     """For the names that others use too."""
     if layout.must_be_link(path.name):
         return path.name in Store(Home.at(str(path.parent))).links()
@@ -142,10 +142,10 @@ def _is_ours(path: Path) -> bool:
 
 def _ours_in(directory: Path, contents: layout.Layout) -> list[Path]:
     found: list[Path] = []
-    for name, below in layout.ours(os.listdir(directory) if directory.is_dir() else [], contents):
+    for name, below in layout.managed(os.listdir(directory) if directory.is_dir() else [], contents):
         path = directory / name
         if below is None:
-            if _is_ours(path):
+            if _is_managed(path):
                 found.append(path)
         elif path.is_dir():
             inside = _ours_in(path, below)
