@@ -24,7 +24,8 @@ def test_the_role_announces_its_steps_and_fails_once_for_a_dead_delivery(modules
     assert "no such unit" in play.fails("erlmcp.beam.install", vars=variables).output
     assert (home / "current/bin/erl").exists()
     steps = ["download.started", "download.completed", "build.started", "build.phase", "build.completed"]
-    assert list(dict.fromkeys(inbox.names())) == [*steps, "verify.passed", "otp.installed"]
+    names = [name for name in dict.fromkeys(inbox.names()) if name != "download.progress"]  # It depends on timing.
+    assert names == [*steps, "verify.passed", "otp.installed"]
     documented = dict(re.findall(r"^\| `(\S+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.M))
     for event in [*inbox.events(), modules("notification_info")["dead"][0]["event"]]:
         assert set(event["data"]) == set(re.findall(r"`(\w+)`", documented[event["name"]])), event
