@@ -27,7 +27,7 @@ WANTED = Wanted.parse("28.x")
 
 
 def from_upstream(index_url: str) -> list[str]:
-    index = Index(index_url or None, timeout=3, source_url=None if index_url else SOURCE_URL)
+    index = Index(index_url or None, timeout=3, source_urls=[] if index_url else [SOURCE_URL])
     with tempfile.TemporaryDirectory() as scratch:
         return [resolve(WANTED, index, Path(scratch))]
 
