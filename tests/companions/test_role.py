@@ -7,11 +7,12 @@ from .test_companions import ELIXIR, elixir, serve  # noqa: F401  # pylint: disa
 from .test_companions import source as full_source
 
 
-def test_a_switch_to_a_major_with_no_elixir_warns_first(modules, folder, elixir):  # noqa: F811
+def test_a_switch_to_a_major_with_no_elixir_is_refused_unless_allowed(modules, folder, elixir):  # noqa: F811
     modules("otp_build", version="25.2.3", src=full_source(folder).path)
     modules("otp_switch", version="25.2.3")
     modules("otp_companion", **elixir)
-    begun = modules("otp_attempt", version="26.0")
+    assert modules.fails("otp_attempt", version="26.0")["error"] == "incompatible"
+    begun = modules("otp_attempt", version="26.0", allow_incompatible=True)
     assert begun["status"] == "installing" and "elixir is installed for OTP 25 and not for 26" in warnings_of(begun)
     assert "elixir" not in warnings_of(modules("otp_attempt", version="25.3"))
 

@@ -57,12 +57,12 @@ def test_containers_of_two_releases_get_an_artifact_each(engine, folder):
     assert len(list(cache.glob("artifacts/*.tar.gz"))) == 2
 
 
-def test_ssh_hosts(folder):
-    source = stub_source(folder, make=f"echo built >> {folder}/builds")
+def test_ssh_hosts(folder, output):
+    source = stub_source(folder, make=f"echo built >> {output}/builds")
     settings = source.vars(otp_home=f"{folder}/{{{{ inventory_hostname }}}}", otp_methods=["cache", "source"])
     with ssh_hosts(folder, 2) as hosts:
         inventory = {host.name: {**host.vars, "ansible_python_interpreter": HOST_PYTHON} for host in hosts}
         (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
         output = molecule(folder, "ssh", settings, SCENARIO_INVENTORY=folder / "hosts.json")
     assert output.count("All assertions passed") == 2
-    assert (folder / "builds").read_text() == "built\n"
+    assert (output / "builds").read_text() == "built\n"

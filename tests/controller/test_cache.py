@@ -176,7 +176,7 @@ def test_the_default_cache_makes_its_key_when_it_first_publishes(controller, fol
     assert not controller.exists()
     Cache.open(None).publish(IDENTITY, artifact(folder), {})
     assert (controller / "signing-key").stat().st_mode & 0o777 == 0o600
-    assert not any(b"PRIVATE" in path.read_bytes() for path in (controller / "builds").glob("*/*"))
+    assert not any(b"PRIVATE" in path.read_bytes() for path in (controller / "builds").glob("*/*/*"))
     before, cache = snapshot(controller), Cache.open("")
     assert cache.writable and cache.direct_url(cache.find(IDENTITY)) is None
     assert snapshot(controller) == before
@@ -205,11 +205,12 @@ def test_a_killed_publish_leaves_a_whole_entry_and_the_next_sweeps(controller, f
     other = cache.publish({**IDENTITY, "version": "27.0"}, artifact(folder, 3), {})
     entries = filter(None, (first, found, other))
     wanted = {name for entry in entries for name in (entry.artifact_name, entry.manifest_name)}
-    assert {name for name in files(controller / "builds") if not name.endswith(".replaced")} == wanted
+    assert {name for name in files(Path(cache.location)) if not name.endswith(".replaced")} == wanted
 
 
 def test_a_replaced_artifact_stays_for_a_day(controller, folder):
-    cache, root = Cache.open(None), controller / "builds"
+    cache = Cache.open(None)
+    root = Path(cache.location)
     old = cache.publish(IDENTITY, artifact(folder, 1), {})
     (root / "artifacts/mine.tar.gz").touch()
     for _unused in range(2):

@@ -13,9 +13,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.measured]
 PLAYS = [{"roles": ["erlmcp.beam.otp"], "environment": {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}}]
 
 
-def test_publish_hit_refusal_and_outage(s3, play, folder, new_key):
+def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
     key, prefix = new_key("key"), uuid.uuid4().hex
-    source = stub_source(folder, make=f"echo >> {folder}/builds")
+    source = stub_source(folder, make=f"echo >> {output}/builds")
     shared = source.vars(
         otp_methods=["cache", "source"],
         otp_artifact_cache=f"s3://{BUCKET}/{prefix}",
@@ -28,7 +28,7 @@ def test_publish_hit_refusal_and_outage(s3, play, folder, new_key):
         return run(PLAYS, *args, vars={**shared, "otp_home": folder / home, **more}).output
 
     def builds():
-        return len((folder / "builds").read_text())
+        return len((output / "builds").read_text())
 
     install(play, "first", otp_artifact_signing_key=key)
     artifact, manifest = s3.keys(prefix)

@@ -50,7 +50,7 @@ def whole_or_absent(home, works, damaged=None):
 
 def whole_artifacts(cache):
     """Invariant 1, for a build cache in a folder."""
-    for artifact in cache.glob("artifacts/*.tar.gz"):
+    for artifact in cache.glob("**/artifacts/*.tar.gz"):
         assert artifact.name == f"{sha256(artifact)}.tar.gz"
 
 

@@ -66,6 +66,7 @@ def preload():
     names = ("attempt", "fetch", "build", "verify", "unpack", "artifact", "info", "switch", "prune")
     for name in (*(f"otp_{name}" for name in names), "_otp_rollout_host", "session_backend"):
         importlib.import_module(f"{PLUGINS}.modules.{name}")
+    importlib.import_module(f"{PLUGINS}.module_utils._host.bundle").preload(libraries=True)
 
 
 class Failed(Exception):

@@ -38,14 +38,14 @@ def test_as_a_task_it_shows_progress_and_takes_home_from_the_action_group(play, 
     assert play.result(run).count("changed") == 1 and running_version(home / "otp-25.2.3") == "25.2.3"
 
 
-def test_the_environment_does_not_leak_in_and_the_build_is_niced(modules, folder):
+def test_the_environment_does_not_leak_in_and_the_build_is_niced(modules, folder, output):
     bad = dict.fromkeys(
         ["ERL_TOP", "ERL_LIBS", "ERL_FLAGS", "ERL_AFLAGS", "ERL_ROOTDIR", "MAKEFLAGS", "DESTDIR"], "leak"
     )
-    source = stub_source(folder, make=f"env > {folder}/env; nice > {folder}/nice")
+    source = stub_source(folder, make=f"env > {output}/env; nice > {output}/nice")
     modules("otp_build", **args_for(source), _env=bad)
-    assert "leak" not in (folder / "env").read_text()
-    assert int((folder / "nice").read_text()) == min(19, os.nice(0) + 10)
+    assert "leak" not in (output / "env").read_text()
+    assert int((output / "nice").read_text()) == min(19, os.nice(0) + 10)
 
 
 def test_it_can_be_aborted(modules, home, folder):

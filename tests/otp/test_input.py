@@ -59,11 +59,11 @@ def test_mises_prefix_and_lock_file(role, folder, name, lock, wanted):
     assert f'"current": "store/{wanted}-' in played.output
 
 
-def test_openssls_headers_may_be_apart_from_its_libraries(modules, folder):
+def test_openssls_headers_may_be_apart_from_its_libraries(modules, folder, output):
     flags = "--with-ssl=/ --with-ssl-incl=/usr --enable-fips"
-    source = stub_source(folder, make=f"cp configure.args {folder}")
+    source = stub_source(folder, make=f"cp configure.args {output}")
     modules("otp_build", version="25.2.3", src=source.path, build_flags=flags)
-    assert set(flags.split()) <= set((folder / "configure.args").read_text().split())
+    assert set(flags.split()) <= set((output / "configure.args").read_text().split())
 
 
 @pytest.mark.slow
@@ -81,9 +81,9 @@ def test_quoted_flags_are_split_once(role, source, home):
     assert '"LDFLAGS": "-Wl,--enable-new-dtags --sysroot=/"' in (home / "current/.erlmcp/install.json").read_text()
 
 
-def test_with_ignore_errors_a_failed_build_is_tried_once_and_cleaned_up(play, folder, home):
-    broken = stub_source(folder, make=f"echo >> {folder}/builds; false")
+def test_with_ignore_errors_a_failed_build_is_tried_once_and_cleaned_up(play, folder, output, home):
+    broken = stub_source(folder, make=f"echo >> {output}/builds; false")
     after = {"assert": {"that": ["otp_result is failed", "otp_result.error == 'build_failed'"]}}
     plays = [{"roles": [{"role": "erlmcp.beam.otp", "ignore_errors": True}], "tasks": [after]}]
     play(plays, vars=broken.vars(otp_home=home))
-    assert (folder / "builds").read_text() == "\n" and not any(home.glob("store/*"))
+    assert (output / "builds").read_text() == "\n" and not any(home.glob("store/*"))

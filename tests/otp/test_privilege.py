@@ -52,7 +52,7 @@ def test_root_installs_into_a_service_users_home_as_that_user(role, play, home, 
     variables = source.vars(otp_source_url=None, otp_source_file=source.path, otp_methods=["cache", "source"])
     system = {"otp_link_dir": folder / "bin", "otp_profile_dir": folder / "profile.d", "otp_cache_dir": folder / "var"}
     played = role({**variables, **system}, env={"ANSIBLE_PIPELINING": 0})
-    assert "could not be shared" not in played.output and list(folder.glob("controller/*/builds/artifacts/*"))
+    assert "could not be shared" not in played.output and list(folder.glob("controller/*/builds/*/artifacts/*"))
     assert witness.uids() == {NOBODY.pw_uid} and not_nobodys(home) == []
     assert (folder / "bin/erl").resolve() == (home / "current/bin/erl").resolve()
     assert str(home) not in sh("sh", "-c", f'. {folder}/profile.d/erlmcp.sh; echo "$PATH"')
@@ -162,3 +162,26 @@ def test_a_git_token_reaches_the_server_and_is_in_no_argv(role, https, folder):
     played = role(variables, "--check", "-vvv", env={"PATH": path, "GIT_SSL_CAINFO": https.ca})
     assert https.requests[-1].headers["Authorization"] == "Basic " + base64.b64encode(b"oauth2:t0k/en").decode()
     assert "ls-remote" in (folder / "argv").read_text() and "t0k" not in (folder / "argv").read_text() + played.output
+
+
+def test_under_a_root_login_the_build_runs_as_a_user_that_nothing_else_has(modules, home, folder, output):
+    need(root=True)
+    source = stub_source(folder, configure=f"id -u >> {output}/uids", make=f"id -u >> {output}/uids")
+    tree = modules("otp_build", version="25.2.3", src=source.path, _env={"SUDO_UID": "0"})["tree"]
+    uids = set(map(int, (output / "uids").read_text().split()))
+    assert len(uids) == 1 and not uids & {0, NOBODY.pw_uid}
+    assert sh("find", tree, "!", "-user", "root") == ""
+
+
+def test_root_refuses_a_home_below_a_directory_that_others_can_write(modules, output):
+    need(root=True)
+    refused = modules.fails("otp_attempt", home=str(output / "home"), version="25.2.3")
+    assert f"chmod go-w {output}" in refused["msg"] and not (output / "home").exists()
+
+
+def test_root_does_not_put_another_users_programs_on_its_own_path(modules, install, home, folder):
+    give_to_nobody(home)
+    install(activate=False)
+    on_path = {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
+    refused = modules.fails("otp_switch", version="25.2.3", link_dir=folder / "bin", _env=on_path)
+    assert "is on root's PATH" in refused["msg"] and not (folder / "bin").exists()

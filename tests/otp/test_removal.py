@@ -41,20 +41,22 @@ def test_removal_makes_room_on_a_full_disk(small_disk, modules, home, folder, mo
 
 
 @pytest.mark.parametrize("repair", [False, True])
-def test_a_build_whose_verification_proves_nothing_is_kept_for_the_next_run(modules, home, folder, before_erl, repair):
+def test_a_build_whose_verification_proves_nothing_is_kept_for_the_next_run(
+    modules, home, folder, output, before_erl, repair
+):
     build = {
         "version": "25.2.3",
-        "src": stub_source(folder, make=f"echo >> {folder}/builds", install=before_erl.hook).path,
+        "src": stub_source(folder, make=f"echo >> {output}/builds", install=before_erl.hook).path,
     }
     if repair:
         next(Path(modules("otp_build", **build)["tree"]).rglob("zip.beam")).unlink()
-        (folder / "builds").unlink()
+        (output / "builds").unlink()
     before_erl.file.write_text("kill -9 $$")
     assert modules.fails("otp_build", **build)["error"] == "verify_inconclusive"
     assert (home / "otp-25.2.3").exists() == repair and len(modules("otp_info")["installs"]) == repair
     before_erl.file.write_text("")
     assert running_version(modules("otp_build", **build)["path"]) == "25.2.3"
-    assert (folder / "builds").read_text() == "\n" and len(os.listdir(home / "store")) <= 1 + repair
+    assert (output / "builds").read_text() == "\n" and len(os.listdir(home / "store")) <= 1 + repair
 
 
 def test_prune_keeps_named_versions_and_a_session_takes_a_range(modules, install):

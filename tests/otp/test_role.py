@@ -217,5 +217,5 @@ def test_a_misspelt_variable_is_named_and_a_misspelt_version_installs_no_default
 
 def test_a_run_that_only_switches_says_so(role, install):
     install("25.1")
-    install("25.2")
-    assert "OTP 25.1 is now active, in place of 25.2" in role({"otp_version": "25.1"}).output
+    install("25.2", activate=False)
+    assert "OTP 25.2 is now active, in place of 25.1" in role({"otp_version": "25.2"}).output

@@ -109,4 +109,4 @@ def test_an_empty_seal_is_named(modules, install, home):
     (home / "previous/.erlmcp/install.json").write_text("")
     failed = modules.fails("otp_switch", version="previous")
     assert failed["error"] == "tree_damaged" and "install.json" in failed["msg"]
-    assert "install.json" in warnings_of(modules("otp_attempt", version="25.1"))
+    assert "install.json" in warnings_of(modules("otp_attempt", version="25.1", allow_downgrade=True))

@@ -103,17 +103,17 @@ def test_an_attempt_by_hand_and_another_that_adopts_its_tree(modules, source, ho
     assert modules.fails("otp_attempt", version="26.x")["error"] == "unresolved_version"
 
 
-def test_a_step_whose_worker_is_gone_reads_as_failed_at_once_and_is_swept(modules, install, home, folder):
+def test_a_step_whose_worker_is_gone_reads_as_failed_at_once_and_is_swept(modules, home, folder):
     gate = Gate(folder)
     modules("otp_build", version="25.0", src=stub_source(folder, "25.0", make=gate.hook).path, wait=0)
     gate.reached()
     os.kill(json.loads(next(home.glob("run/otp/job-*/status")).read_text())["supervisor"][0], signal.SIGKILL)
     until(lambda: modules("otp_info")["status"] == "failed", 10)
-    install("25.1")
-    assert_tidy(home, trees=1)
+    modules("otp_prune")
+    assert_tidy(home, trees=0)
     assert modules("otp_info")["failures"]["25.0"]["error"] == "worker_crashed"
     assert [modules("otp_attempt", state="cleared")["changed"] for _run in "12"] == [True, False]
-    assert modules("otp_info")["failures"] == {} and running_version(home / "current") == "25.1"
+    assert modules("otp_info")["failures"] == {}
 
 
 def test_a_lost_state_file_loses_nothing_and_a_newer_one_is_refused(modules, install, home):
@@ -133,19 +133,19 @@ def test_another_erlang_that_comes_first_on_the_path_is_a_warning(modules, insta
     shutil.copytree(install()["tree"], folder / "other", symlinks=True)
     info = modules("otp_info", _env={"PATH": f"{folder}/other/bin:{home}/current/bin"})
     assert info["others"][0] == {"erl": f"{folder}/other/bin/erl", "version": "25.2.3", "first_on_path": True}
-    assert "comes before ours" in str(info["warnings"])
+    assert "comes before the managed one" in str(info["warnings"])
     assert "warnings" not in modules("otp_info", _env={"PATH": f"{home}/current/bin:{folder}/other/bin"})
 
 
-def test_the_folders_of_the_environment_are_used_where_no_option_says_otherwise(modules, source, folder):
+def test_the_folders_of_the_environment_are_used_where_no_option_says_otherwise(modules, source, folder, output):
     args = {"version": "25.2.3", "url": source.path.as_uri(), "checksum": source.checksum}
     env = {"ERLMCP_OTP_CACHE_DIR": folder / "one", "ERLMCP_OTP_BUILD_DIR": folder / "scratch"}
     assert modules("otp_fetch", **args, _env=env)["path"].startswith(f"{folder}/one/")
     assert modules("otp_fetch", **args, _env=env, cache_dir=folder / "two")["path"].startswith(f"{folder}/two/")
     anothers = {**env, "ERLMCP_OTP_INSTALL_PREFIX": "/opt/erlmcp/current"}
     assert modules("otp_fetch", **args, _env=anothers)["path"].startswith(f"{folder}/home/")
-    modules("otp_build", version="25.2.3", src=stub_source(folder, make=f"pwd > {folder}/pwd").path, _env=env)
-    assert (folder / "pwd").read_text().startswith(f"{folder}/scratch/")
+    modules("otp_build", version="25.2.3", src=stub_source(folder, make=f"pwd > {output}/pwd").path, _env=env)
+    assert (output / "pwd").read_text().startswith(f"{folder}/scratch/")
 
 
 @pytest.mark.parametrize("name", ["érlang-日本", "link/a+b@c~"])
@@ -160,7 +160,7 @@ def test_unusual_homes_work_in_any_locale(modules, source, folder, name):
 def test_an_unfit_mount_is_refused_before_any_work(modules, home, options, said):
     need(root=True)
     home.mkdir()
-    mounted = ["unshare", "-m", "sh", "-c", f'mount -t tmpfs -o {options} none {home} && exec "$@"', "sh"]
+    mounted = ["unshare", "-m", "sh", "-c", f'mount -t tmpfs -o {options},mode=755 none {home} && exec "$@"', "sh"]
     assert said in modules.fails("otp_attempt", version="25.2.3", _prefix=mounted)["msg"]
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from ..support import COLLECTIONS, HOST_PYTHON
-from ..support.ansible import said
 from ..support.machine import pip_packages
 from ..support.otp import running_version, stub_source
 
@@ -73,5 +72,6 @@ def test_a_build_runs_under_async(play, home, folder):
     assert running_version(home / "otp-25.2.3") == "25.2.3" and "Remove async" in played.output
 
 
-def test_starting_inside_the_role_says_where_to_start(role, source):
-    assert "first task" in said(role.fails(source.vars(), "--start-at-task", "Install"))
+def test_starting_after_the_roles_check_still_installs(role, source, home):
+    role(source.vars(), "--start-at-task", "Install, switch or remove")
+    assert running_version(home / "current") == "25.2.3"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RECIPE_OPTIONS
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.config import RoleConfig
 
 from ..support import ROOT
@@ -14,6 +15,13 @@ from ..support.ansible import environment
 from .interface import describe
 
 SOURCE = "".join(path.read_text() for path in (ROOT / "plugins").rglob("*.py"))
+
+
+# The defaults that have changed on purpose. The changelog has an upgrade step for each.
+NEW_DEFAULTS = {
+    "otp_methods": ["cache", "prebuilt", "package", "source"],
+    "otp_rollout_allow_incompatible": None,  # It follows otp_allow_incompatible.
+}
 
 
 @pytest.fixture(params=["1.0.0", "1.1.0"])
@@ -31,6 +39,7 @@ def test_every_plugin_option_choice_default_and_return_value_is_there(offered, f
                 *now, choices_now = json.loads(today[plugin][part][name])
                 if plugin == "role otp" and choices_then:  # The role checks its lists of names itself.
                     choices_now = choices_now or accepted[name].get("choices", [])
+                then[2:3] = [NEW_DEFAULTS[name]] if name in NEW_DEFAULTS else then[2:3]
                 assert now == then, (plugin, name)
                 assert set(choices_then) <= set(choices_now) and bool(choices_then) == bool(choices_now), (plugin, name)
                 checked += 1
@@ -42,8 +51,12 @@ def test_every_plugin_option_choice_default_and_return_value_is_there(offered, f
 def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(offered):
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
     released = {name: json.loads(facts)[2] for name, facts in offered["plugins"]["role otp"]["options"].items()}
-    assert {name: defaults[name] for name in released} == released
-    assert RoleConfig.spec().keys() == defaults.keys()
+    # A build's options have no default variable, so that the role can tell whether they were set.
+    accepted = RoleConfig.spec()
+    unset = {f"otp_{name}": accepted[f"otp_{name}"].get("default") for name in RECIPE_OPTIONS}
+    today = {**unset, **defaults}
+    assert {name: today[name] for name in released} == {**released, "otp_methods": NEW_DEFAULTS["otp_methods"]}
+    assert accepted.keys() == today.keys()
 
 
 def test_every_playbook_and_error_code_is_there(offered):

@@ -60,10 +60,12 @@ def test_an_incompatible_elixir_is_refused_unless_allowed(node, roll, modules):
     seal.parent.mkdir(parents=True)
     seal.write_text('{"format": 1, "version": "1.19.2"}')
     said = f"Elixir 1.19.2 supports OTP 26.0 to 28.x, and not {NEW}."
+    node.stop()
+    modules("otp_attempt", home=str(node.home), version=OLD, state="absent")  # A patch of a running major only warns.
     refused = roll(NEW, "plan")
     assert refused["error"] == "incompatible" and said in refused["msg"]
     assert said in str(roll(NEW, "plan", allow_incompatible=True)["warnings"])
-    assert said in modules.fails("otp_attempt", home=str(node.home), version=NEW)["msg"] and node.active() == OLD
+    assert said in modules.fails("otp_attempt", home=str(node.home), version=NEW)["msg"] and not node.active()
 
 
 @pytest.mark.slow

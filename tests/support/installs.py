@@ -27,6 +27,14 @@ def install(folder, modules):
     return install
 
 
+@pytest.fixture
+def output(folder):
+    """A directory in which a build can leave things for the test. Under root it runs as another user."""
+    (folder / "output").mkdir()
+    (folder / "output").chmod(0o777)
+    return folder / "output"
+
+
 class BeforeErl:
     """A hook for a stub source's install. Its bin/erl then first runs whatever shell text `file` holds at the time."""
 

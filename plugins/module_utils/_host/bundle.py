@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import io
 import re
@@ -26,7 +27,7 @@ def preload(libraries: bool = False) -> None:
     """
     _sources.update({module.__name__: source_of(module) for module in _loaded() if module.__name__ not in _sources})
     if libraries:
-        for name in {*_CODECS, *_LATE_LIBRARY.findall("\n".join(_sources.values()))}:
+        for name in {*_CODECS, *(name for text in _sources.values() for name in _late_libraries(text))}:
             with contextlib.suppress(ImportError):  # Optional: the code that needs it says so.
                 importlib.import_module(name)
 
@@ -54,6 +55,11 @@ def source_of(module: types.ModuleType) -> str:
     loader = getattr(module, "__loader__", None)
     source = (loader.get_source(module.__name__) if loader and hasattr(loader, "get_source") else None) or ""
     return source.decode() if isinstance(source, bytes) else source  # Ansible's loader for collections gives bytes.
+
+
+@functools.cache  # One task may change its user several times.
+def _late_libraries(source: str) -> list[str]:
+    return _LATE_LIBRARY.findall(source)
 
 
 def _loaded() -> list[types.ModuleType]:

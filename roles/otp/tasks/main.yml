@@ -5,4 +5,4 @@
 
 - name: Install, switch or remove
   ansible.builtin.include_tasks: attempt.yml
-  when: otp_result.status | default('') == 'installing'
+  when: otp_result.status | default('installing') == 'installing' # With --start-at-task there was no check.
