@@ -132,7 +132,6 @@ def test_an_inventory_gives_names_and_variables_but_never_a_real_host(disposable
 
 
 @pytest.mark.slow
-@pytest.mark.compat
 def test_a_task_leaves_its_container_for_the_controller_only_if_allowed(disposable, folder):
     look = {"stat": {"path": str(folder)}, "delegate_to": "localhost"}
     drain = {"name": "Drain", "raw": f"touch {folder}/drained", "delegate_to": "{{ item }}", "loop": ["localhost"]}

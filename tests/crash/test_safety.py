@@ -27,6 +27,7 @@ def test_with_remote_hosts_a_task_does_not_run_on_the_controller(planted, folder
 
 
 @pytest.mark.slow
+@pytest.mark.measured
 def test_a_verify_step_reaches_no_other_machine_by_any_connection(planted, folder):
     (folder / "connection_plugins").mkdir()
     (folder / "connection_plugins/appliance.py").write_text(

@@ -85,6 +85,8 @@ def test_a_listener_whose_failure_is_ignored_does_not_repeat_the_others(site):
     assert site.run(first=True)[0] == "one" and site.owed() == []
 
 
+@slow
+@pytest.mark.measured
 @pytest.mark.compat
 def test_a_handlers_name_is_rendered_with_its_own_variables(site, folder):
     # The tasks that notify are left out of the second run, so that only the role can resume them.
@@ -102,7 +104,8 @@ def test_a_handlers_name_is_rendered_with_its_own_variables(site, folder):
     assert sorted(site.run()) == ["restart db", "restart own", "restart shop"] and site.owed() == []
 
 
-@pytest.mark.parametrize("first_run", ["goes on", pytest.param("is killed", marks=slow)])
+@slow
+@pytest.mark.parametrize("first_run", [pytest.param("goes on", marks=pytest.mark.measured), "is killed"])
 def test_a_second_run_leaves_alone_what_a_task_under_way_will_notify(site, folder, first_run):
     wait = f"touch {folder}/inside; until [ -e {folder}/gate ] || [ ! -d {folder} ]; do sleep 0.05; done"
     site.write(service("web", {"raw": wait, "notify": "restart", "when": "first is defined"}, FAIL))
