@@ -1,8 +1,8 @@
 """Whether an entry of the journal is for this very host. Staging and production may both have a `web1`.
 
-A host has two marks, and an entry that has either is for it. Both cover the way to reach the host. One adds the
-inventory's path, and so outlasts edits. The other adds all that the inventory says of the host, with the controller's
-SSH options, and so outlasts a move.
+A host has two marks, and an entry that has either is for it. Both cover the way to reach the host, with the
+controller's SSH options. One adds the inventory's path, and so outlasts edits. The other adds all that the inventory
+says of the host, and so outlasts a move.
 """
 
 from __future__ import annotations
@@ -27,14 +27,14 @@ def marks_of(host: t.Any, play: t.Any, key_of: t.Callable[[str], str]) -> tuple[
     manager, loader = play.get_variable_manager(), play.get_loader()
     variables, sources = manager.get_vars(host=host), manager._inventory._sources
     templar = Templar(loader=loader, variables=variables)
-    route = [_rendered(templar, variables.get(f"ansible_{name}")) for name in _ROUTE]
+    route = [*(_rendered(templar, variables.get(f"ansible_{name}")) for name in _ROUTE), *_ssh_options()]
 
     own_source = host.vars.get("inventory_file")  # A host that a task has added has none.
     paths = [key_of(each) if os.path.exists(each) else each for each in ([own_source] if own_source else sources)]
     said = {**get_group_vars(host.get_groups()), **host.get_vars()}
     said.update(get_vars_from_inventory_sources(loader, sources, [*sort_groups(host.get_groups()), host], "task"))
     kept = [name for name in said if name not in ("inventory_file", "inventory_dir") and not is_secret_name(name)]
-    return mark_of(route, paths), mark_of(route, _ssh_options(), [(name, said[name]) for name in sorted(kept, key=str)])
+    return mark_of(route, paths), mark_of(route, [(name, said[name]) for name in sorted(kept, key=str)])
 
 
 def is_for(notification: Notification, marks: t.Iterable[str]) -> bool:
