@@ -47,7 +47,7 @@ def test_containers_of_two_releases_get_an_artifact_each(engine, folder):
     assert "discarded" not in output and output.count("All assertions passed") == 4
     assert engine.containers() == []
 
-    cache, built = folder / "controller/erlmcp-beam/builds", {}
+    (cache,), built = folder.glob("controller/erlmcp-beam/builds/*"), {}
     for path in cache.glob("manifests/*"):
         manifest = json.loads(json.loads(path.read_text())["manifest"])
         with tarfile.open(cache / f"artifacts/{manifest['sha256']}.tar.gz") as artifact:
@@ -63,6 +63,6 @@ def test_ssh_hosts(folder, output):
     with ssh_hosts(folder, 2) as hosts:
         inventory = {host.name: {**host.vars, "ansible_python_interpreter": HOST_PYTHON} for host in hosts}
         (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
-        output = molecule(folder, "ssh", settings, SCENARIO_INVENTORY=folder / "hosts.json")
-    assert output.count("All assertions passed") == 2
+        shown = molecule(folder, "ssh", settings, SCENARIO_INVENTORY=folder / "hosts.json")
+    assert shown.count("All assertions passed") == 2
     assert (output / "builds").read_text() == "built\n"

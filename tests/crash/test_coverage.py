@@ -61,8 +61,8 @@ def audit(trace, work):
         if found[2].startswith("open") and not re.search("O_CREAT|O_TRUNC", arguments):
             continue
         tree, (label, subject) = TREE.search(path), last[pid]
-        if found[2] == "chown" and (SCRATCH.search(f"{path}/") or (tree and tree[0] not in sealed)):
-            continue  # The build's user gets the directories that it writes.
+        if "chown" in found[2] and (SCRATCH.search(f"{path}/") or (tree and tree[0] not in sealed)):
+            continue  # The build's user gets the directories that it writes, and gives the tree back.
         if tree and kind == "sync" and label == "tree:sync":
             sealed.add(tree[0])
         elif tree and tree[0] not in sealed and not path.endswith(tree[0]):

@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.fetch import parse_sums
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
 
+from ..events.support import Inbox
 from ..support import processes_of, until
 from ..support.https import answer
 
@@ -145,6 +146,18 @@ def test_a_pinned_version_is_checked_against_its_pin(modules, folder):
     (folder / "page").write_text("<!doctype html>")
     said = modules.fails("otp_fetch", version="28.3.1", url=(folder / "page").as_uri())["msg"]
     assert PINS["28.3.1"] in said and "built-in pin" in said and "web page" in said
+
+
+def test_a_handler_hears_of_a_downloads_progress(modules, https, args, folder, home):
+    inbox, goes_on = Inbox(folder), threading.Event()
+    inbox.register(home, events=["download.progress"])
+    serve(https, half(lambda: goes_on.wait(60)))
+    fetching = modules.start("otp_fetch", **args)
+    until(inbox.events)
+    goes_on.set()
+    assert modules.result(fetching)["changed"]
+    progress = inbox.events()[0]["data"]
+    assert 0 <= progress["bytes"] < progress["total"] == len(BODY)
 
 
 def test_a_download_shows_progress_and_can_be_aborted(modules, https, args, folder):

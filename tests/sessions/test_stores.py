@@ -120,7 +120,7 @@ class TestSqlite:
     def test_a_full_disk_is_reported_and_loses_nothing(self, modules, home):
         need(root=True)
         home.mkdir()
-        sh("mount", "-t", "tmpfs", "-o", "size=256k", "none", home)
+        sh("mount", "-t", "tmpfs", "-o", "size=256k,mode=755", "none", home)
         try:
             modules("session_backend", id="kept")
             large = [{"id": str(number), "metadata": {"x": "x" * 60000}} for number in range(10)]

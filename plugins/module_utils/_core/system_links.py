@@ -109,5 +109,7 @@ def _found_at(link: SystemLink) -> Found:
 def _offers(tree: Tree, link: SystemLink) -> bool:
     if link.path.name not in OTP_PROGRAMS:
         return link.script is not None or os.path.exists(link.target)
-    # A tree that is yet to be made is taken to offer every program.
-    return (tree.path / "bin" / link.path.name).exists() or not tree.path.exists()
+    if tree.path.exists():
+        return (tree.path / "bin" / link.path.name).exists()
+    # A tree that is yet to be made is taken to offer what the active one does; with none, every program.
+    return os.path.exists(link.target) or not os.path.exists(os.path.dirname(link.target))
