@@ -17,6 +17,9 @@ breaking_changes:
     or a supervisor, select it by ``user`` or ``node``.
   - otp role - a version file that is not in UTF-8 is refused. Save it as UTF-8.
   - image method - an armv7 host no longer takes an image that is only for ``arm/v5``. Use an image for ``arm/v7``.
+  - image method - a layer or a runtime of over 2 GB is refused on the controller. Use an image with less in it.
+  - audit playbook - an advisory that no source can rule out for an OTP in use fails the host by its score, as an open
+    one does. Add a source that covers it, or its id to ``otp_audit_ignore``.
 security_fixes:
   - The shipped advisories now end on 2026-11-24, and say what they lack. The earlier table was made from an excerpt, and
     advised 28.5.0.4, which has 32 later advisories. Once the table is 30 days old, the role advises the newest patch
@@ -44,7 +47,7 @@ bugfixes:
   - image method - identity tokens, as ``az acr login`` stores them, and Podman's ``~/.config/containers/auth.json`` are
     used. Of Podman's logins for several namespaces, the one for the image is chosen.
   - image method - a registry's limit on pulls is reported as such, and armv7 hosts get the image for v7.
-  - image method - a layer or a runtime of over 2 GB, and a layer with an impossible size, are refused on the controller.
+  - image method - a layer with an impossible size gets a clear error.
   - image method - ``otp_install_dependencies`` installs the SCTP library, about which a recent OTP complains at each
     start. ``otp_dependencies`` has the option ``sctp`` for that.
   - provided package - the rpm also provides names such as ``erlang-erts(x86-64)``, which Fedora's packages require, and

@@ -2,12 +2,14 @@
 breaking_changes:
   - resume_handlers role - it fails without the callback, where it used to warn. Add ``erlmcp.beam.durable_handlers`` to
     ``callbacks_enabled``, or remove the role.
+  - resume_handlers role - it fails if a file of the journal cannot be read, after it has resumed the others. Run that
+    host's handlers by hand, and delete the file.
   - crash_test playbook and ``first`` fixture - a playbook with no image, inventory or verify step is refused, since it
     ran on the controller. Name an image, or set ``crash_test_local=true``.
   - crash_test playbook and ``first`` fixture - with containers or remote hosts, a task that would change the controller
     fails. Leave it out with ``--skip-tags``, or set ``crash_test_local=true``.
-  - crash_test playbook and ``first`` fixture - without remote hosts, a task fails if it would reach another machine by
-    any connection plugin. Leave it out with ``--skip-tags``, or name that host in ``crash_test_inventory``.
+  - crash_test playbook and ``first`` fixture - a task fails if it would reach a machine that is not a host of the test,
+    by any connection plugin. Leave it out with ``--skip-tags``, or name that host in ``crash_test_inventory``.
   - session_tool - starting a running tool with another command, directory, limit or Erlang setting in its environment
     fails, where it used to return the old command's result. Stop it first with ``state=stopped``, or use another name.
 security_fixes:

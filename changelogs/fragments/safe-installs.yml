@@ -35,6 +35,12 @@ breaking_changes:
   - otp_rollout role - the restart must leave a VM that runs the new tree, and with no health command every VM and port
     must come back. Start the service from ``<home>/current``, and set ``otp_rollout_health`` if its ports vary.
   - otp_rollout role - a failed command's output is no longer in the result. Read the log that the message names.
+  - otp_rollout role - an OTP that RabbitMQ 3.9, 3.10 or 4.3 does not support is refused, and so is one outside the
+    majors of the nearest known series for any other RabbitMQ. Choose one that fits, or set ``otp_allow_incompatible=true``.
+  - otp_rollout role - with the preset ``rabbitmq``, an alarm on any node keeps the next one up. Clear the alarm.
+  - otp role, otp_attempt - a version that an unfinished rollout needs is not removed. Finish the rollout.
+  - otp_verify, otp_unpack - a tree or an artifact that 1.0.0 built with a patch to Erlang code is refused. Run the role,
+    which builds it again.
 security_fixes:
   - otp role - a tree or an artifact that 1.0.0 built with a patch to Erlang code is built again, since the patch may have
     missed the prebuilt modules.

@@ -14,6 +14,7 @@ options:
     description:
       - V(record) journals what the current task notifies, and gives an empty dictionary.
       - V(pending) gives the names that earlier runs left for the current host and play.
+      - V(problems) gives a sentence for each part of the current host's journal that cannot be read.
     type: list
     elements: str
     required: true
@@ -41,6 +42,8 @@ class LookupModule(LookupBase):
             )
         if terms == ["pending"]:
             return list(ledger.pending())
+        if terms == ["problems"]:
+            return list(ledger.problems())
         task = ledger.latest.task
         if not boolean(self._rendered(task.check_mode), strict=False):
             try:

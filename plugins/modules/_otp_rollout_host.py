@@ -49,6 +49,9 @@ options:
     type: list
     elements: int
     default: []
+  must_stay:
+    description: As RV(must_stay).
+    type: dict
   claim:
     description: The rollout's number. A newer rollout has a higher one.
     type: int
@@ -109,6 +112,10 @@ previous:
   description: The tree that the host ran before.
   returned: once it is upgraded
   type: str
+must_stay:
+  description: The VMs and the ports that the service must keep.
+  returned: once it is upgraded, if there is no health command
+  type: dict
 on_target:
   description: Whether the service runs the tree that is being rolled out.
   returned: for finish and roll
@@ -126,7 +133,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._core.errors import BeamError, explain
 from ..module_utils._core.intent import Consent
-from ..module_utils._core.rollout_record import tree_named
+from ..module_utils._core.rollout_record import Footprint, tree_named
 from ..module_utils._core.system_links import LinkDirectories
 from ..module_utils._host.arguments import OptionType, Params, pick
 from ..module_utils._host.change import Result
@@ -163,7 +170,8 @@ def _step(host: RolloutHost, service: Service, params: Params) -> Result:
         return {"need": planning.plan(host, service, target).value}
     procedure = Procedure(host, service, target)
     if step == "confirm":
-        procedure.confirm(params["pids"], claim)
+        must_stay = Footprint(**params["must_stay"]) if params["must_stay"] else None
+        procedure.confirm(params["pids"], must_stay, claim)
         return {}
     if step == "roll_back":
         outcome = procedure.roll_back(tree_named(host.home, params["previous"]), params["cause"], claim)
@@ -174,6 +182,7 @@ def _step(host: RolloutHost, service: Service, params: Params) -> Result:
         "outcome": outcome.value,
         "changed": outcome is not HostOutcome.UNCHANGED,
         "previous": previous,
+        "must_stay": procedure.must_stay and procedure.must_stay._asdict(),
         "on_target": set(service.trees(target)) == {target},
     }
 
@@ -216,6 +225,7 @@ def main() -> None:
             "previous": {"type": "str"},
             "cause": {"type": "str"},
             "pids": {"type": "list", "elements": "int", "default": []},
+            "must_stay": {"type": "dict"},
             "version": {"type": "str"},
             "tree": {"type": "str"},
             "claim": {"type": "int"},

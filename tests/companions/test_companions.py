@@ -51,9 +51,9 @@ def trees(home):
 
 @pytest.fixture
 def otp(modules, folder):
-    def install(version="25.2.3"):
+    def install(version="25.2.3", **consent):
         modules("otp_build", version=version, src=source(folder, version).path)
-        modules("otp_switch", version=version)
+        modules("otp_switch", version=version, **consent)
 
     install()
     return install
@@ -126,7 +126,7 @@ def test_a_switch_never_runs_another_majors_elixir(otp, modules, home, elixir, s
     root = "elixir -e 'IO.puts(:code.root_dir())'"
     otp("25.3")
     assert says(home, root).startswith(f"{home}/store/25.3-")
-    otp("26.1")
+    otp("26.1", allow_incompatible=True)
     refusal = "mix: elixir is not installed for OTP 26. Run the role erlmcp.beam.otp with otp_elixir_version.\n127"
     assert says(home, "mix --version; echo $?") == refusal
     assert says(home, f'PATH="$0/otp-25.2.3/bin:$PATH" {root}').startswith(f"{home}/store/25.2.3-")

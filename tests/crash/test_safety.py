@@ -28,15 +28,28 @@ def test_with_remote_hosts_a_task_does_not_run_on_the_controller(planted, folder
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_verify_step_reaches_no_other_machine_by_any_connection(planted, folder):
+def test_a_verify_step_reaches_no_other_machine_by_any_connection(planted, folder, on_balancer):
+    text = failure(planted(sample=1).run(write(folder / "site.yml", NOTHING)), write(folder / "verify.yml", on_balancer))
+    assert "balancer, which is not a host of the crash test" in text and not (folder / "ran").exists()
+
+
+@pytest.mark.slow
+def test_with_remote_hosts_a_task_reaches_no_machine_outside_the_inventory(planted, folder, on_balancer):
+    (folder / "hosts.ini").write_text("far ansible_host=127.0.0.1 ansible_port=9\n")
+    reset = write(folder / "reset.yml", {"raw": "true"}, hosts="localhost")
+    sweep = planted(inventory=folder / "hosts.ini", reset=reset).run(write(folder / "site.yml", on_balancer))
+    assert "balancer, which is not a host of the crash test" in failure(sweep, None) and not (folder / "ran").exists()
+
+
+@pytest.fixture
+def on_balancer(folder):
+    """A task for another machine, by a connection that is not SSH."""
     (folder / "connection_plugins").mkdir()
     (folder / "connection_plugins/appliance.py").write_text(
         "from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local\n"
         "class Connection(Local):\n    transport = 'appliance'\n"
     )
-    task = {"raw": f"touch {folder}/ran", "delegate_to": "balancer", "vars": {"ansible_connection": "appliance"}}
-    text = failure(planted(sample=1).run(write(folder / "site.yml", NOTHING)), write(folder / "verify.yml", task))
-    assert "balancer, which is not a host of the crash test" in text and not (folder / "ran").exists()
+    return {"raw": f"touch {folder}/ran", "delegate_to": "balancer", "vars": {"ansible_connection": "appliance"}}
 
 
 @pytest.mark.compat

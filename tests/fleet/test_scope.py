@@ -60,6 +60,9 @@ def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, pla
     for pattern, limit in (("ci*", "ci1"), ("ci*", "ci2"), ("production", "production")):
         play([{"hosts": pattern, "roles": ["erlmcp.beam.otp"]}], "--limit", limit, hosts=fleet.hosts, vars=variables)
     assert fleet.builders() == ["ci1", "production"]
+    fleet.add("ci3")  # That makes another inventory file.
+    play([{"hosts": "ci*", "roles": ["erlmcp.beam.otp"]}], "--limit=ci3", hosts={"ci3": fleet.hosts["ci3"]}, vars=variables)
+    assert fleet.builders() == ["ci1", "production", "ci3"]
 
 
 @pytest.mark.compat

@@ -163,14 +163,3 @@ def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, folder):
     ]
     table = [line.split() for line in played.output.partition("\nHOST ")[2].splitlines()]
     assert table[1][:7] == ["a", "25.2.3", "installed", "source", rows[0]["last_verified"], "1", "changed"]
-
-
-@pytest.mark.slow
-def test_the_rolling_upgrade_example_rolls_back_and_stops(fleet, play, folder):
-    fleet.add("a", "b", "c")
-    fleet.run()
-    is_old = f"grep -q 25.2.3 {folder}/b/current/lib/erlang/releases/*/OTP_VERSION"
-    health = ["sh", "-c", "test {{ inventory_hostname }} != b || " + is_old]
-    variables = stub_source(folder, "25.3").vars(restart_command=["true"], health_command=health, health_retries=0)
-    played = play.fails(ROOT / "docs/examples/rolling-upgrade.yml", hosts=fleet.hosts, vars=variables)
-    assert [fleet.versions(name).pop() for name in "abc"] == ["25.3", "25.2.3", "25.2.3"], played.output

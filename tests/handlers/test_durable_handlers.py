@@ -141,13 +141,13 @@ def test_a_checkout_that_moves_keeps_its_journal(site, folder):
     assert ran == ["reload"]
 
 
-def test_a_damaged_or_newer_file_is_reported_and_kept(site):
+def test_a_damaged_or_newer_file_fails_the_role_and_is_kept(site):
     site.write({"tasks": [change(["a", "b", "c"]), FAIL, RESUME], "handlers": [handler(name) for name in "abc"]})
     site.run(first=True, broken=True, code=2)
     files = {json.loads(path.read_text())["name"]: path for path in site.journal.rglob("*.json")}
     files["a"].write_text("{")
     files["b"].write_text('{"format": 2}')
-    assert site.run() == ["c"]
+    assert site.run(code=2) == ["c"]
     assert "is damaged" in site.output and "has format 2" in site.output
     assert [files[name].read_text() for name in "ab"] == ["{", '{"format": 2}']
 

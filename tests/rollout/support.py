@@ -57,6 +57,15 @@ _VM = f"""
         {{ok, Peer}} = gen_tcp:accept(Socket), gen_tcp:send(Peer, Answer), gen_tcp:close(Peer), Serve()
     end)()
 """
+_CLOSING = """
+    {ok, Port} = gen_tcp:listen(PORT, [{ip, loopback}, {reuseaddr, true}]),
+    spawn(fun Watch() ->
+        case filelib:is_file("close") of
+            true -> gen_tcp:close(Port), file:delete("close");
+            false -> timer:sleep(50), Watch()
+        end
+    end),
+"""
 _CONTROL = """#!/bin/sh
 cd "$(dirname "$0")"
 echo "$(basename "$PWD") $1" >> ../log
@@ -95,6 +104,11 @@ class Node:
         while not self.runs():
             time.sleep(0.05)
 
+    def listen_until_closed(self, port):
+        """Start again with a TCP port too. The VM closes that, and removes the file `close`, when it sees the file."""
+        (self.directory / "vm.erl").write_text(_CLOSING.replace("PORT", str(port)) + _VM + ".")
+        self.start()
+
     def stop(self):
         with contextlib.suppress(OSError):
             pid = int((self.directory / "pid").read_text())
@@ -124,6 +138,14 @@ class Node:
     def is_settled_on(self, version):
         left = [path for path in (self.directory / "drained", self.home / "rollout.json") if path.exists()]
         return (self.runs(), self.active(), left) == (version, version, [])
+
+
+def unused_fixed_port():
+    """One below the range from which the kernel chooses."""
+    for port in range(20000 + os.getpid() % 5000, 30000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no free port")
 
 
 def _version_in(path):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout import rabbitmq
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.recipe import PRESETS
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout import rabbitmq, unit
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.service import Service
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.unit import Unit, seconds_in
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.unit import seconds_in
 
 from ..support.errors import refused
 from ..support.machine import script
@@ -68,11 +68,17 @@ def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(folder, monkeyp
     assert PRESET.drain[0].program("drain") == str(tool)
 
 
-@pytest.mark.parametrize(("span", "seconds"), [("10min", 600), ("1min 30s", 90), ("1h 500ms", 3600.5), ("infinity", 0)])
+@pytest.mark.parametrize(("span", "seconds"), [("10min", 600), ("1min 30s", 90), ("1h 500ms", 3600.5), ("infinity", 3600)])
 def test_systemds_time_spans(span, seconds):
     assert seconds_in(span) == seconds
 
 
-def test_a_restart_gets_as_long_as_its_unit_allows(home):
-    unit = Unit("rabbitmq-server.service", "active", restart_limit=720)
-    assert Service(Home.at(str(home)), PRESET, unit).restart_seconds == 720
+def test_a_restart_gets_as_long_as_its_unit_allows(home, folder, monkeypatch):
+    facts = "Id=slow.service LoadState=loaded ActiveState=active TimeoutStartUSec=10min TimeoutStopUSec=10s"
+    answers = f"show) printf '%s\\n' {facts};; restart) sleep 1; touch {folder}/restarted;;"
+    script(folder / "bin/systemctl", f"case $1 in {answers} esac")
+    monkeypatch.setenv("PATH", f"{folder}/bin:/usr/bin:/bin")
+    monkeypatch.setattr(unit, "_BOOTED", str(folder))
+    service = Service.find(Home.at(str(home)), ServiceRecipe.of(None, "slow", 0.2, {}))
+    service.restart()
+    assert service.restart_seconds == 640 and (folder / "restarted").exists()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ..support import ROOT, processes_of, snapshot, until
-from .support import BAD, NEW, OLD, log, most_down, prebuilt
+from .support import BAD, NEW, OLD, log, most_down, prebuilt, unused_fixed_port
 
 
 def steps(name, *purposes):
@@ -207,3 +207,31 @@ def test_the_old_example_restarts_a_service_that_a_killed_run_left_behind(cluste
 def test_bad_input_is_refused_before_the_install(play, home, builds, variables, said):
     assert said in play.fails("erlmcp.beam.rollout", vars=prebuilt(builds, NEW, otp_home=home, **variables)).output
     assert not home.exists()
+
+
+@pytest.mark.slow
+def test_the_rolling_upgrade_example_rolls_back_and_stops(cluster, play, builds):
+    a, b, c = cluster.add("a", "b", "c")
+    hosts = {}
+    for name, node in cluster.nodes.items():
+        hosts[name] = {"ansible_connection": "local", "otp_home": node.home, "control": node.control}
+    is_well = "test {{ inventory_hostname }} != b || readlink {{ otp_home }}/current | grep -q /" + OLD
+    commands = {"restart_command": ["{{ control }}", "restart"], "health_command": ["sh", "-c", is_well]}
+    variables = prebuilt(builds, NEW, **commands, health_retries=0)
+    played = play.fails(ROOT / "docs/examples/rolling-upgrade.yml", hosts=hosts, vars=variables)
+    assert [node.starts() for node in (a, b, c)] == [[OLD, NEW], [OLD, NEW, OLD], [OLD]], played.output
+
+
+@pytest.mark.slow
+def test_with_no_health_command_a_port_that_closes_later_is_rolled_back(cluster, folder):
+    a, b = cluster.add("a", "b")
+    a.listen_until_closed(port := unused_fixed_port())
+    (b.directory / "hold-check").touch()
+    run = cluster.start(NEW, otp_rollout_health=[])
+    until(lambda: "b check" in log(folder), 120)
+    (a.directory / "close").touch()
+    until(lambda: not (a.directory / "close").exists())
+    (b.directory / "hold-check").unlink()
+    played = cluster.play.result(run)
+    assert played.code != 0 and f"but now it no longer listens on port {port}" in played.output, played.output
+    assert a.is_settled_on(OLD)

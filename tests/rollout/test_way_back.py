@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import shlex
+import subprocess
 
 import pytest
 
 from ..support import until
+from ..support.ansible import warnings_of
 from ..support.installs import small_disk_at
-from .support import BAD, NEW, OLD, Node, log
+from .support import BAD, NEW, OLD, Node, log, unused_fixed_port
 
 pytestmark = pytest.mark.usefixtures("leave_no_process")
 
@@ -78,3 +80,27 @@ def test_with_no_health_command_every_port_must_come_back(node, roll):
     result = roll(NEW, timeout=3, commands={"restart": ["sh", "-c", f"{on_new} {on_old}"]})
     assert result.get("error") == "rolled_back" and "listens on 0 of its 1 ports" in result["msg"]
     assert node.is_settled_on(OLD)
+
+
+@pytest.mark.slow
+def test_a_link_that_moves_while_the_rollout_waits_is_no_upgrade(node, roll, folder, in_background):
+    before = (node.home / "current").readlink()
+    (node.directory / "hold-health").touch()
+    rollout = in_background(roll, NEW)
+    until(lambda: "a health" in log(folder))
+    (node.home / "current").unlink()
+    (node.home / "current").symlink_to(before)
+    (node.directory / "hold-health").unlink()
+    result = rollout.result()
+    assert result.get("error") == "rolled_back" and "Something has moved" in result["msg"]
+    assert node.is_settled_on(OLD)
+
+
+@pytest.mark.slow
+def test_it_says_that_an_epmd_stays_behind(node, roll):
+    epmd = [(node.home / "current").resolve() / "bin/epmd", "-port", str(unused_fixed_port()), "-address", "127.0.0.1"]
+    with subprocess.Popen(epmd) as process:
+        try:
+            assert f"epmd stays on OTP {OLD}" in warnings_of(roll(NEW))
+        finally:
+            process.kill()

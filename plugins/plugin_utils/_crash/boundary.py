@@ -32,7 +32,7 @@ class Boundary(t.NamedTuple):
     """Where tasks may run, besides the test's containers."""
 
     local_hosts: t.Sequence[str] | None = None  # those that may be this machine; None for any
-    elsewhere: bool = True  # on other machines
+    remote_hosts: t.Sequence[str] = ()  # other machines
 
 
 class _Worker:
@@ -64,7 +64,7 @@ def require_inside(variables: t.Mapping[str, t.Any]) -> None:
             "This task would really run on the controller, in each trial. "
             "Leave it out with --skip-tags or `when`, or set crash_test_local=true to allow it."
         )
-    if not route.is_local and not boundary.elsewhere:
+    if not route.is_local and host not in boundary.remote_hosts:
         raise AnsibleError(
             f"This task would really run on {host}, which is not a host of the crash test. "
             "Leave it out with --skip-tags or `when`, or name that host in crash_test_inventory."

@@ -90,7 +90,7 @@ class Hosts:
     def boundary(self, local: bool) -> Boundary:
         """`local` is the option that lets any task run on this machine."""
         is_only_local = not self.remote and not self.machines
-        return Boundary(None if local or is_only_local else self.local, elsewhere=bool(self.remote))
+        return Boundary(None if local or is_only_local else self.local, self.remote)
 
     def playbook(self, playbook: str, variables: t.Mapping[str, t.Any], file: Path) -> list[str]:
         """The command that runs a playbook, with its variables kept in `file`."""

@@ -16,7 +16,7 @@ from ansible.playbook.task_include import TaskInclude
 from ...module_utils._core.errors import BeamError
 from . import inventories
 from .account import Account, Ending, HandlerRun
-from .journal import Journal, Notification, Origin, Writer, mark_of
+from .journal import Contents, Journal, Notification, Origin, Writer, mark_of
 from .matching import HandlerId, is_about_the_host
 from .plays import Plays
 from .runs import RunLocks
@@ -139,6 +139,10 @@ class Ledger:
         """In a worker: what is left for the role resume_handlers to notify on its host."""
         return self._accounts[self.latest.host].pending() if self.latest else []
 
+    def problems(self) -> list[str]:
+        """In a worker: why a part of its host's journal cannot be read."""
+        return _contents(self._accounts[self.latest.host].journal).problems if self.latest else []
+
     def _key_of(self, path: str) -> str:
         real = os.path.realpath(path)
         return os.path.relpath(real, os.path.realpath(self._project)) if self._project else real
@@ -165,10 +169,7 @@ class Ledger:
             self._display.display(f"  {account.host.name} | pending from an earlier run: {', '.join(names)}")
 
     def _read(self, journal: Journal) -> list[Notification]:
-        try:
-            notifications, problems = journal.read()
-        except OSError as error:
-            notifications, problems = [], [f"Cannot read {journal.directory}: {error.strerror}. Correct the path."]
+        notifications, problems = _contents(journal)
         for problem in problems:
             self._display.warning(f"The journal of handlers for {journal.host}: {problem}")
         return notifications
@@ -243,6 +244,13 @@ class Ledger:
                 f"{journal.host} still owes the handlers {names}. {reason} do their work by hand and then run: "
                 + shlex.join(["rm", *(str(each.path) for each in entries)])
             )
+
+
+def _contents(journal: Journal) -> Contents:
+    try:
+        return journal.read()
+    except OSError as error:
+        return Contents([], [f"Cannot read {journal.directory}: {error.strerror}. Correct the path."])
 
 
 def _mark_of(task: t.Any) -> str:

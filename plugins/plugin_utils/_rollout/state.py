@@ -6,6 +6,7 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from ...module_utils._core.rollout_record import Footprint
 from ...module_utils._otp.rollout.planning import HostView, Need
 from .._play.shared import SharedState
 
@@ -23,7 +24,12 @@ class Row:
     claimed: bool = False
     outcome: str | None = None
     healthy: list[int] = field(default_factory=list)  # the VMs that were seen to run the target, which must stay
+    must_stay: Footprint | None = None  # With no health command, so must the ports.
     previous: str | None = None  # the tree that it ran before this rollout upgraded it
+
+    def as_last_seen(self) -> dict[str, object]:
+        """The module's arguments for confirming the service."""
+        return {"pids": self.healthy, "must_stay": self.must_stay and self.must_stay._asdict()}
 
 
 @dataclass

@@ -12,6 +12,7 @@ from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.rollout_record import Footprint
 from ...module_utils._host.change import Result
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
@@ -159,7 +160,7 @@ class HostStep:
     def confirm(self, target: Result) -> Result:
         if not self.row.healthy or not self.row.claimed or self._is_held_back():
             return {"skipped": True}
-        self._call("confirm", **target, pids=self.row.healthy, claim=self.state.course.claim)
+        self._call("confirm", **target, **self.row.as_last_seen(), claim=self.state.course.claim)
         return {}
 
     def confirm_peer(self) -> Result:
@@ -167,7 +168,7 @@ class HostStep:
         row = self.state.row(self.remote.name)
         if self._is_held_back() or not row.view:
             return {"skipped": True}
-        target = {"version": row.version, "tree": row.tree, "pids": row.healthy, "claim": self.state.course.claim}
+        target = {"version": row.version, "tree": row.tree, **row.as_last_seen(), "claim": self.state.course.claim}
         self.remote.call(_MODULE, step="confirm", home=row.home, service=row.view["unit"], **target)
         return {}
 
@@ -211,6 +212,7 @@ class HostStep:
         # An interrupted rollout may have had another version, and then this host still needs its turn.
         if result["on_target"]:
             row.healthy, row.previous = result["host"]["pids"], result["previous"]
+            row.must_stay = Footprint(**result["must_stay"]) if result["must_stay"] else None
         self.state.save(row)
         return {"changed": outcome is not HostOutcome.UNCHANGED}
 

@@ -91,7 +91,7 @@ argument_specs:
         type: bool
         default: false
       otp_verify_timeout:
-        description: Seconds for an installed VM to answer. Running out is a warning, and never causes a repair.
+        description: Seconds for an installed VM to answer. Running out fails the run, and never causes a repair.
         type: float
         default: 30
       otp_verify_flags:

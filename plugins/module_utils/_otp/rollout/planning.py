@@ -70,8 +70,7 @@ def refuse_restarting_handlers(host: RolloutHost) -> None:
             raise BeamError(
                 Code.UNSAFE,
                 f"The notification handler {name} runs a program on otp.activated, and may restart the service.",
-                "Remove it with erlmcp.beam.notification_handler, or give it events without that one, such as "
-                "rollout.completed.",
+                "With erlmcp.beam.notification_handler, give it events without that one, such as rollout.completed.",
             )
 
 

@@ -43,6 +43,7 @@ class Procedure:
     service: Service
     target: Tree
     way_back: Tree | None = None  # Once the host is upgraded: the tree that it ran before.
+    must_stay: Footprint | None = None  # Then also, if no health command can tell: what has had to come back.
 
     def roll(self, claim: int | None) -> HostOutcome:
         """Bring the host to the target, or as far as the next pause."""
@@ -71,13 +72,16 @@ class Procedure:
             self._bring_up(self.target, Footprint(vms=1))
             return HostOutcome.STARTED
 
-    def confirm(self, pids: t.Collection[int], claim: int | None) -> None:
-        """Raise unless the service is as this rollout last saw it. The detail `died` says that its VMs have gone."""
+    def confirm(self, pids: t.Collection[int], must_stay: Footprint | None, claim: int | None) -> None:
+        """Raise unless the service is as this rollout last saw it. The detail `died` says that a part has gone."""
         RolloutJournal(self.host.home).refuse_superseded(claim)
         self._refuse_moved(self.target)
         alive = self.service.confirm(self.target, expected=False) & set(pids)
         if not alive or (not self.service.recipe.health and len(alive) < len(pids)):
             cause = f"{self.service.name} has died since it was found healthy on OTP {self.target.version}."
+            raise BeamError(Code.UNHEALTHY, cause, "Read its log.", died=True)
+        if must_stay and (missing := self.service.shortfall(self.target, must_stay)):
+            cause = f"{self.service.name} was found healthy on OTP {self.target.version}, but now {missing}."
             raise BeamError(Code.UNHEALTHY, cause, "Read its log.", died=True)
         commands.until_it_passes(self.service.check_health, self.service.recipe.timeout)
 
@@ -123,6 +127,7 @@ class Procedure:
         self.host.write(lambda journal: journal.end(progress))
         self.host.warnings += self.service.old_epmds(progress.target)
         self.way_back = progress.previous
+        self.must_stay = None if self.service.recipe.health else progress.before
         return HostOutcome.UPGRADED
 
     def _wait_until_safe(self) -> None:

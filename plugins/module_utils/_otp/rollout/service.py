@@ -93,8 +93,11 @@ class Service:
         for command in self.recipe.health:
             command.run("health", seconds)
 
+    def shortfall(self, tree: Tree, expected: Footprint) -> str | None:
+        return running.shortfall(expected, running.footprint_of(self.vms(tree)))
+
     def refuse_shortfall(self, tree: Tree, expected: Footprint) -> None:
-        if missing := running.shortfall(expected, running.footprint_of(self.vms(tree))):
+        if missing := self.shortfall(tree, expected):
             raise BeamError(Code.UNHEALTHY, f"{self.name} is not back as it was: {missing}.", "Read its log.")
 
     def old_epmds(self, tree: Tree) -> list[str]:

@@ -9,8 +9,10 @@ import typing as t
 from ..._core.errors import BeamError, Code
 from .commands import Command
 
+_BOOTED = "/run/systemd/system"  # It is there if systemd runs.
 _SECONDS = {"y": 31557600, "month": 2629800, "w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
 _SLACK = 30  # seconds, for systemd to report that a limit has passed
+_UNLIMITED = 3600  # seconds that we wait where a unit has no limit
 
 
 class Unit(t.NamedTuple):
@@ -20,7 +22,7 @@ class Unit(t.NamedTuple):
 
     @classmethod
     def load(cls, name: str) -> Unit:
-        if not os.path.isdir("/run/systemd/system"):
+        if not os.path.isdir(_BOOTED):
             raise BeamError(
                 Code.UNSUPPORTED,
                 f"The service {name} is a systemd unit, and systemd does not run on this host.",
@@ -48,6 +50,8 @@ class Unit(t.NamedTuple):
 
 
 def seconds_in(span: str) -> float:
-    """A time span as systemctl prints it, such as `1min 30s`. `infinity` is 0, so that our own timeout applies."""
+    """A time span as systemctl prints it, such as `1min 30s`."""
+    if span == "infinity":
+        return _UNLIMITED
     parts = re.findall(r"(\d+(?:\.\d+)?)([a-z]+)", span)
     return sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
