@@ -20,10 +20,11 @@ LAYERS = """
     module_utils/_otp/upkeep
     module_utils/_otp/rollout
     modules doc_fragments
-    plugin_utils/_compat plugin_utils/_https plugin_utils/_reports plugin_utils/_run plugin_utils/_secrets
+    plugin_utils/_compat plugin_utils/_https plugin_utils/_reports plugin_utils/_secrets
     plugin_utils/_terminal plugin_utils/_validation plugin_utils/_version_file plugin_utils/_task_environment
+    plugin_utils/_play
     plugin_utils/_git plugin_utils/_releases plugin_utils/_remote plugin_utils/_cache plugin_utils/_image
-    plugin_utils/_artifacts plugin_utils/_play plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
+    plugin_utils/_artifacts plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
     plugin_utils/_role plugin_utils/_rollout plugin_utils/_worker_action
     action callback connection lookup pytest test
 """

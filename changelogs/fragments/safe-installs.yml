@@ -62,6 +62,8 @@ bugfixes:
     table afresh.
   - otp_rollout role - a host that a killed run has drained is resumed before it is checked, and a failed drain is not
     blamed on the new OTP.
+  - otp_rollout role - a rollback no longer fails because a file of the earlier runtime has been edited.
+  - otp_rollout role - under ``serial``, ``include_role`` makes one rollout, and not one for each batch.
   - otp_rollout role - a restart gets as long as its unit allows, and a timeout ends all that a command has started.
   - The example ``release.yml`` unpacks beside the running release, checks it and goes back. ``rabbitmq-cluster.yml`` keeps
     its list of nodes under ``--limit``.

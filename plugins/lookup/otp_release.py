@@ -55,8 +55,8 @@ from ..module_utils._core.errors import BeamError
 from ..module_utils._core.versions import Wanted
 from ..module_utils._otp.model.pins import SOURCE_URL
 from ..plugin_utils._compat import plain, require_supported_ansible
+from ..plugin_utils._play.shared import run_dir
 from ..plugin_utils._releases import Index, resolve
-from ..plugin_utils._run import run_dir
 
 
 class LookupModule(LookupBase):

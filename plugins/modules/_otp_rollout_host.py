@@ -101,13 +101,17 @@ EXAMPLES = r"""
 
 RETURN = r"""
 host:
-  description: What is C(active) and C(running) on the host, whether it is C(half_done), and its newest C(claim).
+  description: What is C(active) and C(running) on the host, whether it is C(interrupted), and its newest C(claim).
   returned: unless the service cannot be found
   type: dict
 need:
   description: One of nothing, switch, restart, finish.
   returned: for plan
   type: str
+is_active:
+  description: Whether C(current) is the tree that is being rolled out.
+  returned: for plan
+  type: bool
 previous:
   description: The tree that the host ran before.
   returned: once it is upgraded
@@ -153,7 +157,7 @@ _STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", 
 def _claim(host: RolloutHost, claim: int) -> Result:
     if host.home.run_dir.is_dir() and not host.host.check_mode:  # A host with no install has nothing to take down.
         host.write(lambda journal: journal.claim(claim))
-    return {"half_done": host.progress is not None}
+    return {"interrupted": host.progress is not None}
 
 
 def _step(host: RolloutHost, service: Service, params: Params) -> Result:
@@ -167,7 +171,7 @@ def _step(host: RolloutHost, service: Service, params: Params) -> Result:
         return {}
     target = tree_named(host.home, params["tree"] or placeholder(params["version"]))
     if step == "plan" or host.host.check_mode:
-        return {"need": planning.plan(host, service, target).value}
+        return {"need": planning.plan(host, service, target).value, "is_active": host.current == target}
     procedure = Procedure(host, service, target)
     if step == "confirm":
         must_stay = Footprint(**params["must_stay"]) if params["must_stay"] else None

@@ -14,8 +14,10 @@ from ansible import release, template
 from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 
+from ..module_utils._core.versions import numbers
+
 OLDEST = (2, 16)
-_RUNNING = tuple(map(int, release.__version__.split(".")[:2]))
+_RUNNING = numbers(release.__version__)[:2]
 _KEEPS_TYPES = _RUNNING >= (2, 19)
 _ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\n?", re.DOTALL)
 _LONGEST_CHAIN = 20  # of variables that only name another; Ansible reports a loop

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._host import runner
 from ..module_utils._host.urls import redact, redact_text
-from ._run import once, run_dir
+from ._play.shared import once, run_dir
 
 _CREDENTIALS = re.compile(r"(?P<scheme>https?://)(?P<secret>[^/]*|[^/]*:.*)@(?P<rest>[^@]*)", re.DOTALL)
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$ERLMCP_GIT_USER" "$ERLMCP_GIT_PASSWORD"; }; f"""

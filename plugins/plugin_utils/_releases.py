@@ -13,7 +13,7 @@ from ..module_utils._core.versions import Wanted, is_version, sort_key
 from ..module_utils._host.http import TransientError
 from ..module_utils._host.urls import redact
 from . import _https
-from ._run import once
+from ._play.shared import once
 
 INDEX_URL = "https://raw.githubusercontent.com/erlang/otp/master/otp_versions.table"
 _LIMIT = 8 * 2**20

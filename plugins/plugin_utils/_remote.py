@@ -62,6 +62,7 @@ class Remote:
         self.name = str(action._task.delegate_to or task_vars.get("inventory_hostname"))
         self.check_mode = bool(action._task.check_mode)
         self.reached = False  # A host that never answered is unreachable at once, as with any other task.
+        self.lost_an_answer = False
         self.warnings: list[object] = []
         self.facts: dict[str, object] = {}
 
@@ -208,6 +209,7 @@ class Remote:
                     raise
                 if self.reached and not lost_at and isinstance(error, AnsibleConnectionFailure):
                     self.say("connection lost, reconnecting")
+                self.lost_an_answer = True
                 time.sleep(2 if lost_at else 0)
                 lost_at = lost_at or time.monotonic()
                 self.action._connection.reset()

@@ -34,17 +34,17 @@ def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
     artifact, manifest = s3.keys(prefix)
 
     # The controller copies no file to this host, which must therefore pull for itself.
-    output = install(play, "direct", "-vvv")
+    said = install(play, "direct", "-vvv")
     assert running_version(folder / "direct/current") == "25.2.3" and builds() == 1
-    assert not [line for line in output.splitlines() if " PUT " in line and line.endswith(".tar")]
-    assert "X-Amz-Signature" not in output and SECRET not in output
+    assert not [line for line in said.splitlines() if " PUT " in line and line.endswith(".tar")]
+    assert "X-Amz-Signature" not in said and SECRET not in said
     kept = [path for path in (folder / "direct").rglob("*") if path.is_file() and "/lib/" not in str(path)]
     assert not [path for path in kept if b"X-Amz-Signature" in path.read_bytes()]
 
     # This one does not trust the server's CA, so the controller brings it the artifact.
-    output = install(play, "relayed", "-vvv", otp_ca_path=None, otp_controller_ca_path=s3.ca)
+    said = install(play, "relayed", "-vvv", otp_ca_path=None, otp_controller_ca_path=s3.ca)
     assert running_version(folder / "relayed/current") == "25.2.3" and builds() == 1
-    assert [line for line in output.splitlines() if " PUT " in line and line.endswith(".tar")]
+    assert [line for line in said.splitlines() if " PUT " in line and line.endswith(".tar")]
 
     strangers = [f"{new_key('stranger')}.pub"]
     assert "no trusted key signed it" in install(play.fails, "refused", otp_artifact_trusted_keys=strangers)
@@ -52,6 +52,6 @@ def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
     assert json.loads(json.loads(s3.get(manifest))["manifest"])["sha256"] in install(play.fails, "refused")
     assert not (folder / "refused/current").exists() and builds() == 1
 
-    output = install(play, "outage", otp_artifact_endpoint_url=f"https://127.0.0.1:{free_ports(1)[0]}")
-    assert "[WARNING]: The build cache" in output
+    said = install(play, "outage", otp_artifact_endpoint_url=f"https://127.0.0.1:{free_ports(1)[0]}")
+    assert "[WARNING]: The build cache" in said
     assert running_version(folder / "outage/current") == "25.2.3" and builds() == 2

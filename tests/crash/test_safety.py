@@ -29,7 +29,9 @@ def test_with_remote_hosts_a_task_does_not_run_on_the_controller(planted, folder
 @pytest.mark.slow
 @pytest.mark.measured
 def test_a_verify_step_reaches_no_other_machine_by_any_connection(planted, folder, on_balancer):
-    text = failure(planted(sample=1).run(write(folder / "site.yml", NOTHING)), write(folder / "verify.yml", on_balancer))
+    text = failure(
+        planted(sample=1).run(write(folder / "site.yml", NOTHING)), write(folder / "verify.yml", on_balancer)
+    )
     assert "balancer, which is not a host of the crash test" in text and not (folder / "ran").exists()
 
 

@@ -151,7 +151,7 @@ class Platform:
     def rescue(self, name, failure):
         if name in self.outcomes:
             return
-        state = policy.going_on(self.states[name], failure)
+        state = policy.next_pass(self.states[name], failure)
         if self.shared.claim and self.shared.claim.claimant == name:
             self.update(claim=None)
         if failure.builder:

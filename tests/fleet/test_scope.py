@@ -61,7 +61,12 @@ def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, pla
         play([{"hosts": pattern, "roles": ["erlmcp.beam.otp"]}], "--limit", limit, hosts=fleet.hosts, vars=variables)
     assert fleet.builders() == ["ci1", "production"]
     fleet.add("ci3")  # That makes another inventory file.
-    play([{"hosts": "ci*", "roles": ["erlmcp.beam.otp"]}], "--limit=ci3", hosts={"ci3": fleet.hosts["ci3"]}, vars=variables)
+    play(
+        [{"hosts": "ci*", "roles": ["erlmcp.beam.otp"]}],
+        "--limit=ci3",
+        hosts={"ci3": fleet.hosts["ci3"]},
+        vars=variables,
+    )
     assert fleet.builders() == ["ci1", "production", "ci3"]
 
 

@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
-from ..support import HOST_PYTHON, ROOT, need, processes_of
-from ..support.otp import erl, stub_source
+from ..support import HOST_PYTHON, need, processes_of
+from ..support.machine import script
+from ..support.otp import erl, running_version, stub_source
 
 
 def other_platform(folder):
@@ -163,3 +164,24 @@ def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, folder):
     ]
     table = [line.split() for line in played.output.partition("\nHOST ")[2].splitlines()]
     assert table[1][:7] == ["a", "25.2.3", "installed", "source", rows[0]["last_verified"], "1", "changed"]
+
+
+@pytest.mark.slow
+@pytest.mark.compat
+def test_under_any_errors_fatal_a_rescued_failure_stops_no_other_host(fleet):
+    variables = fleet.source.vars(otp_methods=["cache", "source"], otp_download_retries=0)
+    fleet.add("offline", **{**variables, "otp_source_url": "https://127.0.0.1:9/otp.tar.gz"})
+    fleet.add("online", **variables)
+    played = fleet.run(variables=dict.fromkeys(variables), any_errors_fatal=True)
+    assert played.count("rescued", "offline") and fleet.builders() == ["online"] and fleet.versions() == {"25.2.3"}
+
+
+@pytest.mark.slow
+def test_a_delegated_role_works_on_the_delegate_alone(fleet, play, folder, home):
+    log = folder / "on-the-other"
+    script(folder / "python", f'echo >> {log}; exec {HOST_PYTHON} "$@"')
+    hosts = {"asker": {"ansible_connection": "local", "ansible_python_interpreter": folder / "python"}}
+    hosts["worker"] = {"ansible_connection": "local"}
+    task = {"import_role": {"name": "erlmcp.beam.otp"}, "delegate_to": "worker"}
+    play([{"hosts": "asker", "tasks": [task]}], hosts=hosts, vars=fleet.source.vars(otp_home=home))
+    assert running_version(home / "current") == "25.2.3" and not log.exists()

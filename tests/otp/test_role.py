@@ -219,3 +219,32 @@ def test_a_run_that_only_switches_says_so(role, install):
     install("25.1")
     install("25.2", activate=False)
     assert "OTP 25.2 is now active, in place of 25.1" in role({"otp_version": "25.2"}).output
+
+
+_FLAKY_CONNECTION = """
+import os
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local
+
+class Connection(Local):
+    transport = "flaky"
+
+    def exec_command(self, *args, **options):
+        answer = super().exec_command(*args, **options)
+        if os.path.exists("home/current") and not os.path.exists("dropped"):
+            open("dropped", "w").close()
+            raise AnsibleConnectionFailure("dropped")
+        return answer
+
+    def reset(self):
+        pass
+"""
+
+
+@pytest.mark.slow
+def test_a_switch_whose_answer_is_lost_is_still_a_change(play, source, home, folder):
+    (folder / "connection_plugins").mkdir()
+    (folder / "connection_plugins/flaky.py").write_text(_FLAKY_CONNECTION)
+    plays = [{"roles": ["erlmcp.beam.otp"], "tasks": [{"assert": {"that": "otp_result.changed"}}]}]
+    played = play(plays, hosts={"far": {"ansible_connection": "flaky"}}, vars=source.vars(otp_home=home))
+    assert "connection lost, reconnecting" in played.output

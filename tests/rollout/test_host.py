@@ -30,7 +30,7 @@ def test_a_failed_rollback_stays_on_record_and_each_turn_is_announced(node, roll
     inbox.register(node.home, events=["rollout.*"])
     (node.directory / "fail-health").touch()
     failed = roll(NEW, timeout=3)
-    assert (failed["error"], failed["host"]["half_done"], node.runs()) == ("rollback_failed", "rolling_back", OLD)
+    assert (failed["error"], failed["host"]["interrupted"], node.runs()) == ("rollback_failed", "rolling_back", OLD)
     (node.directory / "fail-health").unlink()
     assert roll(NEW)["error"] == "rolled_back" and node.is_settled_on(OLD) and node.starts() == [OLD, NEW, OLD]
     assert roll(NEW)["outcome"] == "upgraded"

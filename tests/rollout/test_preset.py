@@ -68,7 +68,9 @@ def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(folder, monkeyp
     assert PRESET.drain[0].program("drain") == str(tool)
 
 
-@pytest.mark.parametrize(("span", "seconds"), [("10min", 600), ("1min 30s", 90), ("1h 500ms", 3600.5), ("infinity", 3600)])
+@pytest.mark.parametrize(
+    ("span", "seconds"), [("10min", 600), ("1min 30s", 90), ("1h 500ms", 3600.5), ("infinity", 3600)]
+)
 def test_systemds_time_spans(span, seconds):
     assert seconds_in(span) == seconds
 

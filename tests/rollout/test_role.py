@@ -11,6 +11,8 @@ import pytest
 from ..support import ROOT, processes_of, snapshot, until
 from .support import BAD, NEW, OLD, log, most_down, prebuilt, unused_fixed_port
 
+ROLE = "erlmcp.beam.otp_rollout"
+
 
 def steps(name, *purposes):
     return [f"{name} {purpose}" for purpose in purposes or ("check", "drain", "restart", "health", "resume")]
@@ -75,7 +77,7 @@ def test_a_host_that_cannot_install_stops_all_before_any_switch(cluster, folder)
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_half_done_host_comes_first_even_from_outside_the_limit(cluster, folder):
+def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, folder):
     a, b = cluster.add("a", "b")
     (b.directory / "hold-restart").touch()
     killed = cluster.start(NEW, "--limit=b")
@@ -119,10 +121,13 @@ def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, fold
 
 
 @pytest.mark.slow
-def test_the_batches_of_a_serial_play_go_down_together(cluster, folder):
+@pytest.mark.parametrize(
+    "way", [{"roles": [ROLE]}, {"tasks": [{"include_role": {"name": ROLE}}]}], ids=["static", "dynamic"]
+)
+def test_the_batches_of_a_serial_play_go_down_together(cluster, folder, way):
     nodes = a, b, _c = cluster.add("a", "b", "c")
     (a.directory / "hold-restart").touch()
-    run = cluster.start(NEW, playbook=[{"serial": 2, "roles": ["erlmcp.beam.otp_rollout"]}])
+    run = cluster.start(NEW, playbook=[{"serial": 2, **way}])
     until(lambda: (a.directory / "drained").exists() and b.runs() == NEW, 120)
     (a.directory / "hold-restart").unlink()
     played = cluster.play.result(run)
@@ -235,3 +240,20 @@ def test_with_no_health_command_a_port_that_closes_later_is_rolled_back(cluster,
     played = cluster.play.result(run)
     assert played.code != 0 and f"but now it no longer listens on port {port}" in played.output, played.output
     assert a.is_settled_on(OLD)
+
+
+@pytest.mark.slow
+def test_a_host_that_runs_the_version_and_has_another_active_is_only_switched(cluster, install, modules):
+    a, b = cluster.add("a", "b")
+    install(a.home, NEW, activate=True)
+    a.start()
+    modules("otp_switch", home=str(a.home), version="previous")
+    cluster.roll(NEW)
+    assert a.is_settled_on(NEW) and b.is_settled_on(NEW) and a.starts() == [OLD, NEW]
+
+
+@pytest.mark.slow
+def test_under_ignore_errors_a_failed_install_takes_no_host_down(cluster):
+    (a,) = cluster.add("a")
+    played = cluster.roll("25.9", playbook=[{"ignore_errors": True, "roles": [ROLE]}])
+    assert "The install has failed, so the rollout stops here" in played.output and a.starts() == [OLD]

@@ -104,3 +104,10 @@ def test_it_says_that_an_epmd_stays_behind(node, roll):
             assert f"epmd stays on OTP {OLD}" in warnings_of(roll(NEW))
         finally:
             process.kill()
+
+
+@pytest.mark.slow
+def test_an_edited_file_does_not_block_the_way_back(node, roll):
+    with next(node.home.glob("current/lib/erlang/lib/kernel-*/ebin/kernel.app")).open("a") as edited:
+        edited.write("% edited\n")
+    assert roll(BAD, timeout=3)["error"] == "rolled_back" and node.is_settled_on(OLD)

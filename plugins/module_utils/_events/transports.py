@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import errno
+import http.client
 import json
 import os
 import socket
+import ssl
 import sys
 import tempfile
+import urllib.request
 
 from .._core.errors import BeamError, Code
 from .._host.supervisor import command, supervise
@@ -85,10 +88,6 @@ def _send(path: str, line: bytes, timeout: float, kind: int = socket.SOCK_STREAM
 
 def _post(url: str, handler: Handler, event: Event, body: bytes) -> None:
     # Not Ansible's open_url: that would travel with every module, and the scheduled sweep runs without Ansible.
-    import http.client
-    import ssl
-    import urllib.request
-
     headers = {"Content-Type": "application/json", "User-Agent": "erlmcp.beam", "Idempotency-Key": event["id"]}
     request = urllib.request.Request(url, body, {**headers, **handler["headers"]})
     opener = urllib.request.OpenerDirector()  # It follows no redirect, which would take the headers elsewhere.

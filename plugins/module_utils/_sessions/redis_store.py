@@ -8,6 +8,7 @@ import sys
 import typing as t
 
 from .._core.errors import BeamError, Code
+from .._core.versions import numbers
 from .session import SessionId
 from .store import SessionStore, Swap
 
@@ -60,7 +61,7 @@ def opened(backend: Server, timeout: float) -> t.Iterator[SessionStore]:
             "Install it there.",
         ) from None
     secured = backend.username or backend.password or backend.url.startswith("rediss:")
-    if secured and tuple(map(int, redis.__version__.split(".")[:2])) < (4, 3):
+    if secured and numbers(redis.__version__) < (4, 3):
         raise BeamError(
             Code.MISSING_PYTHON_LIBRARY,
             f"The Python package redis for {sys.executable} is {redis.__version__}, too old for passwords and TLS.",

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.urls import redact
+from .._play.shared import once, run_dir
 from .._releases import INDEX_URL
-from .._run import once, run_dir
 from . import client, downloads, feeds, order, table
 from .downloads import Downloader
 from .facts import Claim, Facts

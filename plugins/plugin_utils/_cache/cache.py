@@ -15,7 +15,7 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
-from .._run import once
+from .._play.shared import once
 from .bucket import Bucket
 from .directory import Directory
 from .layout import (

@@ -10,6 +10,8 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ansible import constants
+
 from ...module_utils._host import crash, runner
 from . import containers, machines
 from .arming import remote_journal, remote_mark
@@ -174,8 +176,6 @@ def _program(name: str, inventories: t.Iterable[str]) -> list[str]:
 
 def _settings() -> dict[str, str]:
     """The user's own settings, with this very collection and its callback added."""
-    from ansible import constants
-
     here = Path(__file__).parents[6]
     paths = os.environ.get("ANSIBLE_COLLECTIONS_PATH") or os.pathsep.join(constants.COLLECTIONS_PATHS)
     callbacks = os.environ.get("ANSIBLE_CALLBACKS_ENABLED") or ",".join(constants.CALLBACKS_ENABLED or ())

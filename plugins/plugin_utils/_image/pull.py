@@ -15,7 +15,7 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.manifest import sha256_file
 from ...module_utils._core.platform import Platform
 from ...module_utils._otp.model.images import DIGEST, ImageName
-from .._run import once
+from .._play.shared import once
 from . import layers
 from .registry import Registry
 

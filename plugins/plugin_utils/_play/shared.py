@@ -1,7 +1,7 @@
-"""What the hosts of one play know of each other. Its workers are forks, so they share it through files.
+"""What the workers of one ansible-playbook run share. They are forks, so they share it through files.
 
-A host's own progress is never here: that passes from task to task in their results. The files are in the private
-directory of one ansible-playbook process, and only its own workers read them, so the records are pickled.
+That is what one host must know of the others, and what is downloaded once for all. The files are in the private
+directory of that process, and only its own workers read them, so the records are pickled.
 """
 
 from __future__ import annotations
@@ -10,16 +10,21 @@ import contextlib
 import hashlib
 import os
 import pickle
+import time
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ansible import constants
+
+from ...module_utils._core.errors import BeamError
+from ...module_utils._core.files import read_note
 from ...module_utils._host.locks import locked
-from .._remote import Remote
-from .._run import run_dir
+from ...module_utils._host.notes import write_note
 
 _T = t.TypeVar("_T")
 _LONGEST_WAIT = 3600  # seconds
+_FAILURE_STANDS = 30
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,8 @@ class SharedState:
     directory: Path
 
     @classmethod
-    def of(cls, remote: Remote, scope: str = "") -> SharedState:
-        return cls(run_dir() / f"play-{remote.play._uuid}{scope}")
+    def of(cls, play: t.Any, scope: str = "") -> SharedState:
+        return cls(run_dir() / f"play-{play._uuid}-{_digest(scope)}")
 
     def read(self, kind: type[_T], name: str) -> _T | None:
         try:
@@ -61,4 +66,42 @@ class SharedState:
 
     def path(self, kind: str, name: str) -> Path:
         self.directory.mkdir(0o700, parents=True, exist_ok=True)
-        return self.directory / f"{kind}-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+        return self.directory / f"{kind}-{_digest(name)}"
+
+
+def run_dir() -> Path:
+    """A private directory that Ansible removes when this run ends."""
+    directory = Path(constants.DEFAULT_LOCAL_TMP, "erlmcp-beam")
+    directory.mkdir(0o700, exist_ok=True)
+    return directory
+
+
+def once(path: Path, fill: t.Callable[[t.BinaryIO], object]) -> Path:
+    """Have one of all the workers that ask write `path`, whole.
+
+    A failure stands for a short while, so that a fleet waits for a dead server once, and not once for each host.
+    """
+    if path.exists():
+        return path
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft, failure, lock = (path.with_name(f".{path.name}.{part}") for part in ("draft", "failure", "lock"))
+    with locked(lock, _LONGEST_WAIT):
+        if path.exists():
+            return path
+        note = read_note(failure)
+        if note and 0 <= time.time() - note["at"] < _FAILURE_STANDS:
+            raise BeamError.from_result(note["error"])
+        try:
+            with draft.open("wb") as stream:
+                fill(stream)
+            os.replace(draft, path)
+        except BeamError as error:
+            write_note(failure, {"at": time.time(), "error": error.as_result()})
+            raise
+        finally:
+            draft.unlink(missing_ok=True)
+    return path
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

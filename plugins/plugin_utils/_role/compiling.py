@@ -78,7 +78,7 @@ def choose_compiler(context: RoleContext, args: Variables) -> Result:
     if not args["build"]:
         return {}
     sharing, host = Sharing(context), context.host_state(args["tried"])
-    fetched = Build(args["build"].get("delegate", host.name), args["build"]["shared"])
+    fetched = Build(args["build"].get("builder", host.name), args["build"]["shared"])
     with sharing.shared.lock(f"election {sharing.key}"):
         move = fleet.who_compiles(host, sharing.fleet(host), fetched)
         if not isinstance(move, Build):
@@ -164,9 +164,10 @@ def _claim(sharing: Sharing, move: Build) -> None:
 def _as_result(sharing: Sharing, move: Build) -> Result:
     """Where the workers run. On another host they need no attempt: they open and close their own."""
     context = sharing.context
-    where = context.attempt_arguments()
+    where = {**context.attempt_arguments(), "delegate": context.remote.action._task.delegate_to}  # The caller's.
     if move.builder != context.name:
-        where = {**sharing.record().builders[move.builder].arguments(), "delegate": move.builder}
+        directories = sharing.record().builders[move.builder]
+        where = {**directories.arguments(), "delegate": move.builder, "builder": move.builder}
     return {**{name: value for name, value in where.items() if value}, "shared": move.shared}
 
 

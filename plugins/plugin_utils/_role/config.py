@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import typing as t
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from ...module_utils._host.arguments import WORDS, Option, OptionType, url_list
 from ...module_utils._otp.methods.registry import IMAGE, METHODS
 from ...module_utils._otp.model.option_table import BUILD_OPTIONS
 from ...module_utils._otp.model.request import REQUEST_OPTIONS
+from .._https import controller_ca
 from .._play.config import Arguments, load, spec_of
 
 _SPEC_BY_NAME: dict[str, Option] = {
@@ -128,8 +128,7 @@ class RoleConfig:
 
     @property
     def controller_ca(self) -> str | None:
-        same = self.ca_path if self.ca_path and os.path.isfile(self.ca_path) else None
-        return self.controller_ca_path or same
+        return controller_ca(self.controller_ca_path, self.ca_path)
 
     def link_arguments(self) -> Arguments:
         return {"link_dir": self.link_dir, "profile_dir": self.profile_dir, "provide_packages": self.provide_packages}

@@ -50,7 +50,7 @@ class RoleContext:
 
     @property
     def shared(self) -> SharedState:
-        return SharedState.of(self.remote)
+        return SharedState.of(self.remote.play)
 
     @property
     def rollout(self) -> t.Mapping[str, t.Any] | None:

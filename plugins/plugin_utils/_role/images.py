@@ -15,7 +15,7 @@ from .._image.logins import Login
 from .._image.pull import Pull
 from .._image.registry import Registry
 from .._play.config import Arguments
-from .._run import run_dir
+from .._play.shared import run_dir
 from .config import RoleConfig
 from .context import RoleContext
 

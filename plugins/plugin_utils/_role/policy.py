@@ -45,7 +45,7 @@ def cannot_compile(why: Why, no_room: bool) -> bool:
     return why.code.policy is Policy.SKIP or no_room
 
 
-def going_on(host: HostState, failure: Failure) -> HostState | None:
+def next_pass(host: HostState, failure: Failure) -> HostState | None:
     """The host's state for another pass within its attempt. None if the attempt is over."""
     why, policy = failure.why, failure.why.code.policy
     if policy is Policy.RESTART:

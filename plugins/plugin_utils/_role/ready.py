@@ -16,6 +16,7 @@ from .sharing import Sharing
 
 # With these a method has nothing to offer, which is an answer. Any other error is a failure, and is shown as one.
 _NOT_AVAILABLE = (Code.UNAVAILABLE, Code.MISSING_TOOLS)
+_NO_DONATION = (Code.NOT_INSTALLED, Code.UNAVAILABLE)
 
 
 def find_donors(context: RoleContext, args: Variables) -> Result:
@@ -36,6 +37,8 @@ def ask_donor(context: RoleContext, _args: Variables) -> Result:
         try:
             sharing.take_from_host(peer.directories if peer and peer.can_donate else context.directories_of(donor))
         except BeamError as error:
+            if error.code not in _NO_DONATION and not error.code.is_bad_runtime:
+                context.warn(f"{donor} could not give its build, so it comes from elsewhere. {error.message}")
             return {"msg": f"{donor} has no build to give. {error.message}"}
     return {"msg": f"{donor} has given its build."}
 

@@ -6,7 +6,7 @@ from ...module_utils._core.versions import Wanted, sort_key
 from ...module_utils._otp.methods.registry import SOURCE
 from ...module_utils._otp.model.pins import SOURCE_URL
 from .. import _git, _releases
-from .._run import run_dir
+from .._play.shared import run_dir
 from . import images
 from .context import RoleContext, Target
 

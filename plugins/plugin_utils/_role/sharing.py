@@ -12,7 +12,7 @@ from ...module_utils._core.platform import Platform
 from ...module_utils._otp.methods.registry import CACHE
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache
-from .._run import run_dir
+from .._play.shared import run_dir
 from .config import Directories
 from .context import RoleContext
 from .fleet import Claim, Fleet, HostState, Why

@@ -77,12 +77,12 @@ def rescue(context: RoleContext, args: Variables) -> Result:
     failure = Failure(
         task=task,
         why=Why(code, str(cause.get("msg"))),
-        builder=args["chosen"].get("build", {}).get("delegate") if task in _WORKERS else None,
+        builder=args["chosen"].get("build", {}).get("builder") if task in _WORKERS else None,
         method=failed.get("method"),
         artifact=failed.get("artifact"),
         no_room=compiling.has_no_room(context, failed),
     )
-    state = policy.going_on(host, failure)
+    state = policy.next_pass(host, failure)
     _tell_the_fleet(context, failure, state, failed.get("first_error"))
     if state:
         target = dataclasses.asdict(context.target)
@@ -180,7 +180,9 @@ def _finish(context: RoleContext, result: Result) -> Result:
     while waiting:
         arguments = {**config.directories.arguments(), "state": "notified", "wait": 20}
         waiting = remote.call_until_it_lives("otp_attempt", **arguments)["running"]
-    finished = outcome.shown(context, {**result, "changed": any(one["changed"] for one in results)})
+    # A module whose answer was lost may have made the change that its second run then found done.
+    changed = any(one["changed"] for one in results) or (remote.lost_an_answer and not remote.check_mode)
+    finished = outcome.shown(context, {**result, "changed": changed})
     if diffs := [one["diff"] for one in results if one["changed"] and "diff" in one]:
         finished["diff"] = diffs
     if finished["changed"] and not remote.check_mode:

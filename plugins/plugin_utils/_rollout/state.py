@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+import typing as t
 from dataclasses import dataclass, field
 
 from ...module_utils._core.rollout_record import Footprint
@@ -33,16 +34,33 @@ class Row:
 
 
 @dataclass
-class Course:
+class Overall:
+    """What holds for all the hosts."""
+
     claim: int | None = None
     stopped_by: str | None = None
     visited: set[str] = field(default_factory=set)  # the peers, each once however many serial batches there are
     unreachable: set[str] = field(default_factory=set)
 
 
+@dataclass
+class Entries:
+    """How often a host has entered the role from one place in the play, which may be in a loop."""
+
+    count: int = 0
+
+
 @dataclass(frozen=True)
 class RolloutState:
     shared: SharedState
+
+    @classmethod
+    def of(cls, task: t.Any, host: str, begins: bool) -> RolloutState:
+        """The same in each `serial` batch, though a dynamic include makes a new role for each."""
+        play, place = task.get_play(), _place_of(task)
+        with SharedState.of(play).changing(Entries, f"{place} {host}") as entries:
+            entries.count += begins
+        return cls(SharedState.of(play, f"{place} {entries.count}"))
 
     def row(self, name: str) -> Row:
         return self.shared.read(Row, name) or Row(name)
@@ -51,28 +69,38 @@ class RolloutState:
         self.shared.save(row.name, row)
 
     @property
-    def course(self) -> Course:
-        return self.shared.read(Course, "") or Course()
+    def overall(self) -> Overall:
+        return self.shared.read(Overall, "") or Overall()
 
     def stop(self, name: str) -> None:
-        with self.shared.changing(Course, "") as course:
-            course.stopped_by = course.stopped_by or name
+        with self.shared.changing(Overall, "") as overall:
+            overall.stopped_by = overall.stopped_by or name
 
     def first_visits(self, peers: list[str]) -> list[str]:
-        with self.shared.changing(Course, "") as course:
-            fresh = [peer for peer in peers if peer not in course.visited]
-            course.visited.update(fresh)
+        with self.shared.changing(Overall, "") as overall:
+            fresh = [peer for peer in peers if peer not in overall.visited]
+            overall.visited.update(fresh)
         return fresh
 
     def note_unreachable(self, name: str) -> set[str]:
         """Returns all that are known to be."""
-        with self.shared.changing(Course, "") as course:
-            course.unreachable.add(name)
-        return course.unreachable
+        with self.shared.changing(Overall, "") as overall:
+            overall.unreachable.add(name)
+        return overall.unreachable
 
     def claim(self, newest: int) -> int:
         """This rollout's number: unique, and above `newest` even if another controller's clock is ahead of ours."""
         number = max(time.time_ns() // 10**6, newest // _TIE_BREAK + 1) * _TIE_BREAK + secrets.randbelow(_TIE_BREAK)
-        with self.shared.changing(Course, "") as course:
-            claim = course.claim = course.claim or number
+        with self.shared.changing(Overall, "") as overall:
+            claim = overall.claim = overall.claim or number
         return claim
+
+
+def _place_of(task: t.Any) -> str:
+    """The lines of the includes that led to the task's role. With none, the play's `roles` has it."""
+    lines, include = [], task.get_first_parent_include()
+    while include:
+        if include._role is not task._role:
+            lines.append(include.get_path())
+        include = include.get_first_parent_include()
+    return " ".join(lines) or task._role._uuid

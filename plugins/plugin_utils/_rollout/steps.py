@@ -16,7 +16,6 @@ from ...module_utils._core.rollout_record import Footprint
 from ...module_utils._host.change import Result
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
-from .._play.shared import SharedState
 from .._remote import Remote, Variables
 from . import table
 from .config import RolloutConfig
@@ -28,9 +27,8 @@ _UNREACHABLE = "unreachable"
 
 
 def run(remote: Remote, args: Variables) -> Result:
-    role: t.Any = remote.action._task._role
-    state = RolloutState(SharedState.of(remote, f"-{role._uuid}"))
     name, step = str(remote.task_vars["inventory_hostname"]), args.pop("step")
+    state = RolloutState.of(remote.action._task, name, begins=step == "inspect")
     if step == "report":
         return _report(remote, state)
     if step == "read":
@@ -83,19 +81,21 @@ class HostStep:
         return {"batch": list(self.variables["ansible_play_batch"]), "allow_incompatible": allowed}
 
     def plan(self, installed: Result) -> Result:
+        if "consent" not in installed:  # Only under ignore_errors does a failed host come this far.
+            raise BeamError(Code.NOT_INSTALLED, "The install has failed, so the rollout stops here.")
         row = self.row
         row.version = str(installed["version"])
         row.tree = os.path.basename(installed["tree"]) if installed["status"] == "installed" else None
         target = {"version": row.version, "tree": row.tree, **installed["consent"]}
         result = self._call("plan", **target)
         row.need = Need(result["need"])
-        row.healthy = result["host"]["pids"] if row.need not in _TAKING_DOWN else []
+        row.healthy = result["host"]["pids"] if result["is_active"] and row.need not in _TAKING_DOWN else []
         self.state.save(row)
         return {"changed": self.remote.check_mode and row.need is not Need.NOTHING, "target": target}
 
     def claim(self, batch: list[str]) -> Result:
         """Returns the peers that are still to be claimed."""
-        rows, unreachable = [self.state.row(name) for name in batch], self.state.course.unreachable
+        rows, unreachable = [self.state.row(name) for name in batch], self.state.overall.unreachable
         lost = set(self.variables["ansible_play_hosts_all"]) - set(self.variables["ansible_play_hosts"])
         tolerated = unreachable if len(unreachable) <= self.config.rollout_max_unreachable else set()
         if unready := sorted((lost | {row.name for row in rows if row.need is None}) - tolerated):
@@ -105,7 +105,7 @@ class HostStep:
         claim = self.state.claim(max(row.view["claim"] for row in rows if row.view))
         found = self.remote.call(_MODULE, home=self.config.home, step="claim", claim=claim)
         self.row.claimed = True
-        if found["half_done"]:
+        if found["interrupted"]:
             self.row.need, self.row.healthy = Need.FINISH, []
         self.state.save(self.row)
         peers = self._peers() if self.row.name == self.variables["ansible_play_batch"][0] else []
@@ -116,7 +116,7 @@ class HostStep:
         remote, peer = self.remote, self.remote.name
         try:
             home = remote.variable_of(peer, "otp_home") or None
-            found = remote.call(_MODULE, home=home, step="claim", claim=self.state.course.claim)
+            found = remote.call(_MODULE, home=home, step="claim", claim=self.state.overall.claim)
         except BeamError as error:
             if error.code is Code.SUPERSEDED:
                 raise
@@ -128,7 +128,7 @@ class HostStep:
                 ) from None
             remote.warnings.append(cause)
             return {}
-        if found["half_done"]:
+        if found["interrupted"]:
             raise BeamError(
                 Code.HALF_DONE,
                 f"A rollout was interrupted on {peer}, so no other host may be taken down.",
@@ -160,7 +160,7 @@ class HostStep:
     def confirm(self, target: Result) -> Result:
         if not self.row.healthy or not self.row.claimed or self._is_held_back():
             return {"skipped": True}
-        self._call("confirm", **target, **self.row.as_last_seen(), claim=self.state.course.claim)
+        self._call("confirm", **target, **self.row.as_last_seen(), claim=self.state.overall.claim)
         return {}
 
     def confirm_peer(self) -> Result:
@@ -168,7 +168,7 @@ class HostStep:
         row = self.state.row(self.remote.name)
         if self._is_held_back() or not row.view:
             return {"skipped": True}
-        target = {"version": row.version, "tree": row.tree, **row.as_last_seen(), "claim": self.state.course.claim}
+        target = {"version": row.version, "tree": row.tree, **row.as_last_seen(), "claim": self.state.overall.claim}
         self.remote.call(_MODULE, step="confirm", home=row.home, service=row.view["unit"], **target)
         return {}
 
@@ -176,7 +176,7 @@ class HostStep:
         """For a host that could not be confirmed. It fails either way."""
         if failure.get("died") and self.row.previous:
             self._call(
-                "roll_back", **target, previous=self.row.previous, cause=failure["msg"], claim=self.state.course.claim
+                "roll_back", **target, previous=self.row.previous, cause=failure["msg"], claim=self.state.overall.claim
             )
         raise BeamError(
             Code.of(failure.get("error")), "The rollout stops here, for the cause in the failed task above."
@@ -200,7 +200,7 @@ class HostStep:
     def _to_the_end(self, step: str, target: Result) -> Result:
         row = self.row
         # Only a host that has been given a turn may go down.
-        claim = self.state.course.claim if row.claimed and row.need in _TAKING_DOWN else None
+        claim = self.state.overall.claim if row.claimed and row.need in _TAKING_DOWN else None
         while (result := self._call(step, **target, claim=claim))["outcome"] == HostOutcome.DRAINED.value:
             self.remote.say("drained; switching, restarting and waiting until it is healthy")
         outcome = HostOutcome(result["outcome"])
@@ -217,7 +217,7 @@ class HostStep:
         return {"changed": outcome is not HostOutcome.UNCHANGED}
 
     def _is_held_back(self) -> bool:
-        return self.remote.check_mode or self.state.course.stopped_by is not None
+        return self.remote.check_mode or self.state.overall.stopped_by is not None
 
     def _call(self, step: str, **more: object) -> Result:
         self.row.view = None
@@ -276,7 +276,7 @@ class HostStep:
 def _report(remote: Remote, state: RolloutState) -> Result:
     """Under `serial`, only the last batch prints the table, or the one that stops the rollout."""
     rows = [state.row(str(name)) for name in remote.task_vars["ansible_play_hosts_all"]]
-    stopper = state.course.stopped_by
+    stopper = state.overall.stopped_by
     if stopper or all(row.need or row.outcome for row in rows):
         ending = f"\nThe rollout stopped at {stopper}." if stopper else ""
         Display().display(table.render(rows, remote.check_mode) + ending)

@@ -31,5 +31,5 @@ def _last_cell(row: Row, check_mode: bool) -> str:
         text = _PLANS[row.need].format(version=row.version)
     else:
         text = "unchanged" if row.need is Need.NOTHING else "not reached"
-    phase = row.view["half_done"] if row.view else None
+    phase = row.view["interrupted"] if row.view else None
     return f"{text}; interrupted ({phase.replace('_', ' ')})" if phase else text

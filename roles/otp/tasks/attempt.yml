@@ -13,7 +13,8 @@
     - name: attempt | Get the runtime
       ansible.builtin.include_tasks:
         file: install.yml
-        apply: {ignore_errors: false} # The caller's ignore_errors is for the outcome, and not for each step.
+        # The caller's settings are for the outcome, and not for a step whose failure is rescued.
+        apply: {ignore_errors: false, any_errors_fatal: false}
       when: otp_result.status | default('') == 'installing'
 
   rescue:

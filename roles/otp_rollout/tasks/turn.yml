@@ -6,6 +6,9 @@
       erlmcp.beam._otp_rollout:
         step: confirm
         target: "{{ __otp_rollout_plan.target }}"
+      # Whatever the caller has set, a failure sends this host to the rescue, and no other.
+      ignore_errors: false
+      any_errors_fatal: false
   rescue:
     - name: turn | Roll back a service that has died, and stop
       erlmcp.beam._otp_rollout:

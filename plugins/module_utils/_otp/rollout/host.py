@@ -53,12 +53,13 @@ class RolloutHost:
         self.warnings += change.warnings
         return change.changed or self.host.in_home(lambda home: recovery.recover(home, check_mode=True))
 
-    def switch(self, tree: Tree, actor: Actor) -> bool:
+    def switch(self, tree: Tree, actor: Actor, verify: bool = True) -> bool:
         """Make `tree` the active one, with all that follows it. True if that changes anything."""
         recovered = False
         with apply.unless_full(actor is Actor.RECORDED):
             recovered = self.host.in_home(recovery.recover)
-        change = activate(self.host, Use(tree, True, actor, self.consent, self.provide_package))
+        intent = Use(tree, True, actor, self.consent, self.provide_package)
+        change = activate(self.host, intent) if verify else self.host.change(intent)
         self.warnings += change.warnings
         return change.changed or recovered
 

@@ -28,7 +28,7 @@ class HostView(t.TypedDict):
     running: list[str]
     pids: list[int]
     unit: str | None
-    half_done: str | None
+    interrupted: str | None
     claim: int
 
 
@@ -83,6 +83,6 @@ def describe(host: RolloutHost, service: Service) -> HostView:
         "running": sorted({f"{version} ({label(vm)})" for version, vm in zip(versions, vms)}),
         "pids": [vm.pid for vm in vms],
         "unit": service.unit.name if service.unit else None,
-        "half_done": progress.phase.value if progress else None,
+        "interrupted": progress.phase.value if progress else None,
         "claim": RolloutJournal(host.home).newest_claim(),
     }

@@ -149,9 +149,9 @@ class Procedure:
             self._wait_until_safe()
         self._run("drain")
 
-    def _bring_up(self, tree: Tree, expected: Footprint) -> None:
+    def _bring_up(self, tree: Tree, expected: Footprint, verify: bool = True) -> None:
         service = self.service
-        self.host.switch(tree, Actor.RECORDED)
+        self.host.switch(tree, Actor.RECORDED, verify)
         found = service.vms(tree)
         too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
         if too_few or any(service.tree_of(vm) != tree for vm in found):
@@ -192,7 +192,8 @@ class Procedure:
             self._record(progress)
         try:
             if progress.previous:
-                self._bring_up(progress.previous, progress.before)
+                # The service has just run on it. An edited file there is no reason to leave the host down.
+                self._bring_up(progress.previous, progress.before, verify=False)
             else:
                 self._run("resume")
         except (BeamError, OSError) as caught:
