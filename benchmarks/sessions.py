@@ -89,8 +89,8 @@ def pings(host: SessionHost, seconds: float) -> tuple[list[float], float]:
     return taken, sum(written) / seconds
 
 
-def measure(kind: str, folder: Path, url: str, seconds: float) -> bool:
-    homes = [Home.at(str(folder / f"{kind}-{size}")) for size in SIZES]
+def measure(kind: str, directory: Path, url: str, seconds: float) -> bool:
+    homes = [Home.at(str(directory / f"{kind}-{size}")) for size in SIZES]
     hosts = [SessionHost(home, Backend(kind, url, home.root.name), check_mode=False) for home in homes]
     try:
         filling = [milliseconds(put, host, (f"job-{n}" for n in range(size))) for host, size in zip(hosts, SIZES)]

@@ -25,8 +25,8 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
 
 
 @pytest.fixture
-def folder():
-    """A scratch folder that other users can enter, with a path short enough for sockets."""
+def directory():
+    """A scratch directory that other users can enter, with a path short enough for sockets."""
     path = Path(tempfile.mkdtemp(prefix="eb-")).resolve()
     path.chmod(0o755)
     yield path
@@ -34,23 +34,23 @@ def folder():
 
 
 @pytest.fixture
-def home(folder):
-    return folder / "home"
+def home(directory):
+    return directory / "home"
 
 
 @pytest.fixture
-def modules(folder, home):
-    return Modules(folder, home)
+def modules(directory, home):
+    return Modules(directory, home)
 
 
 @pytest.fixture
-def play(folder):
-    return Playbooks(folder)
+def play(directory):
+    return Playbooks(directory)
 
 
 @pytest.fixture
-def https(folder):
-    with Server(folder / "tls") as server:
+def https(directory):
+    with Server(directory / "tls") as server:
         yield server
 
 

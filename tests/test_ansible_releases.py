@@ -24,9 +24,9 @@ def test_a_number_that_comes_through_a_template_is_refused_as_a_version(play, ho
 
 @pytest.mark.compat
 @pytest.mark.slow
-def test_numbers_booleans_and_nulls_may_come_through_templates(play, folder, home):
+def test_numbers_booleans_and_nulls_may_come_through_templates(play, directory, home):
     settings = {
-        **stub_source(folder).vars(otp_home=home),
+        **stub_source(directory).vars(otp_home=home),
         "otp_activate": False,
         "otp_verify_timeout": 30.5,
         "otp_download_retries": 0,
@@ -44,19 +44,19 @@ def test_numbers_booleans_and_nulls_may_come_through_templates(play, folder, hom
 
 
 @pytest.mark.compat
-def test_text_from_a_host_is_never_evaluated(play, folder, home):
-    trap = f"{{{{ lookup('pipe', 'touch {folder}/evaluated') }}}}"
-    (folder / "version").write_text(trap)
+def test_text_from_a_host_is_never_evaluated(play, directory, home):
+    trap = f"{{{{ lookup('pipe', 'touch {directory}/evaluated') }}}}"
+    (directory / "version").write_text(trap)
     tasks = [
-        {"raw": f"cat {folder}/version", "register": "read"},
+        {"raw": f"cat {directory}/version", "register": "read"},
         {"include_role": {"name": "erlmcp.beam.otp"}, "vars": {"otp_version": "{{ read.stdout }}"}},
     ]
     output = play.fails([{"tasks": tasks}], "--diff", vars={"otp_home": home}).output
-    assert "is not an OTP version" in output and not (folder / "evaluated").exists()
+    assert "is not an OTP version" in output and not (directory / "evaluated").exists()
 
 
 @pytest.mark.slow
-def test_an_older_ansible_gets_the_pip_command(play, folder, home):
+def test_an_older_ansible_gets_the_pip_command(play, directory, home):
     venv = WORK / "too-old"
     if not (venv / "bin/ansible-playbook").exists():
         sh(sys.executable, "-m", "venv", venv)
@@ -77,9 +77,9 @@ def test_the_oldest_release_is_the_same_everywhere():
     assert {role["galaxy_info"]["min_ansible_version"] for role in roles} == {"2.16"}
 
 
-def test_no_ordinary_plugin_imports_the_crash_tester(folder):
+def test_no_ordinary_plugin_imports_the_crash_tester(directory):
     paths = [path for kind in ("action", "callback", "lookup") for path in Path(ROOT, "plugins", kind).glob("*.py")]
     names = [f"{path.parent.name}.{path.stem}" for path in paths if "crash" not in path.stem]
     imports = "".join(f"import ansible_collections.erlmcp.beam.plugins.{name}\n" for name in names)
-    loaded = sh(sys.executable, "-c", f"{imports}import sys; print(*sys.modules)", env=environment(folder)).split()
+    loaded = sh(sys.executable, "-c", f"{imports}import sys; print(*sys.modules)", env=environment(directory)).split()
     assert len(names) > 10 and [name for name in loaded if "plugin_utils._crash" in name] == []

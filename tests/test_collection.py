@@ -17,10 +17,10 @@ from .support.otp import running_version, stub_source
 MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("[!_]*.py"))
 
 
-def checkout(folder):
+def checkout(directory):
     """A git repository of the files as they are now."""
     need("git")
-    copy = folder / "checkout"
+    copy = directory / "checkout"
     for name in sh("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0")[:-1]:
         if (ROOT / name).exists():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -31,19 +31,19 @@ def checkout(folder):
 
 
 @pytest.mark.parametrize("origin", ["tarball", pytest.param("git", marks=pytest.mark.slow)])
-def test_it_installs_and_works_from_there(play, folder, home, origin):
-    env = {"ANSIBLE_COLLECTIONS_PATH": folder / "installed", "PYTHONPATH": ""}
-    galaxy = {"env": environment(folder, **env), "input": ""}
-    source = f"git+file://{checkout(folder)}"
+def test_it_installs_and_works_from_there(play, directory, home, origin):
+    env = {"ANSIBLE_COLLECTIONS_PATH": directory / "installed", "PYTHONPATH": ""}
+    galaxy = {"env": environment(directory, **env), "input": ""}
+    source = f"git+file://{checkout(directory)}"
     if origin == "tarball":
-        sh("ansible-galaxy", "collection", "build", folder / "checkout", "--output-path", folder, **galaxy)
-        (source,) = folder.glob("erlmcp-beam-*.tar.gz")
+        sh("ansible-galaxy", "collection", "build", directory / "checkout", "--output-path", directory, **galaxy)
+        (source,) = directory.glob("erlmcp-beam-*.tar.gz")
     sh("ansible-galaxy", "collection", "install", source, **galaxy)
-    played = play("erlmcp.beam.install", vars=stub_source(folder).vars(otp_home=home), env=env)
-    assert f"{folder}/installed/" in played.output and running_version(home / "current") == "25.2.3"
+    played = play("erlmcp.beam.install", vars=stub_source(directory).vars(otp_home=home), env=env)
+    assert f"{directory}/installed/" in played.output and running_version(home / "current") == "25.2.3"
 
 
-def test_each_modules_documentation_says_what_it_takes(folder, monkeypatch):
+def test_each_modules_documentation_says_what_it_takes(directory, monkeypatch):
     class Declared(Exception):
         pass
 
@@ -56,7 +56,7 @@ def test_each_modules_documentation_says_what_it_takes(folder, monkeypatch):
         return *kind, option.get("default"), sorted(option.get("choices", ())), inner
 
     names = [f"erlmcp.beam.{name}" for name in MODULES]
-    docs = json.loads(sh("ansible-doc", "--json", *names, env=environment(folder), input=""))
+    docs = json.loads(sh("ansible-doc", "--json", *names, env=environment(directory), input=""))
     for name in MODULES:
         module = importlib.import_module(f"ansible_collections.erlmcp.beam.plugins.modules.{name}")
         monkeypatch.setattr(module, "AnsibleModule", declare)
@@ -79,15 +79,15 @@ def test_every_error_code_and_link_is_in_the_manual():
 
 
 @pytest.mark.slow
-def test_make_install_in_a_fresh_clone(folder, home):
+def test_make_install_in_a_fresh_clone(directory, home):
     need("micromamba")
-    clone = checkout(folder)
+    clone = checkout(directory)
     env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "VENV", "ANSIBLE_"))}
     argv = [
         "make",
         "install",
-        f"ARGS=-e otp_home={home} -e otp_artifact_cache={folder}/cache -e otp_prebuilt_url={folder} "
-        f"-e otp_index_url={folder}/no-route-to-upstream",
+        f"ARGS=-e otp_home={home} -e otp_artifact_cache={directory}/cache -e otp_prebuilt_url={directory} "
+        f"-e otp_index_url={directory}/no-route-to-upstream",
     ]
     assert f". {home}/env.sh" in sh(*argv, cwd=clone, env=env, input="")
     assert running_version(home / "current").startswith("28.5")
@@ -95,8 +95,10 @@ def test_make_install_in_a_fresh_clone(folder, home):
 
 
 @pytest.mark.slow
-def test_the_default_molecule_scenario(folder):
+def test_the_default_molecule_scenario(directory):
     need("micromamba")
-    shutil.copytree(ROOT / "molecule", folder / "molecule")
-    output = sh("sh", "-c", "NO_COLOR=1 molecule test 2>&1", cwd=folder, env=environment(folder, **ONLINE), input="")
+    shutil.copytree(ROOT / "molecule", directory / "molecule")
+    output = sh(
+        "sh", "-c", "NO_COLOR=1 molecule test 2>&1", cwd=directory, env=environment(directory, **ONLINE), input=""
+    )
     assert "All assertions passed" in output and "Idempotence" in output.title()

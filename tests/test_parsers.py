@@ -61,10 +61,10 @@ def test_a_forks_version_keeps_every_part_and_is_in_no_range():
         assert not Wanted.parse("latest").accepts(fork)
 
 
-def test_a_note_is_never_read_half_written(folder):
+def test_a_note_is_never_read_half_written(directory):
     notes = [{"text": letter * length} for letter, length in (("a", 7000), ("b", 10), ("c", 5000))]
-    write_note(folder / "note", notes[0])
-    writer = threading.Thread(target=lambda: [write_note(folder / "note", note) for note in notes * 1500])
+    write_note(directory / "note", notes[0])
+    writer = threading.Thread(target=lambda: [write_note(directory / "note", note) for note in notes * 1500])
     writer.start()
     while writer.is_alive():
-        assert read_note(folder / "note") in notes
+        assert read_note(directory / "note") in notes

@@ -8,8 +8,8 @@ from .support.systemd import systemd_hosts
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", ["bookworm", pytest.param("trixie", marks=pytest.mark.extended)])
-def test_hosts_run_units_and_reach_only_each_other(folder, play, suite):
-    with systemd_hosts(folder, 2, suite) as (one, two):
+def test_hosts_run_units_and_reach_only_each_other(directory, play, suite):
+    with systemd_hosts(directory, 2, suite) as (one, two):
         start = {"ansible.builtin.command": "systemd-run --unit=idle sleep 600", "become": True}
         play([{"tasks": [start]}], hosts={one.name: one.vars})
         assert one.run("systemctl", "is-active", "idle") == "active\n"

@@ -29,14 +29,14 @@ CORE_FILES = (
 
 
 def measure(command: list[str]) -> int:
-    with tempfile.TemporaryDirectory(prefix="coverage-") as folder:
-        os.chmod(folder, 0o1777)  # Builds run as another user.
-        env = {**os.environ, "COVERAGE_PROCESS_START": str(CONFIG), "COVERAGE_FILE": f"{folder}/data"}
+    with tempfile.TemporaryDirectory(prefix="coverage-") as directory:
+        os.chmod(directory, 0o1777)  # Builds run as another user.
+        env = {**os.environ, "COVERAGE_PROCESS_START": str(CONFIG), "COVERAGE_FILE": f"{directory}/data"}
         env["ANSIBLE_WORKER_SHUTDOWN_POLL_COUNT"] = "300"  # Or a play's last worker is ended before it has saved.
         code = subprocess.run(command, env=env, check=False).returncode
         KEPT.unlink(missing_ok=True)
         combined = coverage.Coverage(str(KEPT), data_suffix=False, config_file=str(CONFIG))
-        combined.combine([str(path) for path in Path(folder).glob("data.*") if not path.name.endswith("-journal")])
+        combined.combine([str(path) for path in Path(directory).glob("data.*") if not path.name.endswith("-journal")])
         combined.save()
     return code
 
@@ -63,7 +63,7 @@ def shortfalls() -> list[str]:
 
 def main(command: list[str]) -> int | str:
     """With no command, judge the last run again."""
-    os.environ["COVERED_FOLDER"] = str(PLUGINS)
+    os.environ["COVERED_DIRECTORY"] = str(PLUGINS)
     if command and (code := measure(command)):
         return code
     return "\n".join(shortfalls()) or 0

@@ -10,7 +10,7 @@ import typing as t
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDER = ROOT / "docs/reference"
+DIRECTORY = ROOT / "docs/reference"
 HEADER = "<!-- Written by `make docs` from the plugin's own documentation. Do not edit. -->\n"
 KINDS = ("module", "lookup", "test", "callback")
 
@@ -74,16 +74,16 @@ def pages() -> dict[str, str]:
 
 
 def main() -> str | None:
-    wanted, found = pages(), {path.name: path.read_text() for path in FOLDER.glob("*.md")}
+    wanted, found = pages(), {path.name: path.read_text() for path in DIRECTORY.glob("*.md")}
     stale = sorted(name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
     if "--check" in sys.argv:
         return f"docs/reference is out of date ({', '.join(stale)}). Run: make docs" if stale else None
-    FOLDER.mkdir(exist_ok=True)
+    DIRECTORY.mkdir(exist_ok=True)
     for name in stale:
         if name in wanted:
-            (FOLDER / name).write_text(wanted[name])
+            (DIRECTORY / name).write_text(wanted[name])
         else:
-            (FOLDER / name).unlink()
+            (DIRECTORY / name).unlink()
     return None
 
 

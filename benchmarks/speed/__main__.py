@@ -37,18 +37,18 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="how often to repeat the cases that take seconds")
     parser.add_argument("--stub", action="store_true", help="try the cases on a stub source, and publish nothing")
     # Not in the checkout: the build's user must be able to enter it.
-    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "erlmcp-bench"))
+    parser.add_argument("--directory", type=Path, default=Path(tempfile.gettempdir(), "erlmcp-bench"))
     args = parser.parse_args()
     if unknown := set(args.cases) - {*CASES, "report"}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    folder = args.folder.resolve() / ("stub" if args.stub else "real")
-    folder.mkdir(parents=True, exist_ok=True)
-    record = folder / "results.json" if args.stub else ROOT / "benchmarks/speed/results.json"
+    directory = args.directory.resolve() / ("stub" if args.stub else "real")
+    directory.mkdir(parents=True, exist_ok=True)
+    record = directory / "results.json" if args.stub else ROOT / "benchmarks/speed/results.json"
     runs = json.loads(record.read_text()) if record.exists() else []
     if args.cases != ["report"]:
-        source = _stub(folder) if args.stub else real_source()
+        source = _stub(directory) if args.stub else real_source()
         release = (lambda: source) if args.stub else release_archive
-        bench = Bench(folder, source, release, args.kerl and str(Path(args.kerl).resolve()), args.rounds)
+        bench = Bench(directory, source, release, args.kerl and str(Path(args.kerl).resolve()), args.rounds)
         # The machine's speed drifts, so each invocation has a record of its own. The newest comes first.
         run = {"setup": _setup(bench), "figures": {}}
         for name in args.cases or CASES:
@@ -62,16 +62,16 @@ def main():
         report.write(runs)
 
 
-def _stub(folder):
+def _stub(directory):
     """Made once, since the cache knows a source by its checksum."""
-    if not any(folder.glob("source-*")):
+    if not any(directory.glob("source-*")):
         files = dict(zip(builds.PATCHED, ("#include <a.h>\n", "-export([]).\n")))
-        stub_source(folder, "25.2.3", label="$(cat OTP_VERSION)", files=files)  # next_patch changes that file.
-    return Source("25.2.3", next(folder.glob("source-*/*")))
+        stub_source(directory, "25.2.3", label="$(cat OTP_VERSION)", files=files)  # next_patch changes that file.
+    return Source("25.2.3", next(directory.glob("source-*/*")))
 
 
 def _setup(bench):
-    kerl = bench.kerl and sh(bench.kerl, "version", env={"PATH": "/usr/bin:/bin", "HOME": str(bench.folder)}).strip()
+    kerl = bench.kerl and sh(bench.kerl, "version", env={"PATH": "/usr/bin:/bin", "HOME": str(bench.directory)}).strip()
     return {
         "collection": yaml.safe_load((ROOT / "galaxy.yml").read_text())["version"],
         "source": bench.source.version,

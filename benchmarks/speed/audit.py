@@ -13,8 +13,8 @@ AUDIT = "erlmcp.beam.audit"
 
 
 def audit_ssh(bench):
-    with _running(bench) as (folder, variables), contextlib.ExitStack() as stack:
-        hosts = stack.enter_context(ssh_hosts(folder, 20))
+    with _running(bench) as (directory, variables), contextlib.ExitStack() as stack:
+        hosts = stack.enter_context(ssh_hosts(directory, 20))
         inventory = {host.name: host.vars for host in hosts}
 
         def audit():
@@ -29,8 +29,8 @@ def audit_ssh(bench):
 def audit_scale(bench):
     """The controller's cost for 20 and 200 local hosts, with every report written."""
     figures = {}
-    with _running(bench) as (folder, variables):
-        outputs = {f"otp_audit_{name}": folder / name for name in ("json", "html", "sbom")}
+    with _running(bench) as (directory, variables):
+        outputs = {f"otp_audit_{name}": directory / name for name in ("json", "html", "sbom")}
         given = {**variables, **outputs, "otp_audit_fail_on": "never"}
         for count in (20, 200):
             hosts = {f"host{number}": {"ansible_connection": "local"} for number in range(count)}
@@ -46,10 +46,10 @@ def _check(played, count):
 
 @contextlib.contextmanager
 def _running(bench):
-    folder = bench.fresh("audit")
-    home = folder / "home"
-    bench.play(INSTALL, vars=stub_source(folder).vars(otp_home=home))
+    directory = bench.fresh("audit")
+    home = directory / "home"
+    bench.play(INSTALL, vars=stub_source(directory).vars(otp_home=home))
     argv = [home / "current/bin/erl", "+sbwt", "none", "-noshell", "-eval", 'io:get_line(""), halt().']
     with subprocess.Popen(argv, stdin=subprocess.PIPE):
-        yield folder, {"otp_home": home, "otp_audit_sources": ["shipped"], "otp_audit_max_age": "never"}
-    shutil.rmtree(folder)
+        yield directory, {"otp_home": home, "otp_audit_sources": ["shipped"], "otp_audit_max_age": "never"}
+    shutil.rmtree(directory)

@@ -21,8 +21,8 @@ DELIVERIES = 500
 
 def tools(bench):
     """100 sleeping tools in one session, on a quiet host and on one with 2,000 more processes."""
-    folder = bench.fresh("tools")
-    modules = Modules(folder, folder / "home")
+    directory = bench.fresh("tools")
+    modules = Modules(directory, directory / "home")
     modules("session_backend", id="bench")
     try:
         pids = [
@@ -59,16 +59,16 @@ def deliveries(bench):
 
 
 def _delivering(bench, queued):
-    folder = bench.fresh(f"queue-{queued}")
-    home = Home.at(str(folder / "home"))
-    register(home.root, "bench", socket=str(folder / "socket"), max_pending=queued)
+    directory = bench.fresh(f"queue-{queued}")
+    home = Home.at(str(directory / "home"))
+    register(home.root, "bench", socket=str(directory / "socket"), max_pending=queued)
     box = mailbox.Mailbox(home, "bench")
 
     def run():
         box.add([event.new(home, "bench.tick", {}) for _number in range(queued - len(box.pending()))])
-        Path(folder / "socket").unlink(missing_ok=True)
+        Path(directory / "socket").unlink(missing_ok=True)
         if (pid := os.fork()) == 0:
-            _deliver_some(home, folder / "socket")
+            _deliver_some(home, directory / "socket")
         usage = os.wait4(pid, 0)[2]
         assert queued - DELIVERIES - 2 <= len(box.pending()) <= queued - DELIVERIES + 2
         return usage.ru_utime + usage.ru_stime

@@ -1,4 +1,4 @@
-"""What the cases share: a working folder that outlives a run, the source, and timed playbooks."""
+"""What the cases share: a working directory that outlives a run, the source, and timed playbooks."""
 
 import contextlib
 import functools
@@ -19,38 +19,38 @@ FORKS = ("--forks", "20")
 
 
 class Bench:
-    def __init__(self, folder, source, release, kerl, rounds):
+    def __init__(self, directory, source, release, kerl, rounds):
         """`source` is a tag archive, and `release` a function that gives the release archive of the same version."""
-        self.folder, self.source, self.kerl, self.rounds = folder, source, kerl, rounds
+        self.directory, self.source, self.kerl, self.rounds = directory, source, kerl, rounds
         self.release = functools.cache(release)
-        self.play = Playbooks(folder)
+        self.play = Playbooks(directory)
         self.cores = len(os.sched_getaffinity(0))
 
     def fresh(self, name):
-        """An empty folder, with the removal's own writes out of the way."""
-        shutil.rmtree(self.folder / name, ignore_errors=True)
-        (self.folder / name).mkdir()
+        """An empty directory, with the removal's own writes out of the way."""
+        shutil.rmtree(self.directory / name, ignore_errors=True)
+        (self.directory / name).mkdir()
         os.sync()
-        return self.folder / name
+        return self.directory / name
 
     def made_by(self, case, path):
-        if not (self.folder / path).exists():
+        if not (self.directory / path).exists():
             raise SystemExit(f"Run the case {case} first.")
-        return self.folder / path
+        return self.directory / path
 
     def vars(self, home, cache="cache", source=None, **more):
-        places = {"otp_home": home, "otp_artifact_cache": self.folder / cache}
+        places = {"otp_home": home, "otp_artifact_cache": self.directory / cache}
         return (source or self.release()).vars(**{**places, "otp_methods": ["cache", "source"], **more})
 
     def path_without_ccache(self):
-        folder = self.folder / "path"
-        if not folder.exists():
-            folder.mkdir()
+        directory = self.directory / "path"
+        if not directory.exists():
+            directory.mkdir()
             for entry in (entry for place in os.defpath.split(":") for entry in os.scandir(place)):
                 with contextlib.suppress(FileExistsError):
-                    (folder / entry.name).symlink_to(entry.path)
-            (folder / "ccache").unlink(missing_ok=True)
-        return str(folder)
+                    (directory / entry.name).symlink_to(entry.path)
+            (directory / "ccache").unlink(missing_ok=True)
+        return str(directory)
 
     def build(self, source, home, cache, hosts=None, ccache=False, **more):
         """The seconds that the role takes where it has to compile."""

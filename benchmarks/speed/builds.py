@@ -42,7 +42,7 @@ def cold(bench):
 
 def next_patch(bench):
     """The release archive with ccache, and then the next patch release in the same home."""
-    home, following = bench.fresh("next"), next_patch_release(bench.release(), bench.folder / "next.tar.gz")
+    home, following = bench.fresh("next"), next_patch_release(bench.release(), bench.directory / "next.tar.gz")
     return {
         "release_ccache": bench.build(bench.release(), home, "next-cache", ccache=True),
         "next_patch": bench.build(following, home, "next-cache", ccache=True),
@@ -59,12 +59,12 @@ def tag_server(bench):
 
 def tag_fleet(bench):
     """Twenty SSH hosts with nothing installed and an empty cache."""
-    folder = bench.fresh("fleet")
-    with ssh_hosts(folder, 20) as hosts:
+    directory = bench.fresh("fleet")
+    with ssh_hosts(directory, 20) as hosts:
         inventory = {host.name: host.vars for host in hosts}
-        seconds = bench.build(bench.source, f"{folder}/{{{{ inventory_hostname }}}}", "fleet-cache", inventory)
-    assert len(list(folder.glob("host*/current/bin/erl"))) == 20
-    shutil.rmtree(folder)
+        seconds = bench.build(bench.source, f"{directory}/{{{{ inventory_hostname }}}}", "fleet-cache", inventory)
+    assert len(list(directory.glob("host*/current/bin/erl"))) == 20
+    shutil.rmtree(directory)
     return {"fleet": seconds}
 
 
@@ -75,7 +75,7 @@ def tag_ccache(bench):
 
 def tag_rebuild(bench):
     """The same again, with one C file and one Erlang module patched."""
-    home, patch = bench.made_by("tag_ccache", "ccache"), bench.folder / "small.patch"
+    home, patch = bench.made_by("tag_ccache", "ccache"), bench.directory / "small.patch"
     name = f"patched_{os.urandom(4).hex()}"  # No earlier run has compiled it.
     additions = dict(zip(PATCHED, (f"int {name};\n", f"-type {name}() :: ok.\n-export_type([{name}/0]).\n")))
     with tarfile.open(bench.source.path) as archive, patch.open("w") as stream:
@@ -107,7 +107,7 @@ def same(bench):
     """Our tree against the baseline's: its files, the code of its modules, and its speed."""
     ours = bench.made_by("cold", "cold/current/lib/erlang")
     theirs = next(bench.made_by("kerl", "kerl/otp").glob("**/releases/RELEASES")).parents[1]
-    (bench.folder / "program").write_text(PROGRAM)
+    (bench.directory / "program").write_text(PROGRAM)
 
     def files(root):
         return {path.relative_to(root) for top in root.glob("*") if top.is_dir() for path in top.rglob("*")}
@@ -120,7 +120,7 @@ def same(bench):
         return int(re.search(r"^\.text +(\d+)", sections, re.M)[1])
 
     def program(root):
-        return lambda: int(sh(root / "bin/escript", bench.folder / "program")) / 1e6
+        return lambda: int(sh(root / "bin/escript", bench.directory / "program")) / 1e6
 
     our_modules, their_modules = modules(ours), modules(theirs)
     return {
@@ -136,11 +136,11 @@ def same(bench):
 
 def _baseline(bench, source, name, tuning):
     """kerl if the user gave one, and otherwise configure, make and make install."""
-    folder, version = bench.fresh(name), source.version
-    env = {"PATH": bench.path_without_ccache(), "HOME": str(folder), "MAKEFLAGS": f"-j{bench.cores}", **tuning}
-    (folder / ".kerl/archives").mkdir(parents=True)
-    (folder / ".kerl/otp_releases").write_text(f"{version}\n")
-    shutil.copy(source.path, folder / f".kerl/archives/OTP-{version}.tar.gz")
+    directory, version = bench.fresh(name), source.version
+    env = {"PATH": bench.path_without_ccache(), "HOME": str(directory), "MAKEFLAGS": f"-j{bench.cores}", **tuning}
+    (directory / ".kerl/archives").mkdir(parents=True)
+    (directory / ".kerl/otp_releases").write_text(f"{version}\n")
+    shutil.copy(source.path, directory / f".kerl/archives/OTP-{version}.tar.gz")
     with _release_server() as url:
         env.update(KERL_CONFIGURE_OPTIONS=SAME_APPLICATIONS, OTP_GITHUB_URL=url)
         script = '"$1" build "$2" otp && "$1" install otp "$HOME/otp"'
@@ -148,9 +148,9 @@ def _baseline(bench, source, name, tuning):
             script = 'mkdir src && cd src && tar xf ../.kerl/archives/* && cd * && ./configure --prefix="$HOME/otp"'
             script += " $KERL_CONFIGURE_OPTIONS && make && make -j1 install"
         try:
-            return timed(lambda: sh("sh", "-c", script, "sh", bench.kerl, version, cwd=folder, env=env))
+            return timed(lambda: sh("sh", "-c", script, "sh", bench.kerl, version, cwd=directory, env=env))
         finally:
-            for pid in processes_of(f"HOME={folder}\0"):  # OTP's compile server and its epmd.
+            for pid in processes_of(f"HOME={directory}\0"):  # OTP's compile server and its epmd.
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, 9)
 

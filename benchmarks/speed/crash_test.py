@@ -14,12 +14,17 @@ SITE = "- hosts: web\n  become: true\n  roles: [web]\n"
 
 def crash_test(bench):
     """The clean run is the sweep's first, which has the machine to itself. Its container's start and end count."""
-    folder = Path(tempfile.mkdtemp(prefix="eb-"))  # The engine's socket needs a short path.
-    (folder / "site.yml").write_text(SITE)
-    options = {"run": folder / "site.yml", "image": SYSTEMD, "container": OFFLINE, "artifacts": folder / "artifacts"}
+    directory = Path(tempfile.mkdtemp(prefix="eb-"))  # The engine's socket needs a short path.
+    (directory / "site.yml").write_text(SITE)
+    options = {
+        "run": directory / "site.yml",
+        "image": SYSTEMD,
+        "container": OFFLINE,
+        "artifacts": directory / "artifacts",
+    }
     outputs = []
     try:
-        with engine_with_images(folder) as engine:
+        with engine_with_images(directory) as engine:
 
             def sweep():
                 env = {"DOCKER_HOST": engine.url, "ANSIBLE_ROLES_PATH": ROLES}
@@ -28,7 +33,7 @@ def crash_test(bench):
 
             seconds = timed(sweep)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
     assert "handler `Reload webd` is lost" in outputs[0], outputs[0]
     clean = float(re.search(r"^- +0 +ok +(\S+) +uncrashed$", outputs[0], re.M)[1])
     return {"crash_test": seconds, "crash_test_clean": clean}

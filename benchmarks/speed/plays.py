@@ -18,14 +18,14 @@ def noop(bench):
 
 
 def noop_ssh(bench):
-    folder = bench.fresh("noop-ssh")
-    home = f"{folder}/{{{{ inventory_hostname }}}}"
+    directory = bench.fresh("noop-ssh")
+    home = f"{directory}/{{{{ inventory_hostname }}}}"
     bench.made_by("cold", "cache")
-    with ssh_hosts(folder, 20) as hosts:
+    with ssh_hosts(directory, 20) as hosts:
         inventory = {host.name: host.vars for host in hosts}
         bench.play(INSTALL, *FORKS, vars=bench.vars(home, otp_methods=["cache"]), hosts=inventory)
         figures = bench.in_turn(noop_ssh=_noop(bench, home, inventory), ping_ssh=_ping(bench, inventory))
-    shutil.rmtree(folder)
+    shutil.rmtree(directory)
     return figures
 
 
@@ -52,17 +52,17 @@ def cached(bench):
 
 def scale(bench):
     """The controller's cost for 20 and 200 local hosts. They get a small real runtime, since they share one disk."""
-    folder, figures = bench.fresh("scale"), {}
-    settings = stub_source(folder).vars(otp_methods=["cache", "source"], otp_artifact_cache=folder / "cache")
-    bench.play(INSTALL, vars={**settings, "otp_home": folder / "builder"})
+    directory, figures = bench.fresh("scale"), {}
+    settings = stub_source(directory).vars(otp_methods=["cache", "source"], otp_artifact_cache=directory / "cache")
+    bench.play(INSTALL, vars={**settings, "otp_home": directory / "builder"})
     for count in (20, 200):
         hosts = {f"host{number}": {"ansible_connection": "local"} for number in range(count)}
-        given = {**settings, "otp_methods": ["cache"], "otp_home": f"{folder}/{count}/{{{{ inventory_hostname }}}}"}
+        given = {**settings, "otp_methods": ["cache"], "otp_home": f"{directory}/{count}/{{{{ inventory_hostname }}}}"}
         for name in ("cached", "noop"):
             played, seconds, peak = with_controller_cost(bench.play, INSTALL, *FORKS, vars=given, hosts=hosts)
             assert bool(played.count("changed")) == (name == "cached"), played.output
             figures.update({f"{name}_{count}": seconds, f"{name}_{count}_mb": peak})
-    shutil.rmtree(folder)
+    shutil.rmtree(directory)
     return figures
 
 

@@ -28,34 +28,34 @@ read -r _line
 class Machine:
     """A host with processes, system directories and a network of its own, so that it has only the test's VMs."""
 
-    def __init__(self, folder, name, stack):
+    def __init__(self, directory, name, stack):
         argv = ["unshare", "--pid", "--mount-proc", "--net", "--kill-child", "sh", "-c", _BOOT]
         init = stack.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
         assert init.stdout.readline() == "up\n"
         spaces = f"/proc/{init.pid}/ns"
         self.enter = ["nsenter", f"--pid={spaces}/pid_for_children", f"--mount={spaces}/mnt", f"--net={spaces}/net"]
-        self.folder = folder / name
-        self.folder.mkdir()
+        self.directory = directory / name
+        self.directory.mkdir()
 
     def run(self, *argv):
         return sh(*self.enter, *argv)
 
     def vars(self, as_user=(), **more):
-        python = self.folder / f"python{len(as_user)}"
+        python = self.directory / f"python{len(as_user)}"
         python.write_text(f'#!/bin/sh\nexec {shlex.join([*self.enter, *as_user, HOST_PYTHON])} "$@"\n')
         python.chmod(0o755)
         return {"ansible_connection": "local", "ansible_python_interpreter": python, **more}
 
 
 @pytest.fixture
-def machine(folder):
+def machine(directory):
     need("unshare", "nsenter", "setpriv", root=True)
     with contextlib.ExitStack() as stack:
-        yield lambda name: Machine(folder, name, stack)
+        yield lambda name: Machine(directory, name, stack)
 
 
 @pytest.fixture
-def start_vm(folder):
+def start_vm(directory):
     """start_vm(erl) boots a real VM that opens no socket, and returns its pid as it sees it. It ends with the test."""
     with contextlib.ExitStack() as stack:
 
@@ -63,18 +63,18 @@ def start_vm(folder):
             argv = [*prefix, erl, "+S", "1", "+sbwt", "none", "-noshell", "-sname", node, "-setcookie", COOKIE]
             argv += ["-start_epmd", "false", "-dist_listen", "false", *flags]
             argv += ["-eval", 'io:format("~s~n", [os:getpid()]), io:get_line(""), halt().']
-            options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": folder}
+            options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": directory}
             return int(stack.enter_context(subprocess.Popen(argv, **options)).stdout.readline())
 
         yield start
 
 
 @pytest.fixture
-def install(folder, modules):
+def install(directory, modules):
     """install("25.1") builds a stub source, which installs a real runtime, and makes it the active one."""
 
     def install(version="25.2.3", **options):
-        modules("otp_build", version=version, src=stub_source(folder, version).path, **options)
+        modules("otp_build", version=version, src=stub_source(directory, version).path, **options)
         modules("otp_switch", version=version, **options)
 
     return install

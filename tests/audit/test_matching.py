@@ -24,8 +24,8 @@ def shipped():
 
 
 @pytest.fixture
-def matcher(folder):
-    return lambda *documents: Matcher(sources.gather([write(folder / "feeds", *documents)], None).facts)
+def matcher(directory):
+    return lambda *documents: Matcher(sources.gather([write(directory / "feeds", *documents)], None).facts)
 
 
 def found(matcher, release, **more):
@@ -288,10 +288,10 @@ def test_a_range_that_cannot_be_read_is_not_covered_and_spoils_no_other(matcher,
     assert ID in exposure.unassessed and [finding.id for finding in exposure.findings] == ["CVE-2030-0002"]
 
 
-def test_an_application_that_any_source_names_holds_for_the_advisory(folder):
+def test_an_application_that_any_source_names_holds_for_the_advisory(directory):
     official = record("CVE-2025-32433", 10, between("27.0", "27.3.3"))
     for named in (["shipped"], []):
-        one = Matcher(sources.gather([*named, write(folder / "feeds", official)], None).facts)
+        one = Matcher(sources.gather([*named, write(directory / "feeds", official)], None).facts)
         assert found(one, "27.3.2")["CVE-2025-32433"].applications == ("ssh",)
         assert "CVE-2025-32433" not in found(one, "27.3.2", applications=(("erts", "15.2.5"), ("kernel", "10.2.5")))
 

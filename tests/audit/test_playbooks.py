@@ -20,28 +20,28 @@ def two_revisions():
     """The oldest and the newest revision that apt offers of one Erlang: on Debian 12, +deb12u1 and +deb12u4."""
     need("apt-get", "dpkg")
 
-    def make(folder):
-        apt = _private_apt(folder)
+    def make(directory):
+        apt = _private_apt(directory)
         offers = re.findall(r"\| +(\S+) \| .* Packages", sh("apt-cache", *apt[2:], "madison", "erlang-base"))
         for name, version in (("old", offers[-1]), ("new", offers[0])):
-            (folder / name).mkdir()
-            sh(*apt, "download", f"erlang-base={version}", f"erlang-ssh={version}", cwd=folder / name)
+            (directory / name).mkdir()
+            sh(*apt, "download", f"erlang-base={version}", f"erlang-ssh={version}", cwd=directory / name)
 
-    folder = kept("revisions", make)
-    return [sorted(folder.glob(f"{name}/*.deb")) for name in ("old", "new")]
+    directory = kept("revisions", make)
+    return [sorted(directory.glob(f"{name}/*.deb")) for name in ("old", "new")]
 
 
 @pytest.fixture
-def audit(play, folder):
+def audit(play, directory):
     """Returns the run, and its JSON report's hosts by name."""
 
     def run(hosts, *args, **variables):
-        given = {"sources": ["shipped"], "max_age": "never", "json": folder / "out/audit.json", **variables}
+        given = {"sources": ["shipped"], "max_age": "never", "json": directory / "out/audit.json", **variables}
         given = {f"otp_audit_{name}": value for name, value in given.items() if value is not None}
         played = play.result(play.start(AUDIT, *args, hosts=hosts, vars=given))
-        assert "Traceback" not in played.output and (folder / "out/audit.json").exists(), played.output
-        text = (folder / "out/audit.json").read_text()
-        (folder / "out/audit.json").unlink()
+        assert "Traceback" not in played.output and (directory / "out/audit.json").exists(), played.output
+        text = (directory / "out/audit.json").read_text()
+        (directory / "out/audit.json").unlink()
         assert COOKIE not in text + played.output
         return played, {host["host"]: host for host in json.loads(text)["hosts"]}
 
@@ -53,16 +53,16 @@ def ids(runtime, key="advisories"):
 
 
 @pytest.mark.slow
-def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, play, folder, home):
+def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, play, directory, home):
     """The guide's steps. The stub source's label says 25.1, and the flaw is by release alone."""
     mq, web, bare = machine("mq"), machine("web"), machine("bare")
     install("25.1")
     pid = start_vm(home / "current/bin/erl", prefix=mq.enter, node="broker")
-    make_release(web.folder / "shop")
+    make_release(web.directory / "shop")
     hosts = {"mq": mq.vars(otp_home=home), "web": web.vars(), "bare": bare.vars(), "gone": GONE}
-    feed = write(folder / "feed", record("CVE-2030-0001", 9.8, between("25.0", "25.2.3")))
+    feed = write(directory / "feed", record("CVE-2030-0001", 9.8, between("25.0", "25.2.3")))
     before = snapshot(home)
-    played, report = audit(hosts, sources=feed, paths=[web.folder])
+    played, report = audit(hosts, sources=feed, paths=[web.directory])
     assert [host["status"] for host in report.values()] == ["exposed", "unused", "unused", "unreadable"]
     assert [played.count("failed", name) for name in hosts] == [1, 0, 0, 1] and snapshot(home) == before
     assert re.search(r"^mq +25.1 +running \(broker\) +9.8 +1 +25.2.3 ", played.output, re.M), played.output
@@ -71,7 +71,7 @@ def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, p
     command = shlex.split(re.search(r"^  ansible-playbook .*", played.output, re.M)[0])
     assert command[3:] == ["erlmcp.beam.rollout", "-e", "otp_version=25.2.3", "--limit", "mq"]
     assert "On mq: set otp_rollout_restart to a command that restarts the VMs." in played.output
-    source = {name: value for name, value in stub_source(folder).vars().items() if name != "otp_version"}
+    source = {name: value for name, value in stub_source(directory).vars().items() if name != "otp_version"}
     assert "nothing says how to restart them" in play.fails(*command[3:], hosts=hosts, vars=source).output
     play("erlmcp.beam.install", *command[4:], hosts=hosts, vars=source)  # An install alone leaves the VM behind.
     hosts = {"mq": hosts["mq"]}
@@ -111,13 +111,13 @@ def test_debians_own_erlang_and_its_backports(machine, start_vm, audit):
 @pytest.mark.compat
 @pytest.mark.slow
 @pytest.mark.measured
-def test_without_become_the_systems_home_is_found(machine, start_vm, audit, play, folder):
+def test_without_become_the_systems_home_is_found(machine, start_vm, audit, play, directory):
     host = machine("host")
-    play("erlmcp.beam.install", hosts={"host": host.vars()}, vars=stub_source(folder).vars())
+    play("erlmcp.beam.install", hosts={"host": host.vars()}, vars=stub_source(directory).vars())
     start_vm("/opt/erlmcp/current/bin/erl", prefix=host.enter)
     hosts = {"host": host.vars(NOBODY)}
-    played = play(STATUS, hosts=hosts, vars={"otp_status_json": folder / "status.json"})
-    (row,) = json.loads((folder / "status.json").read_text())
+    played = play(STATUS, hosts=hosts, vars={"otp_status_json": directory / "status.json"})
+    (row,) = json.loads((directory / "status.json").read_text())
     assert (row["status"], row["home"]) == ("installed", "/opt/erlmcp") and " /opt/erlmcp " in played.output
     assert row["vms"][0].items() >= {"user": "root", "version": "25.2.3", "ours": True, "restart_needed": None}.items()
 
@@ -129,7 +129,7 @@ def test_without_become_the_systems_home_is_found(machine, start_vm, audit, play
 
 
 @pytest.mark.compat
-def test_the_lookups_examples_and_its_errors(play, folder, https):
+def test_the_lookups_examples_and_its_errors(play, directory, https):
     examples = re.search(r'EXAMPLES = r"""(.*?)"""', (ROOT / "plugins/lookup/otp_advisories.py").read_text(), re.S)
     https.routes["/one.json"] = json.dumps(
         record("CVE-2030-0001", 7, since("27.0", "28.2"), ssh=since("5.2", "5.3.4"))
@@ -138,7 +138,7 @@ def test_the_lookups_examples_and_its_errors(play, folder, https):
     def task(arguments, **more):
         return {"ansible.builtin.debug": {"msg": f"{{{{ query('erlmcp.beam.otp_advisories', {arguments}) }}}}"}, **more}
 
-    old = write(folder / "old", record("CVE-2030-0001", 7, since("27.0", "28.0"), date="2020-01-01"))
+    old = write(directory / "old", record("CVE-2030-0001", 7, since("27.0", "28.0"), date="2020-01-01"))
     own = "sources=[feed], ca_path=ca"
     entry = {"id": "CVE-2030-0001", "application": "ssh", "applications": ["ssh"], "score": 7, "fixed_in": "28.2"}
     entry["url"] = "https://www.cve.org/CVERecord?id=CVE-2030-0001"
@@ -166,29 +166,29 @@ def test_the_lookups_examples_and_its_errors(play, folder, https):
     assert "Stale data" in played.output
 
 
-def test_check_mode_writes_nothing_and_a_bad_output_path_is_an_error(machine, play, folder):
+def test_check_mode_writes_nothing_and_a_bad_output_path_is_an_error(machine, play, directory):
     hosts, variables = {"host": machine("host").vars()}, {"otp_audit_sources": "shipped", "otp_audit_max_age": "never"}
-    played = play(AUDIT, "--check", hosts=hosts, vars={**variables, "otp_audit_html": folder / "page.html"})
-    assert "no Erlang found" in played.output and not (folder / "page.html").exists()
-    assert "Cannot write" in play.fails(AUDIT, hosts=hosts, vars={**variables, "otp_audit_html": folder}).output
+    played = play(AUDIT, "--check", hosts=hosts, vars={**variables, "otp_audit_html": directory / "page.html"})
+    assert "no Erlang found" in played.output and not (directory / "page.html").exists()
+    assert "Cannot write" in play.fails(AUDIT, hosts=hosts, vars={**variables, "otp_audit_html": directory}).output
 
 
-def test_an_audit_that_ends_in_an_error_leaves_no_earlier_report(play, folder):
-    (folder / "audit.json").write_text('{"format": 1, "failed": false}')
+def test_an_audit_that_ends_in_an_error_leaves_no_earlier_report(play, directory):
+    (directory / "audit.json").write_text('{"format": 1, "failed": false}')
     variables = {"otp_audit_sources": "absent", "otp_audit_json": "audit.json"}
     assert "Cannot read absent" in play.fails(AUDIT, hosts={"gone": GONE}, vars=variables).output
-    assert not (folder / "audit.json").exists()
+    assert not (directory / "audit.json").exists()
 
 
 @pytest.mark.slow
 @pytest.mark.measured
 @pytest.mark.compat
-def test_the_guides_variables_and_every_output(machine, start_vm, audit, folder):
+def test_the_guides_variables_and_every_output(machine, start_vm, audit, directory):
     variables = yaml.safe_load(re.search(r"```yaml\n(otp_audit_.*?)```", (ROOT / "docs/audit.md").read_text(), re.S)[1])
     web = machine("web")
-    make_release(web.folder / "older")
-    web.run("sh", "-c", f"mkdir /opt/apps && cp -r {web.folder}/older /opt/apps")
-    start_vm(make_release(web.folder / "shop"), prefix=web.enter)
+    make_release(web.directory / "older")
+    web.run("sh", "-c", f"mkdir /opt/apps && cp -r {web.directory}/older /opt/apps")
+    start_vm(make_release(web.directory / "shop"), prefix=web.enter)
     played, report = audit(
         {"web": web.vars()}, **{name.removeprefix("otp_audit_"): one for name, one in variables.items()}
     )
@@ -196,8 +196,8 @@ def test_the_guides_variables_and_every_output(machine, start_vm, audit, folder)
     assert (release["state"], older["root"]) == ("running", "/opt/apps/older")
     assert ids(release, "ignored") == {"CVE-2025-4748"} and "rebuild the release" in played.output
     assert (
-        "CVE-2025-4748" in (folder / "audit.html").read_text()
-        and len(list(folder.glob("sbom/web-25.2.3-*.cdx.json"))) == 2
+        "CVE-2025-4748" in (directory / "audit.html").read_text()
+        and len(list(directory.glob("sbom/web-25.2.3-*.cdx.json"))) == 2
     )
 
 
@@ -211,22 +211,24 @@ def test_the_guides_variables_and_every_output(machine, start_vm, audit, folder)
         ("erlmcp.beam.install", ["-e", "target=empty"], "No host matches empty"),
     ],
 )
-def test_a_playbook_with_no_hosts_fails_and_leaves_no_earlier_report(play, folder, playbook, args, cause):
+def test_a_playbook_with_no_hosts_fails_and_leaves_no_earlier_report(play, directory, playbook, args, cause):
     reports = {"otp_audit_json": AUDIT, "otp_audit_html": AUDIT, "otp_status_json": STATUS}
     for name in reports:
-        (folder / name).write_text("{}")
+        (directory / name).write_text("{}")
     paths = {name: f"{{{{ reports }}}}/{name}" for name in reports}
-    (folder / "groups.yml").write_text(yaml.safe_dump({"all": {"vars": paths}, "empty": {}}))
-    played = play.fails(playbook, "-i", "groups.yml", *args, hosts={"a": GONE, "b": GONE}, vars={"reports": folder})
+    (directory / "groups.yml").write_text(yaml.safe_dump({"all": {"vars": paths}, "empty": {}}))
+    played = play.fails(playbook, "-i", "groups.yml", *args, hosts={"a": GONE, "b": GONE}, vars={"reports": directory})
     assert cause in " ".join(played.output.split()) and "TASK" not in played.output, played.output
-    assert [name for name in reports if not (folder / name).exists()] == [n for n in reports if reports[n] == playbook]
+    assert [name for name in reports if not (directory / name).exists()] == [
+        n for n in reports if reports[n] == playbook
+    ]
 
 
 @pytest.mark.compat
-def test_stale_data_fails_the_audit_and_the_controller_has_its_own_ca(machine, play, folder, https):
+def test_stale_data_fails_the_audit_and_the_controller_has_its_own_ca(machine, play, directory, https):
     https.routes["/a.json"] = json.dumps(record("CVE-2030-0001", 7, since("27.0"), date="2020-01-01")).encode()
-    variables = {"otp_audit_sources": f"{https.url}/a.json", "otp_audit_json": folder / "audit.json"}
+    variables = {"otp_audit_sources": f"{https.url}/a.json", "otp_audit_json": directory / "audit.json"}
     variables.update(otp_ca_path="/only/on/the/hosts.pem", otp_controller_ca_path=https.ca)
     played = play.fails(AUDIT, hosts={"host": machine("host").vars()}, vars=variables)
     assert "no Erlang found" in played.output and "raise otp_audit_max_age" in played.output, played.output
-    assert json.loads((folder / "audit.json").read_text())["failed"]
+    assert json.loads((directory / "audit.json").read_text())["failed"]

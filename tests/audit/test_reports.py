@@ -47,13 +47,13 @@ def host(name, active=None, inactive=(), running=(), on_disk=(), container=False
 
 
 @pytest.fixture
-def audit(folder):
+def audit(directory):
     feeds = [
         record("CVE-2030-0001", 7, between("28.0", "28.2"), ssh=between("5.3", "5.3.4")),
         record("CVE-2030-0002", 5, between("28.0", "28.0.2")),
         vex(28, ("OSV-2030-3", "affected", "28.0")),
     ]
-    data = sources.gather([write(folder / "feeds", *feeds)], None)
+    data = sources.gather([write(directory / "feeds", *feeds)], None)
     return lambda *hosts, **given: Audit.of(hosts, data, AuditSettings.parse({**DEFAULTS, **given}), NOW)
 
 
@@ -134,10 +134,10 @@ def test_an_unscored_advisory_or_an_uncovered_otp_fails_unless_excepted(audit, v
     assert not fails or "otp_audit_ignore" in text.why_failed(result, result.hosts[0])
 
 
-def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(folder):
+def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(directory):
     def fails(score, **given):
         feeds = [record("CVE-2030-0001", score, []), record("CVE-2030-0002", 5, between("28.0", "28.1"))]
-        data, settings = sources.gather([write(folder, *feeds)], None), AuditSettings.parse({**DEFAULTS, **given})
+        data, settings = sources.gather([write(directory, *feeds)], None), AuditSettings.parse({**DEFAULTS, **given})
         return Audit.of([host("a", runtime("28.1"))], data, settings, NOW).hosts[0].fails
 
     assert [fails(7), fails(6.9), fails(7, ignore=[{"id": "CVE-2030-0001", "reason": "No."}])] == [True, False, False]
@@ -146,20 +146,20 @@ def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(folder)
 @pytest.mark.parametrize(
     ("days", "max_age", "fails"), [(30, 30, False), (31, 30, True), (154, "200", False), (9999, " Never", False)]
 )
-def test_old_data_fails_every_host(folder, days, max_age, fails):
+def test_old_data_fails_every_host(directory, days, max_age, fails):
     date = datetime.date.fromisoformat(TODAY) - datetime.timedelta(days)
-    data = sources.gather([write(folder, record("CVE-2030-0001", 5, between("28.0", "28.1"), date=date))], None)
+    data = sources.gather([write(directory, record("CVE-2030-0001", 5, between("28.0", "28.1"), date=date))], None)
     settings = AuditSettings.parse({**DEFAULTS, "max_age": max_age, "fail_on": "never"})
     result = Audit.of([host("a", runtime("28.1"))], data, settings, NOW)
     assert (result.as_json()["failed"], result.hosts[0].status) == (fails, "not_covered" if fails else "clean")
     assert not fails or "raise otp_audit_max_age" in text.why_failed(result, result.hosts[0])
 
 
-def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(folder):
+def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(directory):
     def chosen(**given):
         return AuditSettings.parse({**DEFAULTS, **given}).ca_path
 
-    assert [chosen(ca_path=f"{folder}/absent"), chosen(ca_path=__file__)] == [None, __file__]
+    assert [chosen(ca_path=f"{directory}/absent"), chosen(ca_path=__file__)] == [None, __file__]
     assert chosen(ca_path=__file__, controller_ca_path="own.pem") == "own.pem"
 
 
@@ -185,10 +185,10 @@ def test_the_command_names_no_unit_that_only_contains_the_vm_and_names_a_users_h
     assert "cron" not in said and "rollout -e otp_version=28.2 -e otp_home=/home/deploy/.erlmcp --limit a" in said
 
 
-def test_no_earlier_report_of_an_audited_host_stays(audit, folder):
-    outputs = Outputs(folder / "audit.json", folder / "audit.html", folder / "sbom")
+def test_no_earlier_report_of_an_audited_host_stays(audit, directory):
+    outputs = Outputs(directory / "audit.json", directory / "audit.html", directory / "sbom")
     outputs.write(audit(host("web", runtime()), host("web-2", runtime())), [])
-    (folder / "sbom/theirs.cdx.json").write_text("[]")
+    (directory / "sbom/theirs.cdx.json").write_text("[]")
     outputs.write(audit(host("web", runtime("28.2"))), [])
     assert sorted(path.name[:8] for path in outputs.sbom.iterdir()) == ["theirs.c", "web-2-28", "web-28.2"]
     outputs.json.write_text('{"format": 2}')
@@ -269,17 +269,17 @@ class Dom(html.parser.HTMLParser):
             self.rows[-1][-1] += data
 
 
-def test_a_browser_shows_hostile_names_as_text(hostile, folder):
+def test_a_browser_shows_hostile_names_as_text(hostile, directory):
     need("chromium")
-    (folder / "audit.html").write_text(
+    (directory / "audit.html").write_text(
         page.render(hostile, advice.remedies(hostile, advice.Invocation([], False, None)))
     )
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags += ["--proxy-server=127.0.0.1:9", f"--user-data-dir={folder}/profile"]
+    flags += ["--proxy-server=127.0.0.1:9", f"--user-data-dir={directory}/profile"]
     if os.geteuid() == 0:
         flags.append("--no-sandbox")
-    source = sh("chromium", *flags, "--dump-dom", (folder / "audit.html").as_uri(), timeout=120)
+    source = sh("chromium", *flags, "--dump-dom", (directory / "audit.html").as_uri(), timeout=120)
     dom = Dom(source)
     assert "<title>Erlang/OTP audit, 2030-06-01</title>" in source
     assert not {"script", "img", "link", "iframe"} & set(dom.tags) and dom.tags.count("h1") == 1

@@ -23,9 +23,9 @@ HEX = record("CVE-2030-0002", 9, between("1.0", "2.0"), whole="pkg:hex/plug")
 
 
 @pytest.fixture(autouse=True)
-def controller(folder, monkeypatch):
+def controller(directory, monkeypatch):
     for name in ("XDG_CACHE_HOME", "https_proxy", "no_proxy"):
-        monkeypatch.setenv(name, environment(folder)[name])
+        monkeypatch.setenv(name, environment(directory)[name])
 
 
 def serve(https, path, document):
@@ -116,27 +116,27 @@ def test_a_named_feed_is_all_that_is_fetched_and_shows_its_own_age(https, live):
         sources.gather(["http://127.0.0.1:9/index.json"], None)
 
 
-def test_a_directory_is_searched_and_files_are_read_as_people_save_them(folder):
+def test_a_directory_is_searched_and_files_are_read_as_people_save_them(directory):
     rejected = {"cveMetadata": {"cveId": "CVE-2030-0009", "state": "REJECTED"}}
-    write(folder / "feeds/a/b", HEX, rejected, index(OURS), {"name": "something else"})
-    (folder / "feeds/a/record.JSON").write_text("\ufeff" + json.dumps(OURS, indent=2), newline="\r\n")
-    (folder / "feeds/a/._record.json").write_bytes(b"\0\5\26\7")
-    (folder / "feeds/a/up").symlink_to("..")
-    (folder / "feeds/otp_versions.table").write_text("\n" + TABLE.replace("27.1", "31.0"), newline="\r\n")
-    gathered = sources.gather([str(folder / "feeds")], None)
+    write(directory / "feeds/a/b", HEX, rejected, index(OURS), {"name": "something else"})
+    (directory / "feeds/a/record.JSON").write_text("\ufeff" + json.dumps(OURS, indent=2), newline="\r\n")
+    (directory / "feeds/a/._record.json").write_bytes(b"\0\5\26\7")
+    (directory / "feeds/a/up").symlink_to("..")
+    (directory / "feeds/otp_versions.table").write_text("\n" + TABLE.replace("27.1", "31.0"), newline="\r\n")
+    gathered = sources.gather([str(directory / "feeds")], None)
     assert ids(gathered) == {"CVE-2030-0001"} and gathered.facts.releases["31.0"] == {"ssh": "5.2.2", "erts": "15.1"}
-    assert ids(sources.gather([(folder / "feeds/a/record.JSON").as_uri(), "shipped"], None)) > {"CVE-2030-0001"}
+    assert ids(sources.gather([(directory / "feeds/a/record.JSON").as_uri(), "shipped"], None)) > {"CVE-2030-0001"}
 
 
-def test_bad_files(folder):
-    os.mkfifo(folder / "fifo.json")
-    (folder / "otp_versions.table").write_text(TABLE)
-    (folder / "deep.json").write_text("[" * 100000)
-    with (folder / "huge.json").open("w") as huge:
+def test_bad_files(directory):
+    os.mkfifo(directory / "fifo.json")
+    (directory / "otp_versions.table").write_text(TABLE)
+    (directory / "deep.json").write_text("[" * 100000)
+    with (directory / "huge.json").open("w") as huge:
         huge.truncate(2**32)
-    write(folder / "hex", HEX)
-    write(folder / "cut", OURS)
-    (folder / "cut/1.json").write_text(json.dumps(OURS)[:-20])
+    write(directory / "hex", HEX)
+    write(directory / "cut", OURS)
+    (directory / "cut/1.json").write_text(json.dumps(OURS)[:-20])
     causes = {
         "absent": "No such file",
         "fifo.json": "is not a CVE JSON 5 record",
@@ -148,16 +148,16 @@ def test_bad_files(folder):
     }
     for name, cause in causes.items():
         with pytest.raises(BeamError, match=cause):
-            sources.gather([str(folder / name)], None)
+            sources.gather([str(directory / name)], None)
 
 
-def test_the_tool_writes_a_table(folder):
-    directory = write(folder / "feeds", OURS)
-    (folder / "feeds/otp_versions.table").write_text(TABLE)
+def test_the_tool_writes_a_table(directory):
+    feeds = write(directory / "feeds", OURS)
+    (directory / "feeds/otp_versions.table").write_text(TABLE)
     tool = ROOT / "tools/make_advisories.py"
-    said = sh(sys.executable, tool, directory, "--output", folder / "table.json", env=environment(folder))
+    said = sh(sys.executable, tool, feeds, "--output", directory / "table.json", env=environment(directory))
     assert "1 advisories, 2 releases" in said
-    assert table.decode((folder / "table.json").read_bytes(), "table") == sources.named([directory], None).facts
+    assert table.decode((directory / "table.json").read_bytes(), "table") == sources.named([feeds], None).facts
 
 
 @pytest.mark.parametrize(
@@ -211,18 +211,18 @@ def test_without_requests_the_live_feeds_are_an_error_and_files_still_serve(live
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
-def test_a_record_in_any_encoding_of_json(https, folder, encoding):
-    https.routes["/one.json"] = folder / "one.json"
-    (folder / "one.json").write_text(json.dumps({**OURS, "title": "é"}, ensure_ascii=False), encoding)
-    for source in (str(folder / "one.json"), f"{https.url}/one.json"):
+def test_a_record_in_any_encoding_of_json(https, directory, encoding):
+    https.routes["/one.json"] = directory / "one.json"
+    (directory / "one.json").write_text(json.dumps({**OURS, "title": "é"}, ensure_ascii=False), encoding)
+    for source in (str(directory / "one.json"), f"{https.url}/one.json"):
         assert ids(sources.gather([source], https.ca)) == {"CVE-2030-0001"}
     https.routes.clear()
     assert ids(sources.gather([f"{https.url}/one.json"], https.ca)) == {"CVE-2030-0001"}  # From its copy.
 
 
-def test_the_age_of_named_sources(folder):
+def test_the_age_of_named_sources(directory):
     def age(*documents, more=()):
-        return sources.gather([write(Path(tempfile.mkdtemp(dir=folder)), *documents), *more], None).age_days
+        return sources.gather([write(Path(tempfile.mkdtemp(dir=directory)), *documents), *more], None).age_days
 
     fresh = record("CVE-2030-0002", 5, between("27.0", "27.1"))
     assert age(fresh) == age(fresh, more=["shipped"]) == 0 and age(fresh, vex(27, date="2020-01-01")) > 2000

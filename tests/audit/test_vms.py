@@ -50,8 +50,8 @@ def test_a_vm_left_on_the_old_tree_needs_a_restart_unless_a_session_holds_it(ins
     assert vm(pid)["restart_needed"] is False
 
 
-def test_a_release_and_its_replaced_library(start_vm, vm, modules, folder):
-    root = folder / "srv/apps/shop"
+def test_a_release_and_its_replaced_library(start_vm, vm, modules, directory):
+    root = directory / "srv/apps/shop"
     pid = start_vm(make_release(root), "-eval", "crypto:start().")
     (root / "lib/shop-1.10.0/ebin").mkdir(parents=True)  # Unpacked for an upgrade, and not in use.
     (root / "lib/ssh-4.15.2/src").mkdir(parents=True)
@@ -59,23 +59,23 @@ def test_a_release_and_its_replaced_library(start_vm, vm, modules, folder):
     assert found.items() >= {"version": "25.2.3", "origin": "release", "ours": False, "restart_needed": False}.items()
     assert found["applications"].keys() == {"erts", "kernel", "stdlib", "crypto", "shop"}
     assert found["applications"]["shop"] == "1.4.0"
-    info = modules("otp_info", paths=[f"{folder}/s*", f"{folder}/absent"])
+    info = modules("otp_info", paths=[f"{directory}/s*", f"{directory}/absent"])
     (on_disk,) = [one for one in info["runtimes"] if one["root"] == str(root)]
     assert (on_disk["version"], on_disk["applications"]) == ("25.2.3", found["applications"])
     assert "absent does not exist" in str(info["warnings"])
     assert "not an absolute path" in modules.fails("otp_info", paths=["srv"])["msg"]
 
     (library,) = root.glob("lib/crypto-*/priv/lib/crypto.so")
-    os.replace(shutil.copy(library, folder / "new.so"), library)
+    os.replace(shutil.copy(library, directory / "new.so"), library)
     assert vm(pid)["restart_needed"] is True
     shutil.rmtree(root)
     assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
 
 
-def test_a_release_that_bundles_no_erts_has_its_own_applications(install, start_vm, vm, home, folder):
+def test_a_release_that_bundles_no_erts_has_its_own_applications(install, start_vm, vm, home, directory):
     install()
-    erl = make_release(folder / "shop")
-    (erts,) = folder.glob("shop/erts-*")
+    erl = make_release(directory / "shop")
+    (erts,) = directory.glob("shop/erts-*")
     shutil.rmtree(erts)
     erl.write_text(erl.read_text().replace(str(erts), f"{home}/current/lib/erlang/{erts.name}"))
     found = vm(start_vm(erl))
@@ -83,32 +83,32 @@ def test_a_release_that_bundles_no_erts_has_its_own_applications(install, start_
     assert found["applications"].keys() == {"erts", "kernel", "stdlib", "crypto", "shop"}
 
 
-def test_a_vm_in_a_container_is_read_through_its_own_root(start_vm, vm, folder):
+def test_a_vm_in_a_container_is_read_through_its_own_root(start_vm, vm, directory):
     need("unshare", "pivot_root", root=True)
-    image = folder / "image"
-    make_release(folder / "app")
+    image = directory / "image"
+    make_release(directory / "app")
     script = f"""set -e; mkdir {image}; mount -t tmpfs none {image}; cd {image}
-        mkdir -p usr dev proc etc old .{folder}; cp -a {folder}/app real; ln -s /real .{folder}/app
+        mkdir -p usr dev proc etc old .{directory}; cp -a {directory}/app real; ln -s /real .{directory}/app
         for name in usr dev proc etc; do mount --rbind /$name $name; done
         for name in bin lib lib64; do ln -s usr/$name $name; done
         mkdir -p real/lib/ssh-4.15.2/ebin; pivot_root . old; exec "$@" """
-    found = vm(start_vm(folder / "app/shop", prefix=["unshare", "--mount", "sh", "-c", script, "sh"]))
+    found = vm(start_vm(directory / "app/shop", prefix=["unshare", "--mount", "sh", "-c", script, "sh"]))
     assert found.items() >= {"container": True, "root": "/real", "version": "25.2.3", "ours": False}.items()
     assert found["applications"]["ssh"] == "4.15.2"
 
 
-def test_a_program_that_only_has_a_vms_name_is_no_vm(vm, home, folder):
-    shutil.copy(shutil.which("cat"), folder / "beam.smp")
-    with subprocess.Popen([folder / "beam.smp"], stdin=subprocess.PIPE) as process:
+def test_a_program_that_only_has_a_vms_name_is_no_vm(vm, home, directory):
+    shutil.copy(shutil.which("cat"), directory / "beam.smp")
+    with subprocess.Popen([directory / "beam.smp"], stdin=subprocess.PIPE) as process:
         until(lambda: Path(f"/proc/{process.pid}/comm").read_text() == "beam.smp\n")
         assert vm(process.pid) is None
 
 
 @pytest.mark.parametrize("trap", ["fifo", "huge", "link", "device", "loop", "text"])
-def test_odd_files_neither_block_nor_mislead(modules, folder, trap):
-    root = folder / "theirs"
+def test_odd_files_neither_block_nor_mislead(modules, directory, trap):
+    root = directory / "theirs"
     (root / "lib/kernel-8.5.3/ebin").mkdir(parents=True)
-    (folder / "private").write_text("29.0.4")
+    (directory / "private").write_text("29.0.4")
     names = ("releases/25/OTP_VERSION", "releases/start_erl.data", "erts-13.1.5/bin/beam.smp", "lib/ssh/ebin/ssh.app")
     for path in (root / name for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -118,45 +118,45 @@ def test_odd_files_neither_block_nor_mislead(modules, folder, trap):
             path.write_text("\x1b[2J secret")
             os.truncate(path, 2**36 if trap == "huge" else 11)
         else:
-            path.symlink_to({"link": folder / "private", "device": "/dev/zero", "loop": path}[trap])
+            path.symlink_to({"link": directory / "private", "device": "/dev/zero", "loop": path}[trap])
     (root / "lib/ssl-1.0").symlink_to("ssl-1.0")
-    (root / "again").symlink_to(folder)
+    (root / "again").symlink_to(directory)
     (root / "bin").mkdir()
-    (root / "bin/erl").write_text(f"#!/bin/sh\ntouch {folder}/executed\n")
+    (root / "bin/erl").write_text(f"#!/bin/sh\ntouch {directory}/executed\n")
     (root / "bin/erl").chmod(0o755)
     info = modules("otp_info", paths=[root], _env={"PATH": f"{root}/bin"})
-    (found,) = [one for one in info["runtimes"] if one["root"].startswith(str(folder))]
+    (found,) = [one for one in info["runtimes"] if one["root"].startswith(str(directory))]
     assert (found["version"], found["applications"]) == (None, {"kernel": "8.5.3", "erts": "13.1.5"})
-    assert info["others"][0]["version"] is None and not (folder / "executed").exists()
+    assert info["others"][0]["version"] is None and not (directory / "executed").exists()
 
 
-def test_a_name_that_is_not_utf8_and_too_many_releases(modules, folder):
+def test_a_name_that_is_not_utf8_and_too_many_releases(modules, directory):
     for number in range(600):
-        root = folder / "many" / os.fsdecode(b"\xff%d" % number)
+        root = directory / "many" / os.fsdecode(b"\xff%d" % number)
         (root / "lib/kernel-8.5.3/ebin").mkdir(parents=True)
         (root / "releases").mkdir()
-    info = modules("otp_info", paths=[folder / "many"])
-    assert f"{folder}/many/\ufffd0" in [one["root"] for one in info["runtimes"]]
+    info = modules("otp_info", paths=[directory / "many"])
+    assert f"{directory}/many/\ufffd0" in [one["root"] for one in info["runtimes"]]
     assert "many is too large to search" in info["unseen"][0]
 
 
-def test_a_link_cannot_lead_out_of_a_container(folder):
-    (folder / "outside").mkdir()
-    (folder / "outside/file").write_text("host")
-    (folder / "root/outside").mkdir(parents=True)
-    (folder / "root/outside/file").write_text("container")
-    (folder / "root/relative").symlink_to("../outside")
-    (folder / "root/absolute").symlink_to(folder / "outside")
-    view = View(str(folder / "root"))
+def test_a_link_cannot_lead_out_of_a_container(directory):
+    (directory / "outside").mkdir()
+    (directory / "outside/file").write_text("host")
+    (directory / "root/outside").mkdir(parents=True)
+    (directory / "root/outside/file").write_text("container")
+    (directory / "root/relative").symlink_to("../outside")
+    (directory / "root/absolute").symlink_to(directory / "outside")
+    view = View(str(directory / "root"))
     assert [view.read(f"/{name}/file", 99) for name in ("relative", "absolute")] == [b"container", None]
 
 
-def test_a_mixed_system_and_an_application_with_no_version_in_its_name(folder):
+def test_a_mixed_system_and_an_application_with_no_version_in_its_name(directory):
     files = {"releases/27/OTP_VERSION": "27.3.2**\n", "lib/ssh/ebin/ssh.app": '{application,ssh,[{vsn, "5.2.10"}]}.'}
     for name, text in {**files, "lib/kernel-10.2/ebin/x": "", "lib/kernel-10.10/ebin/x": ""}.items():
-        (folder / name).parent.mkdir(parents=True)
-        (folder / name).write_text(text)
-    found = runtime.read(View(), str(folder))
+        (directory / name).parent.mkdir(parents=True)
+        (directory / name).write_text(text)
+    found = runtime.read(View(), str(directory))
     assert (found.version, found.applications) == ("27.3.2**", {"kernel": "10.10", "ssh": "5.2.10"})
 
 
@@ -184,17 +184,17 @@ def test_the_unit_is_the_system_managers(cgroup, init, unit):
         ([], (None, None)),
     ],
 )
-def test_a_trees_revision(folder, seal, revision):
-    (folder / ".erlmcp").mkdir()
-    (folder / ".erlmcp/install.json").write_text(json.dumps(seal))
-    assert packaging.of_tree(View(), str(folder)) == revision
+def test_a_trees_revision(directory, seal, revision):
+    (directory / ".erlmcp").mkdir()
+    (directory / ".erlmcp/install.json").write_text(json.dumps(seal))
+    assert packaging.of_tree(View(), str(directory)) == revision
 
 
-def test_the_ids_in_a_changelog(folder):
+def test_the_ids_in_a_changelog(directory):
     text = b"  * Fix CVE-2026-105236: x (CVE-2025-4748), CVE-2025-4748.\n  * Not CVE-25-1, J\xf6rg.\n"
     for name, data in {"plain": text, "packed": gzip.compress(text), "damaged": b"\x1f\x8b" + text}.items():
-        (folder / name).write_bytes(data)
-    named = [backports.named_in(folder / name) for name in ("plain", "packed", "damaged", "absent")]
+        (directory / name).write_bytes(data)
+    named = [backports.named_in(directory / name) for name in ("plain", "packed", "damaged", "absent")]
     assert named == [["CVE-2025-4748", "CVE-2026-105236"]] * 2 + [[], []]
 
 
@@ -211,8 +211,8 @@ def add_application(lib, name, version):
     (lib / f"{name}-{version}/ebin/{name}.app").write_text(f'{{application,{name},[{{vsn,"{version}"}}]}}.')
 
 
-def test_files_that_are_newer_than_a_vm_do_not_count_for_it(start_vm, vm, folder):
-    root = folder / "otp"
+def test_files_that_are_newer_than_a_vm_do_not_count_for_it(start_vm, vm, directory):
+    root = directory / "otp"
     erl = make_installation(root)
     pid = start_vm(erl)
     assert vm(pid)["restart_needed"] is False
@@ -225,15 +225,15 @@ def test_files_that_are_newer_than_a_vm_do_not_count_for_it(start_vm, vm, folder
     assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
 
 
-def test_an_application_that_was_removed_under_a_vm_may_still_be_loaded(start_vm, vm, folder):
-    pid = start_vm(make_installation(folder / "otp"))
-    shutil.rmtree(folder / "otp/lib/ssh-4.15.2")
+def test_an_application_that_was_removed_under_a_vm_may_still_be_loaded(start_vm, vm, directory):
+    pid = start_vm(make_installation(directory / "otp"))
+    shutil.rmtree(directory / "otp/lib/ssh-4.15.2")
     assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
 
 
-def test_an_emulator_of_any_name_is_found(start_vm, vm, folder):
-    erl = make_release(folder / "shop")
-    (emulator,) = folder.glob("shop/erts-*/bin/beam.smp")
+def test_an_emulator_of_any_name_is_found(start_vm, vm, directory):
+    erl = make_release(directory / "shop")
+    (emulator,) = directory.glob("shop/erts-*/bin/beam.smp")
     shutil.copy(emulator, emulator.with_name("shop.smp"))
     pid = start_vm(erl)
     for name in (".nfs0001", "beam.smp~"):
@@ -243,36 +243,36 @@ def test_an_emulator_of_any_name_is_found(start_vm, vm, folder):
     assert vm(start_vm(erl)).items() >= {"version": "25.2.3", "origin": "release", "restart_needed": False}.items()
 
 
-def test_applications_on_the_code_path_count(start_vm, vm, folder):
-    erl = make_release(folder / "shop")
-    add_application(folder / "shop/lib", "ssl", "10.8.7")
+def test_applications_on_the_code_path_count(start_vm, vm, directory):
+    erl = make_release(directory / "shop")
+    add_application(directory / "shop/lib", "ssl", "10.8.7")
     for name, version in (("ssh", "4.15.2"), ("ssl", "10.0"), ("rabbit", "4.0.5")):
-        add_application(folder / "libs", name, version)
+        add_application(directory / "libs", name, version)
     for name, version in (("inets", "8.2"), ("tftp", "1.0"), ("snmp", "5.13")):
-        add_application(folder / "other", name, version)
-    flags = ["-pa", "other/inets-8.2/ebin", folder / "other/tftp-1.0/ebin", "-pz", "other/snmp-5.13/ebin"]
-    found = vm(start_vm(erl, *flags, prefix=["env", f"ERL_LIBS=/absent:{folder}/libs"]))["applications"]
+        add_application(directory / "other", name, version)
+    flags = ["-pa", "other/inets-8.2/ebin", directory / "other/tftp-1.0/ebin", "-pz", "other/snmp-5.13/ebin"]
+    found = vm(start_vm(erl, *flags, prefix=["env", f"ERL_LIBS=/absent:{directory}/libs"]))["applications"]
     assert found.items() >= {"ssh": "4.15.2", "ssl": "10.0", "inets": "8.2", "tftp": "1.0", "snmp": "5.13"}.items()
     assert "rabbit" not in found
 
 
-def test_root_that_may_not_trace_reads_a_vm_as_its_user(start_vm, vm, folder):
+def test_root_that_may_not_trace_reads_a_vm_as_its_user(start_vm, vm, directory):
     need("setpriv", root=True)
-    pid = start_vm(make_release(folder / "shop"), prefix=NOBODY)
+    pid = start_vm(make_release(directory / "shop"), prefix=NOBODY)
     found = vm(pid, _prefix=["setpriv", "--bounding-set=-sys_ptrace"])
     assert found == vm(pid) and (found["version"], found["user"]) == ("25.2.3", "nobody")
 
 
-def test_another_users_vm_is_not_passed_off_as_fully_read(machine, start_vm, modules, folder):
+def test_another_users_vm_is_not_passed_off_as_fully_read(machine, start_vm, modules, directory):
     host = machine("host")
-    pid = start_vm(make_release(folder / "shop"), prefix=host.enter)
+    pid = start_vm(make_release(directory / "shop"), prefix=host.enter)
     as_nobody = [*host.enter, *NOBODY[:4], "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     info = modules("otp_info", _prefix=as_nobody)
     assert info["vms"][0]["version"] == "25.2.3" and f"(pid {pid}) is hidden. Run with -b" in info["unseen"][0]
 
 
-def test_root_reads_the_default_homes_of_users(machine, install, modules, folder):
-    host, theirs = machine("host"), folder / "deploy/.erlmcp"
+def test_root_reads_the_default_homes_of_users(machine, install, modules, directory):
+    host, theirs = machine("host"), directory / "deploy/.erlmcp"
     install(home=str(theirs))
     host.run("sh", "-c", f"echo deploy:x:4321:4321::{theirs.parent}:/bin/sh >> /etc/passwd")
     info = modules("otp_info", home=None, find_home=True, _prefix=host.enter)
@@ -313,19 +313,19 @@ def test_a_unit_is_named_only_if_it_runs_the_vm(monkeypatch, processes, named):
 
 
 @pytest.mark.slow
-def test_a_release_keeps_the_backports_of_the_package_that_we_installed(modules, start_vm, vm, home, folder):
+def test_a_release_keeps_the_backports_of_the_package_that_we_installed(modules, start_vm, vm, home, directory):
     need("apt-get")
     modules("otp_unpack", version="25.2.3", method="package", _env=ONLINE)
     (tree,) = home.glob("store/*")
     seal = json.loads((tree / ".erlmcp/install.json").read_text())
-    erl = make_release(folder / "shop", tree / "lib/erlang")
+    erl = make_release(directory / "shop", tree / "lib/erlang")
     shutil.rmtree(home)
     found = vm(start_vm(erl))
     assert (found["origin"], found["revision"]) == ("release", seal["revision"])
     assert found["backports"] == seal["backports"] and "CVE-2025-32433" in found["backports"]
 
 
-def test_without_proc_no_vm_is_claimed_only_if_ps_shows_none(machine, start_vm, folder):
+def test_without_proc_no_vm_is_claimed_only_if_ps_shows_none(machine, start_vm, directory):
     host = machine("mac")
     program = """
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import home, processes
@@ -334,8 +334,8 @@ processes.HAS_PROC = False
 print(info.report([home.Home.at("/absent")], None, False, [], False)["vms"])"""
 
     def vms():
-        return sh(*host.enter, sys.executable, "-c", program, env=environment(folder)).strip()
+        return sh(*host.enter, sys.executable, "-c", program, env=environment(directory)).strip()
 
     assert vms() == "[]"
-    start_vm(make_release(folder / "shop"), prefix=host.enter)
+    start_vm(make_release(directory / "shop"), prefix=host.enter)
     assert vms() == "None"

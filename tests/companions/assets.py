@@ -11,18 +11,18 @@ APPLICATIONS = "common-test dialyzer edoc eunit inets mnesia parsetools runtime-
 
 
 def assets():
-    """A folder with `rebar3` and `elixir.zip`, and below `unpacked` the packages that they came from."""
+    """A directory with `rebar3` and `elixir.zip`, and below `unpacked` the packages that they came from."""
     need("apt-get", "dpkg")
 
-    def make(folder):
+    def make(directory):
         more = [f"erlang-{name}" for name in APPLICATIONS.split()]
-        sh(*_private_apt(folder), "download", "rebar3", "elixir", *more, cwd=folder)
-        shutil.rmtree(folder / "lists")
-        for package in folder.glob("*.deb"):
-            sh("dpkg", "-x", package, folder / "unpacked")
-        shutil.copy(folder / "unpacked/usr/bin/rebar3", folder)
-        top = folder / "unpacked/usr/lib/elixir"
-        with zipfile.ZipFile(folder / "elixir.zip", "w") as archive:
+        sh(*_private_apt(directory), "download", "rebar3", "elixir", *more, cwd=directory)
+        shutil.rmtree(directory / "lists")
+        for package in directory.glob("*.deb"):
+            sh("dpkg", "-x", package, directory / "unpacked")
+        shutil.copy(directory / "unpacked/usr/bin/rebar3", directory)
+        top = directory / "unpacked/usr/lib/elixir"
+        with zipfile.ZipFile(directory / "elixir.zip", "w") as archive:
             for path in sorted(top.rglob("*")):
                 if path.exists():
                     archive.write(path, path.relative_to(top))

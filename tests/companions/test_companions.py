@@ -22,8 +22,8 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-def source(folder, version="25.2.3"):
-    return stub_source(folder, version, install=f'cp -R {assets()}/unpacked/usr/lib/erlang/lib "$root"')
+def source(directory, version="25.2.3"):
+    return stub_source(directory, version, install=f'cp -R {assets()}/unpacked/usr/lib/erlang/lib "$root"')
 
 
 def zipped(members):
@@ -35,7 +35,7 @@ def zipped(members):
 
 
 def run(home, command, **options):
-    """As a user's shell would, in a folder of no project."""
+    """As a user's shell would, in a directory of no project."""
     env = {"PATH": "/usr/bin:/bin", "HOME": str(home.parent), "LANG": "C.UTF-8"}
     argv = ["sh", "-c", f'. "$0/env.sh"; {command}', home]
     return subprocess.Popen(argv, env=env, cwd=home.parent, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
@@ -50,9 +50,9 @@ def trees(home):
 
 
 @pytest.fixture
-def otp(modules, folder):
+def otp(modules, directory):
     def install(version="25.2.3", **consent):
-        modules("otp_build", version=version, src=source(folder, version).path)
+        modules("otp_build", version=version, src=source(directory, version).path)
         modules("otp_switch", version=version, **consent)
 
     install()
@@ -198,9 +198,9 @@ def test_a_kill_leaves_it_whole_or_absent(otp, modules, home, rebar3):
 @pytest.mark.slow
 @pytest.mark.measured
 @pytest.mark.compat
-def test_through_the_role(play, folder, home, https, elixir, rebar3):
+def test_through_the_role(play, directory, home, https, elixir, rebar3):
     need("fish")
-    settings = source(folder).vars(otp_home=home, otp_ca_path=https.ca)
+    settings = source(directory).vars(otp_home=home, otp_ca_path=https.ca)
     for one in (elixir, rebar3):
         settings.update({f"otp_{one['name']}_{key}": one[key] for key in ("version", "url", "checksum") if key in one})
     assert play("erlmcp.beam.install", "--check", vars=settings).count("changed") and not home.exists()
@@ -208,7 +208,7 @@ def test_through_the_role(play, folder, home, https, elixir, rebar3):
     assert f"Mix {ELIXIR}" in says(home, "mix --version") and REBAR3 in says(home, "rebar3 version")
     https.routes.clear()
     assert play("erlmcp.beam.install", vars=settings).count("changed") == 0
-    assert REBAR3 in sh("fish", "--no-config", "-c", f"source {home}/env.fish; rebar3 version", cwd=folder)
+    assert REBAR3 in sh("fish", "--no-config", "-c", f"source {home}/env.fish; rebar3 version", cwd=directory)
 
     active = (home / "current").resolve()
     play.fails("erlmcp.beam.install", vars={**settings, "otp_build_skip": ["ftp"], "otp_rebar3_version": "3.0.1"})

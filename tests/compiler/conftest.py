@@ -22,16 +22,16 @@ def options(**params):
 
 
 class Build:
-    """One call of compile_otp on a source archive, in a folder of its own."""
+    """One call of compile_otp on a source archive, in a directory of its own."""
 
-    def __init__(self, folder, source):
+    def __init__(self, directory, source):
         self.version, self.reports = source.version, []
-        self.folder = Path(tempfile.mkdtemp(dir=folder))
-        self.prefix, self.log = self.folder / "prefix", self.folder / "log"
+        self.directory = Path(tempfile.mkdtemp(dir=directory))
+        self.prefix, self.log = self.directory / "prefix", self.directory / "log"
         self.prefix.mkdir()
         with tarfile.open(source.path) as archive:
-            archive.extractall(self.folder / "scratch", filter="tar")
-        (self.top,) = (self.folder / "scratch").iterdir()
+            archive.extractall(self.directory / "scratch", filter="tar")
+        (self.top,) = (self.directory / "scratch").iterdir()
 
     def __call__(self, jobs=2, ccache_dir=None, **params):
         def report(**progress):
@@ -44,19 +44,19 @@ class Build:
 
 
 @pytest.fixture
-def stub(folder):
+def stub(directory):
     """stub(make="...") is a Build of a stub source. It installs nothing, unless `real_install` is set."""
     need("gcc", "make")
 
     def make(*args, real_install=False, files=None, **hooks):
         files = {**({} if real_install else {"install.sh": hooks.pop("install", "")}), **(files or {})}
-        return Build(folder, stub_source(folder, *args, files=files, **hooks))
+        return Build(directory, stub_source(directory, *args, files=files, **hooks))
 
     return make
 
 
 @pytest.fixture
-def c23(folder):
+def c23(directory):
     """A compiler whose default language has `bool` as a keyword, as gcc 15's has."""
     text = f'case "$*" in *-std=gnu17*) ;; *) set -- -Dbool=_Bool "$@" ;; esac\nexec {shutil.which("gcc")} "$@"'
-    return str(script(folder / "new-gcc", text))
+    return str(script(directory / "new-gcc", text))

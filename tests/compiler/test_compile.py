@@ -136,7 +136,7 @@ def test_emulators_and_docs_are_built_in_parallel_and_installed_with_one_job(stu
     assert (build.top / "calls").read_text().splitlines() == [*made, "install", "release lcnt", "install-docs chunks"]
 
 
-def test_ccache_serves_a_build_in_another_folder_until_a_header_changes(stub, folder):
+def test_ccache_serves_a_build_in_another_directory_until_a_header_changes(stub, directory):
     need("ccache")
 
     def answer(value):
@@ -145,7 +145,7 @@ def test_ccache_serves_a_build_in_another_folder_until_a_header_changes(stub, fo
             "value.h": f"#define VALUE {value}\n",
         }
         build = stub("27.1", files=files, make='gcc -I"$ERL_TOP" -c main.c; gcc main.o; ./a.out || echo $? > answer')
-        build(ccache_dir=folder / "ccache", env={"CCACHE_STATSLOG": str(build.folder / "stats")})
-        return int((build.top / "answer").read_text()), "direct_cache_hit" in (build.folder / "stats").read_text()
+        build(ccache_dir=directory / "ccache", env={"CCACHE_STATSLOG": str(build.directory / "stats")})
+        return int((build.top / "answer").read_text()), "direct_cache_hit" in (build.directory / "stats").read_text()
 
     assert [answer(1), answer(1), answer(2)] == [(1, False), (1, True), (2, False)]

@@ -17,30 +17,32 @@ MANAGERS = {
 
 
 @pytest.fixture
-def host(folder):
+def host(directory):
     need("gcc", "g++", "make", "perl")
-    path = path_without(folder, "g++", "c++", "clang++", "dpkg-query", "rpm", *MANAGERS)
+    path = path_without(directory, "g++", "c++", "clang++", "dpkg-query", "rpm", *MANAGERS)
 
     def with_manager(name, install=None):
-        query = f'for last; do :; done; grep -qxF -- "$last" {folder}/installed && echo installed'
-        install = install or f'printf "%s\\n" "$@" >> {folder}/installed; ln -sf {shutil.which("g++")} {path}/g++'
+        query = f'for last; do :; done; grep -qxF -- "$last" {directory}/installed && echo installed'
+        install = install or f'printf "%s\\n" "$@" >> {directory}/installed; ln -sf {shutil.which("g++")} {path}/g++'
         script(path / MANAGERS[name][0], query)
-        script(path / name, f'case $1 in info) {query};; update) ;; *) echo "$@" >> {folder}/calls; {install};; esac')
+        script(
+            path / name, f'case $1 in info) {query};; update) ;; *) echo "$@" >> {directory}/calls; {install};; esac'
+        )
         return {"PATH": path}
 
     return with_manager
 
 
 @pytest.mark.parametrize("manager", MANAGERS)
-def test_what_is_missing_is_installed_once(modules, host, folder, manager):
+def test_what_is_missing_is_installed_once(modules, host, directory, manager):
     env, (_query, compiler, library) = host(manager), MANAGERS[manager]
     predicted = modules("otp_dependencies", _env=env, _check=True)
-    assert predicted["changed"] and compiler in predicted["diff"]["after"] and not (folder / "calls").exists()
+    assert predicted["changed"] and compiler in predicted["diff"]["after"] and not (directory / "calls").exists()
     result = modules("otp_dependencies", _env=env)
     assert result["changed"] and result["packages"] == predicted["packages"]
     assert {compiler, library} <= set(result["packages"]) and "perl" not in result["packages"]
     assert not modules("otp_dependencies", _env=env)["changed"]
-    assert len((folder / "calls").read_text().splitlines()) == 1
+    assert len((directory / "calls").read_text().splitlines()) == 1
 
 
 def test_build_and_runtime_can_be_had_apart(modules, host):
@@ -51,16 +53,16 @@ def test_build_and_runtime_can_be_had_apart(modules, host):
     assert "libsctp1" in modules("otp_dependencies", _env=env, _check=True, build=False, sctp=True)["packages"]
 
 
-def test_the_role_installs_patch_only_for_patches(play, host, folder, home):
+def test_the_role_installs_patch_only_for_patches(play, host, directory, home):
     need(root=True)
     env = host("apt-get")
-    (folder / "path/patch").unlink()
-    (folder / "a.patch").write_text("--- a/x\n+++ b/x\n")
+    (directory / "path/patch").unlink()
+    (directory / "a.patch").write_text("--- a/x\n+++ b/x\n")
     tasks = [{"hosts": "all", "environment": env, "roles": ["erlmcp.beam.otp"]}]
     given = {"otp_home": home, "otp_install_dependencies": True, "otp_methods": ["cache"]}
-    for patches in ([], [folder / "a.patch"]):
+    for patches in ([], [directory / "a.patch"]):
         play.fails(tasks, vars={**given, "otp_build_patches": patches})  # The cache is empty.
-        assert ("patch" in (folder / "installed").read_text().split()) == bool(patches)
+        assert ("patch" in (directory / "installed").read_text().split()) == bool(patches)
 
 
 def test_a_failing_manager_is_quoted(modules, host):
@@ -74,8 +76,8 @@ def test_packages_that_do_not_help_are_no_success(modules, host):
     assert result["error"] == "missing_tools" and result["missing"] == ["C++ compiler"]
 
 
-def test_a_host_with_no_known_manager_is_told_what_it_lacks(modules, host, folder):
-    result = modules.fails("otp_dependencies", _env={"PATH": folder / "path"})
+def test_a_host_with_no_known_manager_is_told_what_it_lacks(modules, host, directory):
+    result = modules.fails("otp_dependencies", _env={"PATH": directory / "path"})
     assert result["error"] == "unsupported_platform" and "C++ compiler" in result["msg"]
 
 

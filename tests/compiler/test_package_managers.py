@@ -10,41 +10,50 @@ from ..support import need
 from ..support.machine import script
 
 
-def test_apt_get_update_waits_for_the_lock_on_its_lists(modules, folder):
+def test_apt_get_update_waits_for_the_lock_on_its_lists(modules, directory):
     """The real apt-get updates lists of its own; only the install is a stand-in."""
     need("apt-get")
-    (folder / "lists/partial").mkdir(parents=True)
-    (folder / "apt.conf").write_text(
-        f'Dir::Etc::SourceList "-"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-"; Dir::State::Lists "{folder}/lists";'
-        f'Dir::Cache "{folder}/lists";\n'
+    (directory / "lists/partial").mkdir(parents=True)
+    (directory / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "-"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-"; '
+        f'Dir::State::Lists "{directory}/lists"; Dir::Cache "{directory}/lists";\n'
     )
-    update = f"echo >> {folder}/tries; {shutil.which('apt-get')} update && touch {folder}/updated"
-    script(folder / "bin/apt-get", f"case $1 in update) {update};; *) test -e {folder}/updated;; esac")
-    script(folder / "bin/dpkg-query", "exit 1")
-    with (folder / "lists/lock").open("w") as lock:
+    update = f"echo >> {directory}/tries; {shutil.which('apt-get')} update && touch {directory}/updated"
+    script(directory / "bin/apt-get", f"case $1 in update) {update};; *) test -e {directory}/updated;; esac")
+    script(directory / "bin/dpkg-query", "exit 1")
+    with (directory / "lists/lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         run = modules.start(
             "otp_dependencies",
             build=False,
-            _env={"PATH": f"{folder}/bin:/usr/bin:/bin", "APT_CONFIG": folder / "apt.conf"},
+            _env={"PATH": f"{directory}/bin:/usr/bin:/bin", "APT_CONFIG": directory / "apt.conf"},
         )
-        while run.poll() is None and not ((folder / "tries").exists() and len((folder / "tries").read_text()) > 1):
+        while run.poll() is None and not (
+            (directory / "tries").exists() and len((directory / "tries").read_text()) > 1
+        ):
             time.sleep(0.05)
     assert modules.result(run)["changed"]
 
 
 @pytest.fixture
-def distribution(modules, folder):
+def distribution(modules, directory):
     """Run otp_dependencies where /etc/os-release and the package manager are another distribution's."""
     need(root=True)
 
     def run(call, release, manager, text, **args):
-        (folder / "os-release").write_text(release)
-        script(folder / f"bin/{manager}", text)
+        (directory / "os-release").write_text(release)
+        script(directory / f"bin/{manager}", text)
         for query in ("rpm", "dpkg-query"):
-            script(folder / f"bin/{query}", "exit 1")
-        mounted = ["unshare", "-m", "sh", "-c", f'mount --bind {folder}/os-release /etc/os-release && exec "$@"', "sh"]
-        return call("otp_dependencies", **args, _prefix=mounted, _env={"PATH": f"{folder}/bin:/usr/bin:/bin"})
+            script(directory / f"bin/{query}", "exit 1")
+        mounted = [
+            "unshare",
+            "-m",
+            "sh",
+            "-c",
+            f'mount --bind {directory}/os-release /etc/os-release && exec "$@"',
+            "sh",
+        ]
+        return call("otp_dependencies", **args, _prefix=mounted, _env={"PATH": f"{directory}/bin:/usr/bin:/bin"})
 
     return run
 

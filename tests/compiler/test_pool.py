@@ -38,21 +38,21 @@ def module(name, body="1", head=""):
 
 
 @pytest.fixture
-def tree(stub, folder):
+def tree(stub, directory):
     def make(files):
         build = stub("27.1", files={**TREE, **files})
         (build.top / "bootstrap/bin").mkdir(parents=True)
         (erts,) = runtime().glob("erts-*/bin")
         (build.top / "bootstrap/bin/erlc").symlink_to(erts / "erlc")
         launch = f'ROOTDIR={runtime()} BINDIR={erts} EMU=beam PROGNAME=erl exec {erts}/erlexec "$@"'
-        script(build.top / "bootstrap/bin/erl", f"echo $$ >> {build.folder}/vms\n{launch}")
+        script(build.top / "bootstrap/bin/erl", f"echo $$ >> {build.directory}/vms\n{launch}")
         return build
 
     return make
 
 
 def vms(build):
-    return (build.folder / "vms").read_text().split() if (build.folder / "vms").exists() else []
+    return (build.directory / "vms").read_text().split() if (build.directory / "vms").exists() else []
 
 
 def value(build, name):
@@ -60,11 +60,11 @@ def value(build, name):
     return sh(build.top / "bootstrap/bin/erl", "-noinput", "-pa", *paths, "-eval", f"io:write({name}:f()), halt().")
 
 
-def test_one_vm_compiles_many_applications_and_ends_with_the_build(tree, folder):
+def test_one_vm_compiles_many_applications_and_ends_with_the_build(tree, directory):
     files = {f"lib/{app}/src/{app}{n}.erl": module(f"{app}{n}", n) for app in ("stdlib", "ssl") for n in range(3)}
     build = tree({**files, "lib/ssl/Makefile": APP, "lib/ssl/src/noisy.erl": module("noisy", "X = 1, 2")})
     build(jobs=1)
-    assert len(vms(build)) == 1 and processes_of(folder) == []
+    assert len(vms(build)) == 1 and processes_of(directory) == []
     assert value(build, "ssl2") == "2"
     assert "variable 'X' is unused" in build.log.read_text()
     assert any(report["progress"].endswith("%") for report in build.reports)
@@ -130,7 +130,7 @@ def test_a_killed_vm_costs_no_module(tree):
     assert value(build, "two") == "two" and "plain recipe" not in build.log.read_text()
 
 
-def test_modules_are_reused_until_anything_that_they_read_changes(tree, folder):
+def test_modules_are_reused_until_anything_that_they_read_changes(tree, directory):
     need("ccache")
 
     def built(inner="1", flags="", **more):
@@ -141,7 +141,7 @@ def test_modules_are_reused_until_anything_that_they_read_changes(tree, folder):
             "lib/stdlib/include/deep/inner.hrl": f"-define(V, {inner}).\n",
         }
         build = tree({**files, **more})
-        build(ccache_dir=folder / "cache")
+        build(ccache_dir=directory / "cache")
         return "compiled" if vms(build) else "reused", value(build, "m")
 
     assert [built(), built(), built("2")] == [("compiled", "1"), ("reused", "1"), ("compiled", "2")]
@@ -150,7 +150,7 @@ def test_modules_are_reused_until_anything_that_they_read_changes(tree, folder):
     assert [built(flags=stamped), built(flags=stamped)] == [("compiled", "1"), ("reused", "1")]
     assert built(**{"lib/stdlib/src/outer.hrl": "-define(V, shadowed).\n"}) == ("compiled", "shadowed")
     assert built(**{"bootstrap/lib/compiler/ebin/new.beam": "another compiler"}) == ("compiled", "1")
-    for entry in (folder / "cache/beam").glob("*/*"):
+    for entry in (directory / "cache/beam").glob("*/*"):
         os.truncate(entry, 100)
     assert built() == ("compiled", "1")
 

@@ -25,9 +25,9 @@ RELEASE_ARCHIVE = {
         ({"patch_texts": [PATCH.format("a.c")]}, "old old old"),
     ],
 )
-def test_prebuilt_modules_go_when_erlang_code_or_its_options_change(modules, folder, output, options, seen):
+def test_prebuilt_modules_go_when_erlang_code_or_its_options_change(modules, directory, output, options, seen):
     """tests/compiler/test_real.py shows the effect on real OTP."""
     need("patch")
     look = f"cat a.beam generated.erl bootstrap/lib/kernel/include/a.hrl > {output}/seen || true"
-    modules("otp_build", version="25.2.3", src=stub_source(folder, make=look, files=RELEASE_ARCHIVE).path, **options)
+    modules("otp_build", version="25.2.3", src=stub_source(directory, make=look, files=RELEASE_ARCHIVE).path, **options)
     assert (output / "seen").read_text().split() == seen.split()

@@ -37,16 +37,16 @@ def compiled(build):
 
 
 @pytest.mark.parametrize("suite", ["bookworm", "trixie", "forky"])
-def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(folder, suite):
+def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(directory, suite):
     need("ccache")
     source = real_source(suite)
-    first = Build(folder, source)
+    first = Build(directory, source)
     assert first(ccache_dir=CCACHE) == []
-    assert "plain recipe" not in first.log.read_text() and processes_of(folder) == []
+    assert "plain recipe" not in first.log.read_text() and processes_of(directory) == []
     assert running_version(first.prefix) == source.version
     assert erl(first.prefix, "erlang:system_info(emu_flavor)") == "jit"
 
-    second = Build(folder, pack_release(first, source, folder / "release.tar.gz"))
+    second = Build(directory, pack_release(first, source, directory / "release.tar.gz"))
     prebuilt = {path: path.stat().st_mtime for path in second.top.glob("lib/*/ebin/*.beam")}
     assert second(ccache_dir=CCACHE) == []
     assert "plain recipe" not in second.log.read_text() and running_version(second.prefix) == source.version
@@ -55,21 +55,21 @@ def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(folder,
     assert len(compiled(second)) < 10 < len(compiled(first))
 
 
-def test_a_header_patch_on_a_release_archive_is_seen_in_every_module_that_includes_it(folder, home, play):
+def test_a_header_patch_on_a_release_archive_is_seen_in_every_module_that_includes_it(directory, home, play):
     need("ccache", "patch", "ss")
     release = release_archive()
-    first = Build(folder, release)
+    first = Build(directory, release)
 
     # One header of an application, one that the preloaded prim_inet includes, and one that the bootstrap has a copy of.
     headers = {"systools": "lib/sasl/src", "inet_int": "lib/kernel/src", "zip": "lib/stdlib/include"}
-    with (folder / "headers.patch").open("w") as patch:
-        for header, directory in headers.items():
-            name = f"{directory}/{header}.hrl"
+    with (directory / "headers.patch").open("w") as patch:
+        for header, place in headers.items():
+            name = f"{place}/{header}.hrl"
             before = (first.top / name).read_text().splitlines(True)
             after = [line.replace("(LISTEN_BACKLOG, 5)", "(LISTEN_BACKLOG, 77)") for line in before]
             after += [f"-ifndef({header}).\n-define({header}, 1).\n-record(seen_{header}, {{}}).\n-endif.\n"]
             patch.writelines(difflib.unified_diff(before, "".join(after).splitlines(True), f"a/{name}", f"b/{name}"))
-    asked = {"otp_build_profile": "server", "otp_build_patches": [folder / "headers.patch"]}
+    asked = {"otp_build_profile": "server", "otp_build_patches": [directory / "headers.patch"]}
     play("erlmcp.beam.install", vars=release.vars(otp_home=home, otp_cache_dir=CCACHE.parent, **asked))
 
     for header in headers:
@@ -82,14 +82,20 @@ def test_a_header_patch_on_a_release_archive_is_seen_in_every_module_that_includ
 
 
 @pytest.mark.parametrize("suite", ["trixie", "forky"])
-def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(folder, home, play, suite):
+def test_a_patch_a_profile_an_emulator_docs_and_a_plt_all_take_effect(directory, home, play, suite):
     source, name = real_source(suite), "lib/stdlib/src/lists.erl"
     with tarfile.open(source.path) as archive:
         before = archive.extractfile(next(one for one in archive if one.name.endswith(name))).read().decode()
     after = before.replace("-export([", "-export([patched/0, ", 1) + "-doc false.\npatched() -> yes.\n"
     lines = difflib.unified_diff(before.splitlines(True), after.splitlines(True), f"a/{name}", f"b/{name}")
-    (folder / "lists.patch").write_text("".join(lines))
-    asked = {"profile": "server", "emulators": ["lcnt"], "docs": True, "plt": True, "patches": [folder / "lists.patch"]}
+    (directory / "lists.patch").write_text("".join(lines))
+    asked = {
+        "profile": "server",
+        "emulators": ["lcnt"],
+        "docs": True,
+        "plt": True,
+        "patches": [directory / "lists.patch"],
+    }
     given = source.vars(
         otp_home=home, otp_cache_dir=CCACHE.parent, **{f"otp_build_{option}": value for option, value in asked.items()}
     )

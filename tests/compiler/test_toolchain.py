@@ -22,24 +22,24 @@ def test_a_complete_toolchain_passes_whatever_the_environment_says(monkeypatch):
     assert check("25.3", options()) == []
 
 
-def test_all_that_is_missing_is_named_at_once_with_its_packages(folder, monkeypatch):
-    monkeypatch.setenv("PATH", str(path_without(folder, "perl", "make", "gmake", "g++", "c++", "clang++")))
+def test_all_that_is_missing_is_named_at_once_with_its_packages(directory, monkeypatch):
+    monkeypatch.setenv("PATH", str(path_without(directory, "perl", "make", "gmake", "g++", "c++", "clang++")))
     error = refused("missing_tools", check, "28.3.1", options())
     assert sorted(error.details["missing"]) == ["C++ compiler", "GNU make", "perl"]
     assert "apt-get install -y --no-install-recommends make g++ perl" in error.message
 
 
-def test_the_perl_of_a_minimal_system_is_not_enough(folder):
-    (folder / "perl/File").mkdir(parents=True)
-    (folder / "perl/File/Copy.pm").write_text("die 'not in perl-base';\n")
-    error = refused("missing_tools", check, "28.3.1", options(env={"PERL5LIB": str(folder / "perl")}))
+def test_the_perl_of_a_minimal_system_is_not_enough(directory):
+    (directory / "perl/File").mkdir(parents=True)
+    (directory / "perl/File/Copy.pm").write_text("die 'not in perl-base';\n")
+    error = refused("missing_tools", check, "28.3.1", options(env={"PERL5LIB": str(directory / "perl")}))
     assert error.details["packages"] == ["perl"]
 
 
-def test_headers_are_probed_by_compiling(folder):
+def test_headers_are_probed_by_compiling(directory):
     for header in ("openssl/evp.h", "term.h"):
-        script(folder / "include" / header, "#error not usable")
-    broken = {"CPPFLAGS": f"-I{folder}/include"}
+        script(directory / "include" / header, "#error not usable")
+    broken = {"CPPFLAGS": f"-I{directory}/include"}
     error = refused("missing_tools", check, "28.3.1", options(env=broken))
     assert error.details["packages"] == ["libssl-dev", "libncurses-dev"]
     error = refused("missing_tools", check, "28.3.1", options(env=broken, flags=["--without-termcap"]))
@@ -51,9 +51,9 @@ def test_a_mistake_in_the_users_flags_is_not_blamed_on_packages():
     assert "-fno-such-flag" in error.message and "apt-get" not in error.message
 
 
-def test_an_old_otp_is_refused_with_openssl_3_and_accepted_with_1_1(folder):
-    header = folder / "ssl/include/openssl/opensslv.h"
-    custom = options(openssl=str(folder / "ssl"))
+def test_an_old_otp_is_refused_with_openssl_3_and_accepted_with_1_1(directory):
+    header = directory / "ssl/include/openssl/opensslv.h"
+    custom = options(openssl=str(directory / "ssl"))
     assert "opensslv.h" in refused("missing_tools", check, "24.1", custom).message
     header.parent.mkdir(parents=True)
     header.with_name("evp.h").write_text("const void *EVP_sha256(void);\n")
@@ -85,9 +85,9 @@ def test_a_c23_compiler_is_mentioned_only_for_an_old_otp(c23):
         ({"sys/fs/cgroup/memory/c/memory.limit_in_bytes": 2 * GB}, 3),
     ],
 )
-def test_jobs_are_bounded_by_memory_and_quotas(folder, monkeypatch, files, jobs):
+def test_jobs_are_bounded_by_memory_and_quotas(directory, monkeypatch, files, jobs):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
     for name, text in {"proc/self/cgroup": "3:memory:/c\n2:cpu,cpuacct:/c\n0::/a/b\n", **files}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(str(text))
-    assert auto_jobs(folder) == jobs
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(str(text))
+    assert auto_jobs(directory) == jobs

@@ -9,10 +9,10 @@ from .engine import podman
 
 @pytest.fixture(scope="session")
 def engine():
-    folder = Path(tempfile.mkdtemp(prefix="eb-"))
-    folder.chmod(0o755)
+    directory = Path(tempfile.mkdtemp(prefix="eb-"))
+    directory.chmod(0o755)
     try:
-        with podman(folder) as running:
+        with podman(directory) as running:
             yield running
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)

@@ -40,8 +40,8 @@ def root_archive(suite):
     """A Debian with Python, a toolchain, and the runtime that stub sources install, at the path that they know."""
     stub_runtime = runtime()
 
-    def make(folder):
-        tree, fetched = folder / "tree", folder / "fetched"
+    def make(directory):
+        tree, fetched = directory / "tree", directory / "fetched"
         apt = _private_apt(fetched, f"deb [trusted=yes] {debian_mirror()} {suite} main")
         only_fetch = ["-o", "Dir::State::status=/dev/null", "-o", "Debug::NoLocking=1", "--download-only"]
         sh(*apt, *only_fetch, "--no-install-recommends", "install", *PACKAGES.split())
@@ -59,7 +59,7 @@ def root_archive(suite):
             shutil.copy(tree / f"usr/share/base-passwd/{name}.master", tree / "etc" / name)
         shutil.rmtree(fetched)
         shutil.copytree(stub_runtime, tree / stub_runtime.relative_to("/"))
-        sh("tar", "-cf", folder / "root.tar", "-C", tree, ".")
+        sh("tar", "-cf", directory / "root.tar", "-C", tree, ".")
         shutil.rmtree(tree)
 
     return kept(f"image-{suite}", make) / "root.tar"
@@ -68,12 +68,12 @@ def root_archive(suite):
 def community_docker():
     """A collections path that has community.docker, for its connection plugin. The package `ansible` ships it."""
 
-    def make(folder):
-        sh(sys.executable, "-m", "pip", "download", "-q", "--no-deps", "ansible", cwd=folder)
-        (wheel,) = folder.glob("*.whl")
+    def make(directory):
+        sh(sys.executable, "-m", "pip", "download", "-q", "--no-deps", "ansible", cwd=directory)
+        (wheel,) = directory.glob("*.whl")
         wanted = ("ansible_collections/community/docker/", "ansible_collections/community/library_inventory_filtering")
         with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder, [name for name in archive.namelist() if name.startswith(wanted)])
+            archive.extractall(directory, [name for name in archive.namelist() if name.startswith(wanted)])
         wheel.unlink()
 
     return kept("community-docker", make)
@@ -98,21 +98,21 @@ class Engine:
 
 
 @contextlib.contextmanager
-def podman(folder):
+def podman(directory):
     """Yield an engine that has the images localhost/bookworm and localhost/trixie, and shares nothing with others."""
     need("podman", "runc", "dpkg-deb", root=True)
-    (folder / "containers.conf").write_text(CONFIG)
-    env = {**os.environ, "CONTAINERS_CONF": str(folder / "containers.conf")}
-    argv = ["podman", "--root", folder / "root", "--runroot", folder / "run", "--tmpdir", folder / "tmp"]
+    (directory / "containers.conf").write_text(CONFIG)
+    env = {**os.environ, "CONTAINERS_CONF": str(directory / "containers.conf")}
+    argv = ["podman", "--root", directory / "root", "--runroot", directory / "run", "--tmpdir", directory / "tmp"]
     with ThreadPoolExecutor() as pool:
         archives = list(pool.map(root_archive, SUITES))
-    url = f"unix://{folder}/api.sock"
+    url = f"unix://{directory}/api.sock"
     with contextlib.ExitStack() as stack:
-        stack.callback(subprocess.run, ["umount", folder / "root/overlay"], capture_output=True)
+        stack.callback(subprocess.run, ["umount", directory / "root/overlay"], capture_output=True)
         for suite, archive in zip(SUITES, archives):
             sh(*argv, "import", "--quiet", archive, f"localhost/{suite}", env=env)
         service = stack.enter_context(subprocess.Popen([*argv, "system", "service", "--time=0", url], env=env))
         stack.callback(service.terminate)
         stack.callback(sh, *argv, "rm", "--all", "--force", "--time=0", env=env)
-        until((folder / "api.sock").exists)
+        until((directory / "api.sock").exists)
         yield Engine(url, stack.enter_context(contextlib.closing(docker.DockerClient(url, timeout=300))))

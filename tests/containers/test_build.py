@@ -20,25 +20,25 @@ FOR_EVER = "trap '' TERM; echo under way; setsid sleep 600 & sleep 600"
 
 
 @pytest.fixture
-def build(engine, folder):
+def build(engine, directory):
     def arguments(**hooks):
-        src = stub_source(folder, **hooks).path
+        src = stub_source(directory, **hooks).path
         return {"version": "25.2.3", "src": src, "build_image": IMAGE, "docker_host": engine.url}
 
     yield arguments
     assert engine.containers() == []
 
 
-def test_through_the_role_on_a_host_with_no_compiler(engine, play, folder, home):
-    (folder / "secret").touch()
-    (folder / "bin").mkdir()
+def test_through_the_role_on_a_host_with_no_compiler(engine, play, directory, home):
+    (directory / "secret").touch()
+    (directory / "bin").mkdir()
     for name in ("gcc", "g++", "cc", "make"):
-        (folder / "bin" / name).symlink_to("/bin/false")
-    source = stub_source(folder, install=LOOK_AROUND.format(secret=folder / "secret"))
+        (directory / "bin" / name).symlink_to("/bin/false")
+    source = stub_source(directory, install=LOOK_AROUND.format(secret=directory / "secret"))
     # The host's Python needs the package docker.
     settings = source.vars(otp_home=home, otp_build_image=IMAGE, otp_docker_host=engine.url)
     settings["ansible_python_interpreter"] = "{{ ansible_playbook_python }}"
-    plays = [{"roles": ["erlmcp.beam.otp"], "environment": {"PATH": f"{folder}/bin:/usr/bin:/bin"}}]
+    plays = [{"roles": ["erlmcp.beam.otp"], "environment": {"PATH": f"{directory}/bin:/usr/bin:/bin"}}]
     assert "compiled as root" not in play(plays, vars=settings).output
     assert running_version(home / "current") == "25.2.3"
     nothing = "0" * 16
@@ -61,12 +61,12 @@ def test_a_failed_build_tells_its_first_error(build, modules, home):
     assert not list((home / "store").iterdir())
 
 
-def test_what_is_missing_is_named(engine, build, modules, folder, home):
+def test_what_is_missing_is_named(engine, build, modules, directory, home):
     for change, cause in (
         ({"build_image": engine.image_without("/usr/bin/python3")}, "It needs python3"),
         ({"build_image": engine.image_without("/usr/bin/perl")}, "cannot build OTP. It lacks perl"),
         ({"build_image": "localhost/absent"}, "has no image localhost/absent"),
-        ({"docker_host": f"unix://{folder}/closed.sock"}, "Check that it runs"),
+        ({"docker_host": f"unix://{directory}/closed.sock"}, "Check that it runs"),
     ):
         result = modules.fails("otp_build", **{**build(), **change})
         assert result["error"] == "missing_tools" and cause in result["msg"], result
@@ -74,10 +74,10 @@ def test_what_is_missing_is_named(engine, build, modules, folder, home):
     assert modules("otp_build", **build(), _check=True)["changed"] and snapshot(home) == before
 
 
-def test_a_host_without_the_docker_package(build, modules, folder):
-    (folder / "hidden").mkdir()
-    (folder / "hidden/docker.py").write_text("raise ImportError")
-    hiding = ["sh", "-c", f'PYTHONPATH="{folder}/hidden:$PYTHONPATH" exec "$@"', "sh"]
+def test_a_host_without_the_docker_package(build, modules, directory):
+    (directory / "hidden").mkdir()
+    (directory / "hidden/docker.py").write_text("raise ImportError")
+    hiding = ["sh", "-c", f'PYTHONPATH="{directory}/hidden:$PYTHONPATH" exec "$@"', "sh"]
     assert "python3-docker" in modules.fails("otp_build", **build(), _prefix=hiding)["msg"]
 
 

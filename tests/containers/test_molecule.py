@@ -16,14 +16,14 @@ from .engine import community_docker
 pytestmark = pytest.mark.slow
 
 
-def molecule(folder, scenario, settings, **env):
+def molecule(directory, scenario, settings, **env):
     """In a copy: Molecule would otherwise pack and install the whole checkout."""
-    shutil.copytree(ROOT / "molecule", folder / "molecule")
-    (folder / "vars.json").write_text(json.dumps(settings, default=str))
+    shutil.copytree(ROOT / "molecule", directory / "molecule")
+    (directory / "vars.json").write_text(json.dumps(settings, default=str))
     done = subprocess.run(
         ["molecule", "test", "--scenario-name", scenario],
-        cwd=folder,
-        env=environment(folder, SCENARIO_VARS=folder / "vars.json", NO_COLOR=1, **env),
+        cwd=directory,
+        env=environment(directory, SCENARIO_VARS=directory / "vars.json", NO_COLOR=1, **env),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -34,20 +34,20 @@ def molecule(folder, scenario, settings, **env):
     return done.stdout
 
 
-def test_containers_of_two_releases_get_an_artifact_each(engine, folder):
+def test_containers_of_two_releases_get_an_artifact_each(engine, directory):
     # Each build notes where it was made, and runs nowhere else: another release's would be discarded, with a warning.
     hook = """
         release=$(. /etc/os-release; echo "$VERSION_ID"); echo "$release" > "$prefix/built-on"
         sed -i "2i grep -q 'VERSION_ID=.$release.' /etc/os-release || exit 1" "$root/bin/erl"
     """
-    source = stub_source(folder, install=hook)
+    source = stub_source(directory, install=hook)
     settings = source.vars(otp_source_url=None, otp_source_file=source.path, otp_methods=["cache", "source"])
     paths = f"{COLLECTIONS}:{community_docker()}"
-    output = molecule(folder, "containers", settings, DOCKER_HOST=engine.url, ANSIBLE_COLLECTIONS_PATH=paths)
+    output = molecule(directory, "containers", settings, DOCKER_HOST=engine.url, ANSIBLE_COLLECTIONS_PATH=paths)
     assert "discarded" not in output and output.count("All assertions passed") == 4
     assert engine.containers() == []
 
-    (cache,), built = folder.glob("controller/erlmcp-beam/builds/*"), {}
+    (cache,), built = directory.glob("controller/erlmcp-beam/builds/*"), {}
     for path in cache.glob("manifests/*"):
         manifest = json.loads(json.loads(path.read_text())["manifest"])
         with tarfile.open(cache / f"artifacts/{manifest['sha256']}.tar.gz") as artifact:
@@ -57,12 +57,12 @@ def test_containers_of_two_releases_get_an_artifact_each(engine, folder):
     assert len(list(cache.glob("artifacts/*.tar.gz"))) == 2
 
 
-def test_ssh_hosts(folder, output):
-    source = stub_source(folder, make=f"echo built >> {output}/builds")
-    settings = source.vars(otp_home=f"{folder}/{{{{ inventory_hostname }}}}", otp_methods=["cache", "source"])
-    with ssh_hosts(folder, 2) as hosts:
+def test_ssh_hosts(directory, output):
+    source = stub_source(directory, make=f"echo built >> {output}/builds")
+    settings = source.vars(otp_home=f"{directory}/{{{{ inventory_hostname }}}}", otp_methods=["cache", "source"])
+    with ssh_hosts(directory, 2) as hosts:
         inventory = {host.name: {**host.vars, "ansible_python_interpreter": HOST_PYTHON} for host in hosts}
-        (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
-        shown = molecule(folder, "ssh", settings, SCENARIO_INVENTORY=folder / "hosts.json")
+        (directory / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
+        shown = molecule(directory, "ssh", settings, SCENARIO_INVENTORY=directory / "hosts.json")
     assert shown.count("All assertions passed") == 2
     assert (output / "builds").read_text() == "built\n"

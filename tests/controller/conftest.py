@@ -5,14 +5,18 @@ from .s3 import ENVIRONMENT, s3_server
 
 
 @pytest.fixture(autouse=True)
-def controller(folder, monkeypatch):
+def controller(directory, monkeypatch):
     """An empty controller, from which only loopback can be reached."""
     for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
-    settings = {"XDG_CACHE_HOME": folder / "controller", "NETRC": folder / "netrc", "https_proxy": "http://127.0.0.1:9"}
+    settings = {
+        "XDG_CACHE_HOME": directory / "controller",
+        "NETRC": directory / "netrc",
+        "https_proxy": "http://127.0.0.1:9",
+    }
     for name, value in {**ENVIRONMENT, **settings}.items():
         monkeypatch.setenv(name, str(value))
-    return folder / "controller/erlmcp-beam"
+    return directory / "controller/erlmcp-beam"
 
 
 @pytest.fixture(scope="session")
@@ -22,10 +26,10 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture
-def new_key(folder):
+def new_key(directory):
     def make(name, passphrase=""):
         need("ssh-keygen")
-        sh("ssh-keygen", "-q", "-t", "ed25519", "-a", "1", "-N", passphrase, "-f", folder / name)
-        return str(folder / name)
+        sh("ssh-keygen", "-q", "-t", "ed25519", "-a", "1", "-N", passphrase, "-f", directory / name)
+        return str(directory / name)
 
     return make

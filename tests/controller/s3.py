@@ -59,30 +59,30 @@ def free_ports(count):
 
 
 @contextlib.contextmanager
-def s3_server(folder):
+def s3_server(directory):
     need("micromamba")
     install = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "seaweedfs", "-p"]
     weed = kept("seaweedfs", lambda into: sh(*install, into / "env", env={**os.environ, **ONLINE})) / "env/bin/weed"
-    tls = certificates(folder / "tls")
+    tls = certificates(directory / "tls")
     user = {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    (directory / "s3.json").write_text(json.dumps({"identities": [user]}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip([*names, "s3.port.https"], free_ports(9)))
     options = {
         **ports,
         "ip": "127.0.0.1",
         "ip.bind": "127.0.0.1",
-        "dir": folder,
+        "dir": directory,
         "master.telemetry": "false",
         "master.peers": "none",
         "master.volumeSizeLimitMB": 256,
         "volume.max": 32,
         "volume.minFreeSpace": 0,
-        "filer.localSocket": folder / "filer.sock",
+        "filer.localSocket": directory / "filer.sock",
         "s3": "true",
-        "s3.localSocket": folder / "s3.sock",
+        "s3.localSocket": directory / "s3.sock",
         "s3.port.iceberg": 0,
-        "s3.config": folder / "s3.json",
+        "s3.config": directory / "s3.json",
         "s3.cert.file": tls / "server.pem",
         "s3.key.file": tls / "server.key",
     }
@@ -94,7 +94,7 @@ def s3_server(folder):
     server = S3(url, f"http://127.0.0.1:{ports['s3.port']}", ca, client)
 
     def ready():
-        assert process.poll() is None, (folder / "log").read_text()[-2000:]
+        assert process.poll() is None, (directory / "log").read_text()[-2000:]
         with contextlib.suppress(BotoCoreError, ClientError):
             client.create_bucket(Bucket=BUCKET)
         with contextlib.suppress(BotoCoreError, ClientError):
@@ -102,7 +102,7 @@ def s3_server(folder):
             return True
 
     argv = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
-    with (folder / "log").open("w") as log, subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log) as process:
+    with (directory / "log").open("w") as log, subprocess.Popen(argv, cwd=directory, stdout=log, stderr=log) as process:
         try:
             until(ready, 180)
             yield server

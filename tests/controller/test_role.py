@@ -13,9 +13,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.measured]
 PLAYS = [{"roles": ["erlmcp.beam.otp"], "environment": {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}}]
 
 
-def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
+def test_publish_hit_refusal_and_outage(s3, play, directory, output, new_key):
     key, prefix = new_key("key"), uuid.uuid4().hex
-    source = stub_source(folder, make=f"echo >> {output}/builds")
+    source = stub_source(directory, make=f"echo >> {output}/builds")
     shared = source.vars(
         otp_methods=["cache", "source"],
         otp_artifact_cache=f"s3://{BUCKET}/{prefix}",
@@ -25,7 +25,7 @@ def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
     )
 
     def install(run, home, *args, **more):
-        return run(PLAYS, *args, vars={**shared, "otp_home": folder / home, **more}).output
+        return run(PLAYS, *args, vars={**shared, "otp_home": directory / home, **more}).output
 
     def builds():
         return len((output / "builds").read_text())
@@ -35,23 +35,23 @@ def test_publish_hit_refusal_and_outage(s3, play, folder, output, new_key):
 
     # The controller copies no file to this host, which must therefore pull for itself.
     said = install(play, "direct", "-vvv")
-    assert running_version(folder / "direct/current") == "25.2.3" and builds() == 1
+    assert running_version(directory / "direct/current") == "25.2.3" and builds() == 1
     assert not [line for line in said.splitlines() if " PUT " in line and line.endswith(".tar")]
     assert "X-Amz-Signature" not in said and SECRET not in said
-    kept = [path for path in (folder / "direct").rglob("*") if path.is_file() and "/lib/" not in str(path)]
+    kept = [path for path in (directory / "direct").rglob("*") if path.is_file() and "/lib/" not in str(path)]
     assert not [path for path in kept if b"X-Amz-Signature" in path.read_bytes()]
 
     # This one does not trust the server's CA, so the controller brings it the artifact.
     said = install(play, "relayed", "-vvv", otp_ca_path=None, otp_controller_ca_path=s3.ca)
-    assert running_version(folder / "relayed/current") == "25.2.3" and builds() == 1
+    assert running_version(directory / "relayed/current") == "25.2.3" and builds() == 1
     assert [line for line in said.splitlines() if " PUT " in line and line.endswith(".tar")]
 
     strangers = [f"{new_key('stranger')}.pub"]
     assert "no trusted key signed it" in install(play.fails, "refused", otp_artifact_trusted_keys=strangers)
     s3.put(artifact, s3.get(artifact)[::-1])
     assert json.loads(json.loads(s3.get(manifest))["manifest"])["sha256"] in install(play.fails, "refused")
-    assert not (folder / "refused/current").exists() and builds() == 1
+    assert not (directory / "refused/current").exists() and builds() == 1
 
     said = install(play, "outage", otp_artifact_endpoint_url=f"https://127.0.0.1:{free_ports(1)[0]}")
     assert "[WARNING]: The build cache" in said
-    assert running_version(folder / "outage/current") == "25.2.3" and builds() == 2
+    assert running_version(directory / "outage/current") == "25.2.3" and builds() == 2

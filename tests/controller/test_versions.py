@@ -24,11 +24,13 @@ TABLE = (
 
 
 @pytest.fixture
-def newest(https, folder):
+def newest(https, directory):
     def ask(wanted, reply=TABLE, run_dir=None):
         https.routes["/table"] = reply
         return resolve(
-            Wanted.parse(wanted), Index(f"{https.url}/table", https.ca), run_dir or Path(tempfile.mkdtemp(dir=folder))
+            Wanted.parse(wanted),
+            Index(f"{https.url}/table", https.ca),
+            run_dir or Path(tempfile.mkdtemp(dir=directory)),
         )
 
     return ask
@@ -65,38 +67,38 @@ def test_a_bad_index_is_refused(newest, reply, cause):
         newest("28.x", reply)
 
 
-def test_an_index_that_cannot_be_reached(https, folder):
+def test_an_index_that_cannot_be_reached(https, directory):
     for url, cause in {
         f"https://127.0.0.1:{free_ports(1)[0]}/table": "Connection refused",
         f"{https.url}/table": "certificate of 127.0.0.1 is not trusted",
         "http://127.0.0.1:9/table": "not HTTPS",
-        f"file://{folder}/missing": "No such file",
+        f"file://{directory}/missing": "No such file",
     }.items():
         with pytest.raises(BeamError, match=f"{cause}.*An exact version needs no index"):
-            resolve(Wanted.parse("latest"), Index(url), Path(tempfile.mkdtemp(dir=folder)))
+            resolve(Wanted.parse("latest"), Index(url), Path(tempfile.mkdtemp(dir=directory)))
 
 
-def test_an_index_in_a_file(folder):
-    (folder / "my table").write_bytes(b"\xef\xbb\xbf" + TABLE.replace(b"\n", b"\r\n"))
-    assert resolve(Wanted.parse("28"), Index((folder / "my table").as_uri()), folder) == "28.10"
+def test_an_index_in_a_file(directory):
+    (directory / "my table").write_bytes(b"\xef\xbb\xbf" + TABLE.replace(b"\n", b"\r\n"))
+    assert resolve(Wanted.parse("28"), Index((directory / "my table").as_uri()), directory) == "28.10"
 
 
-def test_a_run_waits_for_a_dead_index_once(newest, https, folder):
+def test_a_run_waits_for_a_dead_index_once(newest, https, directory):
     for _host in range(3):
         with pytest.raises(BeamError, match="HTTP 500"):
-            newest("28.x", answer(500), folder / "run")
+            newest("28.x", answer(500), directory / "run")
     assert len(https.requests) == 3  # One host's tries.
 
 
 @pytest.mark.compat
-def test_the_lookup_gives_all_forks_and_batches_one_answer(play, https, folder):
+def test_the_lookup_gives_all_forks_and_batches_one_answer(play, https, directory):
     https.routes["/table"] = [TABLE, table("28.11")]
     found = f"query('erlmcp.beam.otp_release', '28.x', '27.3', index_url='{https.url}/table', ca_path='{https.ca}')"
     plays = [{"serial": 3, "tasks": [{"debug": {"msg": "found {{ " + found + " | join(' ') }}"}}]}]
     hosts = {f"host{number}": {"ansible_connection": "local"} for number in range(6)}
     assert play(plays, hosts=hosts).output.count("found 28.10 27.3") == 6
     assert len(https.requests) == 1
-    assert not list(folder.rglob("releases-*"))
+    assert not list(directory.rglob("releases-*"))
     assert "found 28.11 27.3" in play(plays).output
 
 
@@ -128,9 +130,9 @@ def test_the_jinja_test(play):
     assert play([{"tasks": tasks}]).count("ignored") == len(refused)
 
 
-def read(folder, name, data):
-    (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return read_version_file(folder / name)
+def read(directory, name, data):
+    (directory / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return read_version_file(directory / name)
 
 
 @pytest.mark.parametrize(
@@ -147,10 +149,10 @@ def read(folder, name, data):
         ("versions", "[tools]\nerlang = 27", "27.x"),
     ],
 )
-def test_version_files_however_they_are_saved(folder, name, text, version):
+def test_version_files_however_they_are_saved(directory, name, text, version):
     for encoding in ("utf-8", "utf-8-sig"):
         for newline in ("\n", "\r\n", "\r"):
-            assert read(folder, name, f"# café\n\n{text}".replace("\n", newline).encode(encoding)) == version
+            assert read(directory, name, f"# café\n\n{text}".replace("\n", newline).encode(encoding)) == version
 
 
 @pytest.mark.parametrize(
@@ -172,16 +174,16 @@ def test_version_files_however_they_are_saved(folder, name, text, version):
         ("mise.toml", "tools = 3", "names no Erlang version"),
     ],
 )
-def test_version_files_that_are_refused(folder, name, text, cause):
+def test_version_files_that_are_refused(directory, name, text, cause):
     with pytest.raises(BeamError, match=cause):
-        read(folder, name, text)
+        read(directory, name, text)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_version_file_in_another_encoding_is_told_so(folder, encoding):
+def test_a_version_file_in_another_encoding_is_told_so(directory, encoding):
     text = "erlang 27.3\n" if encoding == "utf-16-le" else "# café\nerlang 27.3\n"
     with pytest.raises(BeamError, match=r"another encoding than UTF-8\. Save it as UTF-8"):
-        read(folder, ".tool-versions", text.encode(encoding))
+        read(directory, ".tool-versions", text.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -194,21 +196,21 @@ def test_a_version_file_in_another_encoding_is_told_so(folder, encoding):
         ("27.3.4.11", ["27.3.4.10"], "27.3.4.11"),
     ],
 )
-def test_mises_lock_decides_unless_it_is_for_another_version(folder, asked, locked, version):
-    (folder / "mise.lock").write_text("".join(f'[[tools.erlang]]\nversion = "{one}"\n' for one in locked))
-    assert read(folder, "mise.toml", f'[tools]\nerlang = "{asked}"') == version
+def test_mises_lock_decides_unless_it_is_for_another_version(directory, asked, locked, version):
+    (directory / "mise.lock").write_text("".join(f'[[tools.erlang]]\nversion = "{one}"\n' for one in locked))
+    assert read(directory, "mise.toml", f'[tools]\nerlang = "{asked}"') == version
 
 
-def test_any_damage_to_a_version_file_gives_a_version_or_a_clear_error(folder):
+def test_any_damage_to_a_version_file_gives_a_version_or_a_clear_error(directory):
     chance = random.Random(4)
     for _unused in range(1000):
         name, text = chance.choice([("a", b"erlang 27.3.4\n"), ("a.toml", b"[tools]\nerlang = [{version='27.3'}]\n")])
         at = chance.randrange(len(text))
         try:
-            version = read(folder, name, text[:at] + chance.randbytes(chance.randrange(3)) + text[at + 1 :])
+            version = read(directory, name, text[:at] + chance.randbytes(chance.randrange(3)) + text[at + 1 :])
         except BeamError as error:
             assert name in error.message
         else:
             assert str(Wanted.parse(version)) == version
     with pytest.raises(BeamError, match="Cannot read the version file"):
-        read_version_file(folder)
+        read_version_file(directory)

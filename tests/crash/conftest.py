@@ -7,9 +7,9 @@ from ..support import need
 
 
 @pytest.fixture
-def planted(first, folder):
-    """`first` for sweeps that are meant to fail: their artifacts go with the test's folder."""
-    return first(artifacts=folder / "artifacts")
+def planted(first, directory):
+    """`first` for sweeps that are meant to fail: their artifacts go with the test's directory."""
+    return first(artifacts=directory / "artifacts")
 
 
 @pytest.fixture

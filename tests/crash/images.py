@@ -53,27 +53,27 @@ class Engine:
 
 
 @contextlib.contextmanager
-def engine_with_images(folder):
+def engine_with_images(directory):
     need("dpkg-deb", root=True)
-    with private_podman(folder / "podman") as podman:
+    with private_podman(directory / "podman") as podman:
         base = podman.import_root(debian_root(), "localhost/base")
         with podman.api() as url, docker.APIClient(url, version="auto", timeout=300) as api:
             engine = Engine(url, api)
             container = api.create_container(base, ["true"], host_config=api.create_host_config(**OFFLINE))
-            api.put_archive(container, "/", _repository(folder))
+            api.put_archive(container, "/", _repository(directory))
             engine.commit(container, SYSTEMD)
             yield engine
 
 
-def _repository(folder):
+def _repository(directory):
     """A tar archive with an apt repository, and the source that names it."""
     for name, text in PACKAGE.items():
-        path = folder / "webd" / name
+        path = directory / "webd" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o755 if text.startswith("#!") else 0o644)
-    sh("dpkg-deb", "--build", folder / "webd", folder / "webd.deb")
-    package = (folder / "webd.deb").read_bytes()
+    sh("dpkg-deb", "--build", directory / "webd", directory / "webd.deb")
+    package = (directory / "webd.deb").read_bytes()
     index = f"{CONTROL}Filename: ./webd.deb\nSize: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n"
     files = {
         "srv/repository/webd.deb": package,

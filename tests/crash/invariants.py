@@ -49,7 +49,7 @@ def whole_or_absent(home, works, damaged=None):
 
 
 def whole_artifacts(cache):
-    """Invariant 1, for a build cache in a folder."""
+    """Invariant 1, for a build cache in a directory."""
     for artifact in cache.glob("**/artifacts/*.tar.gz"):
         assert artifact.name == f"{sha256(artifact)}.tar.gz"
 

@@ -32,10 +32,10 @@ class Operation:
     fails = False
     cheap = True
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
         self.servers = contextlib.ExitStack()
-        self.sources = {version: quick.source(folder, version) for version in (OLDEST, OLD, NEW)}
+        self.sources = {version: quick.source(directory, version) for version in (OLDEST, OLD, NEW)}
 
     def prepare(self, home):
         pass
@@ -90,7 +90,7 @@ class Operation:
         if self.cheap or not point.crashed:
             assert not self.recover(home), "a second run changed something"
         invariants.nothing_runs()
-        uncrashed = self.folder / "shape.json"
+        uncrashed = self.directory / "shape.json"
         if not point.crashed:  # This trial ends before any other begins.
             uncrashed.write_text(json.dumps(self.shape(work)))
         expected, found = json.loads(uncrashed.read_text()), self.shape(work)
@@ -149,9 +149,9 @@ class FailedUpgrade(Operation):
     before = after = OLD
     fails = True
 
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.sources[NEW] = quick.source(folder, NEW, without="crypto")
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.sources[NEW] = quick.source(directory, NEW, without="crypto")
 
     def prepare(self, home):
         self.install(home, OLD)
@@ -170,21 +170,21 @@ class FailedUpgrade(Operation):
 class Unpack(Upgrade):
     """An upgrade from an artifact that was packed under another home."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
-        install(folder / "donor", self.sources[NEW])
-        self.checksum = pack(folder / "donor", self.sources[NEW], folder / "packed.tar.gz")["checksum"]
+    def __init__(self, directory):
+        super().__init__(directory)
+        install(directory / "donor", self.sources[NEW])
+        self.checksum = pack(directory / "donor", self.sources[NEW], directory / "packed.tar.gz")["checksum"]
 
     def act(self, home):
-        origin = {"url": (self.folder / "packed.tar.gz").as_uri(), "checksum": self.checksum}
+        origin = {"url": (self.directory / "packed.tar.gz").as_uri(), "checksum": self.checksum}
         return quick.unpack(home, quick.request_for(self.sources[NEW]), method="cache", **origin)
 
 
 class FromDnf(Upgrade):
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.repository = rpms.Repository(folder)
-        self.repository.publish(quick.binary(folder, NEW), NEW)
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.repository = rpms.Repository(directory)
+        self.repository.publish(quick.binary(directory, NEW), NEW)
 
     def act(self, home):
         with mock.patch.dict(os.environ, self.repository.environment):
@@ -192,9 +192,9 @@ class FromDnf(Upgrade):
 
 
 class FromMacosBuilds(Upgrade):
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.mirror, _environment = test_macos.publish(quick.binary(folder, NEW), folder, NEW)
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.mirror, _environment = test_macos.publish(quick.binary(directory, NEW), directory, NEW)
 
     def act(self, home):
         with mock.patch.object(distro, "os_release_info", lambda: {"id": "darwin"}):
@@ -202,16 +202,16 @@ class FromMacosBuilds(Upgrade):
 
 
 class FromImage(Upgrade):
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.registry = self.servers.enter_context(registry.running(folder))
-        layers = [registry.runtime_layer(quick.binary(folder, NEW), folder, NEW)]
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.registry = self.servers.enter_context(registry.running(directory))
+        layers = [registry.runtime_layer(quick.binary(directory, NEW), directory, NEW)]
         self.registry.push_index([self.registry.push(layers, None, name) for name in ("amd64", "arm64")], "1")
 
     def act(self, home):
         name = ImageName.parse(f"{self.registry.name}:1")
         with mock.patch.dict(os.environ, no_proxy="127.0.0.1"):
-            pull = Pull(Registry(name, _https.client(str(self.registry.ca), 30), None), self.folder / "images")
+            pull = Pull(Registry(name, _https.client(str(self.registry.ca), 30), None), self.directory / "images")
             runtime, image = pull.runtime(platform.describe(), NEW), str(pull.resolved())
         origin = {"image": image, "url": runtime.as_uri(), "checksum": invariants.sha256(runtime)}
         return quick.unpack(home, {"version": NEW}, method="image", **origin)

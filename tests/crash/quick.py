@@ -37,14 +37,14 @@ ln -s erl "$prefix/bin/erlc"; ln -s erl "$prefix/bin/escript"
 APPLICATIONS = ("erts", "kernel", "stdlib", "sasl", "compiler", "crypto", "asn1", "public_key", "ssl", "inets")
 
 
-def source(folder, version, without=None):
+def source(directory, version, without=None):
     install = INSTALL.format(applications=" ".join(name for name in APPLICATIONS if name != without))
-    return stub_source(folder, version, files={"install.sh": install, "erl": ERL, "payload": PAYLOAD})
+    return stub_source(directory, version, files={"install.sh": install, "erl": ERL, "payload": PAYLOAD})
 
 
-def binary(folder, version):
+def binary(directory, version):
     """The same stand-in as somebody else's build, installed for /usr/lib/erlang."""
-    root = folder / "binary"
+    root = directory / "binary"
     files = {"OTP_VERSION": version + "\n", "releases/27/OTP_VERSION": "", "payload": PAYLOAD}
     files.update({f"lib/{name}": name for name in APPLICATIONS})
     erl = ERL.replace("root=@ROOT@", "ROOTDIR=/usr/lib/erlang\nroot=$ROOTDIR")

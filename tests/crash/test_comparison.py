@@ -80,7 +80,7 @@ def test_a_noisy_file_must_still_be_there(planted):
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_failures_are_grouped_by_cause(planted, folder):
+def test_failures_are_grouped_by_cause(planted, directory):
     tasks = [
         shell("Install", "test -e installed || echo yes | tee installed"),
         shell("Secure", "echo yes | tee secret", when="last is changed"),
@@ -88,62 +88,62 @@ def test_failures_are_grouped_by_cause(planted, folder):
         shell("Configure", "test -e conf || echo yes | tee conf", notify="Reload"),
         shell("Tune", "test -e tuned || echo yes | tee tuned"),
     ]
-    site = write(folder / "site.yml", *tasks, handlers=[shell("Reload", "echo reloaded")])
-    text = failure(planted(local=True, junit=folder / "junit.xml").run(site), None)
+    site = write(directory / "site.yml", *tasks, handlers=[shell("Reload", "echo reloaded")])
+    text = failure(planted(local=True, junit=directory / "junit.xml").run(site), None)
     assert text.startswith("kill at 4 of 12 points: 3 trials passed, 3 failed")
     assert re.search(
         r"task `Secure` \(\S+\) is skipped by the rerun if the run dies after \S+\neffect: secret is missing", text
     )
     assert len(re.findall(r"handler `Reload` is lost if the run dies after \S+site.yml:\d+, after \S+\n", text)) == 1
-    assert "PLAY" not in text and f'file="{site}"' in (folder / "junit.xml").read_text()
+    assert "PLAY" not in text and f'file="{site}"' in (directory / "junit.xml").read_text()
     planted(local=True, ignore=["handler:Re*"], only="Tune").run(site).verify()
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_task_is_killed_once_it_has_begun_to_write(planted, folder, monkeypatch):
+def test_a_task_is_killed_once_it_has_begun_to_write(planted, directory, monkeypatch):
     script = "mkdir app; for n in 1 2 3 4 5 6; do touch app/$n; sleep 0.2; done"
     unpack = {"name": "Unpack", "shell": script, "args": {"chdir": "{{ crash_test_work_dir }}", "creates": "app"}}
-    sweep = planted(local=True).run(write(folder / "site.yml", NOTHING, unpack))
+    sweep = planted(local=True).run(write(directory / "site.yml", NOTHING, unpack))
     monkeypatch.setenv("FIRST_CRASH_TARGET", "during:Unpack")
     text = failure(sweep, None)
     assert re.search(r"task `Unpack` stays unfinished if the run dies during \S+\neffect: app/4 is missing", text)
-    (snapshot,) = folder.glob("artifacts/*/*/snapshot")
+    (snapshot,) = directory.glob("artifacts/*/*/snapshot")
     assert sorted(os.listdir(snapshot / "app")) == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(("fault", "alive"), [("kill", True), ("reboot", False)])
-def test_a_service_outlives_a_kill_but_not_a_reboot(first, folder, fault, alive):
+def test_a_service_outlives_a_kill_but_not_a_reboot(first, directory, fault, alive):
     start = shell("Start", "sleep 600 >/dev/null 2>&1 </dev/null & echo $! | tee pid")
 
     def verify(work, point):
         assert os.path.exists(f"/proc/{int((work / 'pid').read_text())}") == (alive or not point.crashed)
 
-    first(fault=fault, points="changes").run(write(folder / "site.yml", start)).verify(verify)
+    first(fault=fault, points="changes").run(write(directory / "site.yml", start)).verify(verify)
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_tags_vault_and_extra_variables_reach_the_playbook(play, folder):
-    (folder / "password").write_text("key")
-    (folder / "vault.yml").write_text("hidden: treasure\n")
+def test_tags_vault_and_extra_variables_reach_the_playbook(play, directory):
+    (directory / "password").write_text("key")
+    (directory / "vault.yml").write_text("hidden: treasure\n")
     vault = ["--vault-password-file", "password"]
-    sh("ansible-vault", "encrypt", *vault, "vault.yml", cwd=folder, env=environment(folder), input="")
+    sh("ansible-vault", "encrypt", *vault, "vault.yml", cwd=directory, env=environment(directory), input="")
     checks = ["hidden == 'treasure'", "plain == 'a b'", "typed == [1]", "'a b' not in lookup('pipe', command)"]
     tasks = [
         {"assert": {"that": checks}, "tags": "x", "changed_when": True, "vars": {"command": "ps -o args= -p $PPID"}},
         {"fail": {}, "tags": ["x", "y"]},
         {"fail": {}},
     ]
-    write(folder / "site.yml", *tasks)
+    write(directory / "site.yml", *tasks)
     given = ["--tags", "x", "--skip-tags", "y", *vault, "-e", "@vault.yml", "-e", "plain='a b'", "-e", '{"typed": [1]}']
     variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept", "crash_test_local": True}
     assert "kill at 1 of 2 points: 3 trials passed" in play(CRASH_TEST, *given, vars=variables).output
     # The tags must not skip the verify step's checks.
-    write(folder / "verify.yml", {"name": "Check", "fail": {"msg": "checked"}})
+    write(directory / "verify.yml", {"name": "Check", "fail": {"msg": "checked"}})
     output = play.fails(CRASH_TEST, *given, vars={**variables, "crash_test_verify": "verify.yml"}).output
     assert "task `Check` (verify.yml:4) then fails if the run dies before" in output
-    assert not any(b"a b" in path.read_bytes() for path in folder.glob("kept/*/**/*.yml"))
+    assert not any(b"a b" in path.read_bytes() for path in directory.glob("kept/*/**/*.yml"))
 
 
 @pytest.mark.parametrize(
@@ -158,8 +158,8 @@ def test_tags_vault_and_extra_variables_reach_the_playbook(play, folder):
     ],
     ids=str,
 )
-def test_a_sweep_that_tests_nothing_fails(play, folder, given, said):
-    write(folder / "site.yml", NOTHING)
+def test_a_sweep_that_tests_nothing_fails(play, directory, given, said):
+    write(directory / "site.yml", NOTHING)
     variables = {"crash_test_run": "site.yml", "crash_test_artifacts": "kept", "crash_test_local": True}
     hosts = {"a": {"ansible_connection": "local"}}
     assert said in play.fails(CRASH_TEST, *given, vars=variables, hosts=hosts).output
@@ -172,9 +172,9 @@ def test_bad_options_are_refused(planted, options):
     assert failure(planted(**options).run(print), None).startswith("invalid_input: ")
 
 
-def test_a_verify_playbook_that_matches_no_host_fails(planted, folder):
+def test_a_verify_playbook_that_matches_no_host_fails(planted, directory):
     sweep = planted(sample=1).run(lambda _work: crash_point("a"))
-    assert "The verify step ran no task" in failure(sweep, write(folder / "verify.yml", NOTHING, hosts="absent"))
+    assert "The verify step ran no task" in failure(sweep, write(directory / "verify.yml", NOTHING, hosts="absent"))
 
 
 def test_a_survey_of_a_host_has_its_ports_and_packages():
@@ -192,9 +192,11 @@ def test_a_file_that_was_not_read_is_compared_by_its_size():
     assert [str(each) for each in found] == ["/other has other content"]
 
 
-def test_the_agent_answers_although_a_daemon_holds_the_output(folder):
-    command = f"(until [ -e {folder}/over ] || [ ! -d {folder} ]; do sleep 0.1; done) & cat; echo $A >&2; kill -9 $$"
+def test_the_agent_answers_although_a_daemon_holds_the_output(directory):
+    command = (
+        f"(until [ -e {directory}/over ] || [ ! -d {directory} ]; do sleep 0.1; done) & cat; echo $A >&2; kill -9 $$"
+    )
     request = {"command": command, "input": base64.b64encode(b"\0\xff").decode(), "environment": {"A": "b"}}
     code, *texts = json.loads(sh(sys.executable, agent.__file__, input=json.dumps(request) + "\n", timeout=60))
-    (folder / "over").touch()
+    (directory / "over").touch()
     assert (code, [base64.b64decode(text) for text in texts]) == (137, [b"\0\xff", b"b\n"])

@@ -69,7 +69,7 @@ def audit(trace, work):
             continue  # A tree is written plainly, and then synced whole.
         counts[kind] += 1
         if label.endswith(":remove") and found[2] == "unlinkat" and not arguments.startswith("AT_FDCWD"):
-            continue  # A folder goes piece by piece.
+            continue  # A directory goes piece by piece.
         last[pid][1] = subject = subject or path
         related = f"{path}/".startswith(f"{subject}/") or (kind == "sync" and subject.rpartition("/")[0] == path)
         if kind not in ANNOUNCED.get(label.rpartition(":")[2], ()) or not related:
@@ -80,27 +80,29 @@ def audit(trace, work):
 
 
 def _path(kind, arguments):
-    """The path that a call changes: the last that it names, after any folder that it is relative to."""
+    """The path that a call changes: the last that it names, after any directory that it is relative to."""
     arguments = arguments.rpartition(" = ")[0]
     if kind in ("write", "sync") and (descriptors := re.findall(r"\d+<([^>]*)>", arguments.partition('"')[0])):
         return descriptors[0]
-    folder, path = "", ""
+    directory, path = "", ""
     for descriptor, name in re.findall(r'<([^>]*)>|"([^"]*)"', arguments):
-        folder = descriptor or folder
-        path = descriptor or (name if name.startswith("/") else f"{folder}/{name}")
+        directory = descriptor or directory
+        path = descriptor or (name if name.startswith("/") else f"{directory}/{name}")
     return path
 
 
-def traced(folder, code):
-    work = folder / "work"
+def traced(directory, code):
+    work = directory / "work"
     work.mkdir()
     program = f"from pathlib import Path\nfrom tests.crash.operations import *\nwork = Path({str(work)!r})\n{code}"
-    env = environment(folder, FIRST_PHASE="EXECUTION", _FIRST_JOURNAL=folder / "journal", XDG_CACHE_HOME=work / "cache")
-    sh(*strace(folder / "trace"), sys.executable, "-c", program, env=env, cwd=ROOT)
-    return audit(folder / "trace", work)
+    env = environment(
+        directory, FIRST_PHASE="EXECUTION", _FIRST_JOURNAL=directory / "journal", XDG_CACHE_HOME=work / "cache"
+    )
+    sh(*strace(directory / "trace"), sys.executable, "-c", program, env=env, cwd=ROOT)
+    return audit(directory / "trace", work)
 
 
-def test_every_durable_call_of_an_install_and_its_later_life_has_a_point(folder):
+def test_every_durable_call_of_an_install_and_its_later_life_has_a_point(directory):
     code = """
 quick.preload()
 unpack, home = Unpack(work.parent), work / "home"
@@ -113,10 +115,10 @@ module("otp_switch", home, version="previous")
 module("otp_prune", home)
 module("otp_attempt", home, state="absent", version=OLD)
 """
-    counts, uncovered = traced(folder, code)
+    counts, uncovered = traced(directory, code)
     print(dict(counts))
     assert not uncovered, "\n".join(uncovered)
-    renames = (folder / "journal").read_text().count(':rename"')
+    renames = (directory / "journal").read_text().count(':rename"')
     assert set(counts) == set(KINDS) and 30 < counts["rename"] <= renames
 
 
@@ -128,7 +130,7 @@ module("otp_attempt", home, state="absent", version=OLD)
         ("(home / 'current/lib/erlang/payload').resolve().unlink()", "unlink"),
     ],
 )
-def test_a_call_without_a_point_is_found(folder, planted, call):
+def test_a_call_without_a_point_is_found(directory, planted, call):
     code = f"quick.preload()\nhome = work / 'home'\nInstall(work.parent).act(home)\n{planted}"
-    _counts, uncovered = traced(folder, code)
+    _counts, uncovered = traced(directory, code)
     assert uncovered and uncovered[-1].startswith(call)

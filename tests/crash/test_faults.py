@@ -38,14 +38,14 @@ def whole(work, point):
     assert (work / "file").read_bytes() in ([OLD, NEW] if point.crashed else [NEW])
 
 
-def replace(work, sync_file=True, sync_folder=True):
+def replace(work, sync_file=True, sync_directory=True):
     (work / "draft").write_bytes(NEW)
     if sync_file:
         sync(work / "draft")
     crash_point("written")
     (work / "draft").rename(work / "file")
     crash_point("renamed")
-    if sync_folder:
+    if sync_directory:
         sync(work)
     crash_point("done")
 
@@ -82,9 +82,9 @@ def test_a_missing_fsync_passes_every_kill_and_is_caught_by_a_power_cut(planted)
     planted(fault="power").setup(seed).run(replace).verify(whole)
 
 
-def test_a_missing_fsync_of_the_folder_is_caught(planted):
+def test_a_missing_fsync_of_the_directory_is_caught(planted):
     need(root=True)
-    unsynced = planted(fault="power").setup(seed).run(lambda work: replace(work, sync_folder=False))
+    unsynced = planted(fault="power").setup(seed).run(lambda work: replace(work, sync_directory=False))
     assert caught(unsynced, whole) == ["uncrashed"]
 
 
@@ -150,7 +150,7 @@ def daemon(path):
     until(lambda: path.exists() and path.read_text())
 
 
-def test_a_kill_ends_the_daemons_of_the_run_and_spares_those_of_the_setup(first, folder):
+def test_a_kill_ends_the_daemons_of_the_run_and_spares_those_of_the_setup(first, directory):
     def run(work):
         daemon(work / "run")
         crash_point("started")
@@ -158,15 +158,17 @@ def test_a_kill_ends_the_daemons_of_the_run_and_spares_those_of_the_setup(first,
     def verify(work, point):
         pids = [(work / name).read_text() for name in ("setup", "run")]
         assert [os.path.exists(f"/proc/{pid}") for pid in pids] == [True, not point.crashed]
-        (folder / f"pids{point.number}").write_text(" ".join(pids))
+        (directory / f"pids{point.number}").write_text(" ".join(pids))
 
     first.setup(lambda work: daemon(work / "setup")).run(run).verify(verify)
-    assert [processes.find(int(pid)) for path in folder.glob("pids*") for pid in path.read_text().split()] == [None] * 4
+    assert [processes.find(int(pid)) for path in directory.glob("pids*") for pid in path.read_text().split()] == [
+        None
+    ] * 4
 
 
-def test_a_worker_that_dies_with_its_parent_leaves_nothing_frozen_on_a_remote_host(folder):
-    armed = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": 1, crash.FAULT: "kill", crash.REMOTE: folder.name}
-    env = environment(folder, **armed)
+def test_a_worker_that_dies_with_its_parent_leaves_nothing_frozen_on_a_remote_host(directory):
+    armed = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": 1, crash.FAULT: "kill", crash.REMOTE: directory.name}
+    env = environment(directory, **armed)
     script = f"from {crash.__package__} import crash, supervisor; supervisor.supervise(lambda: crash.crash_point('a'))"
     run = [subprocess.Popen(["sleep", "60"], env=env) for _other in range(100)]
     run.append(subprocess.Popen([sys.executable, "-c", script], env=env))

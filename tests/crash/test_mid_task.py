@@ -19,9 +19,9 @@ def state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
-def test_only_the_watched_task_is_frozen_and_only_once_it_writes(folder, home, monkeypatch):
+def test_only_the_watched_task_is_frozen_and_only_once_it_writes(directory, home, monkeypatch):
     home.mkdir()
-    journal, mark = folder / "journal", folder.name
+    journal, mark = directory / "journal", directory.name
     settings = {crash.JOURNAL: journal, "FIRST_WORK_DIR": home, "FIRST_CRASH_HOST": "localhost"}
     for name, value in {**settings, tasks.DURING: json.dumps(tasks.Trigger(1, "file"))}.items():
         monkeypatch.setenv(name, str(value))
@@ -41,8 +41,8 @@ def test_only_the_watched_task_is_frozen_and_only_once_it_writes(folder, home, m
             process.wait()
 
 
-def test_the_relay_keeps_an_agent_until_it_dies(folder):
-    started, path = [], str(folder / "relay")
+def test_the_relay_keeps_an_agent_until_it_dies(directory):
+    started, path = [], str(directory / "relay")
 
     def start_agent(host):
         def ask(line):

@@ -45,7 +45,7 @@ def numbers(report):
     return [outcome.point.number for outcome in report.outcomes]
 
 
-def test_verify_is_a_new_process_that_is_told_the_point_and_sees_the_original_path(first, folder):
+def test_verify_is_a_new_process_that_is_told_the_point_and_sees_the_original_path(first, directory):
     def run(work):
         assert (os.environ["FIRST_PHASE"], os.environ["FIRST_WORK_DIR"]) == ("EXECUTION", str(work))
         assert os.listdir(work) == []
@@ -58,10 +58,10 @@ def test_verify_is_a_new_process_that_is_told_the_point_and_sees_the_original_pa
         logged(work, point)
         crash_point("inert here")
         told = [os.environ[f"FIRST_{name}"] for name in ("PHASE", "CRASH_TARGET", "CRASH_LABEL")]
-        (folder / f"told{point.number}").write_text(" ".join([*told, str(point.exit_code)]))
+        (directory / f"told{point.number}").write_text(" ".join([*told, str(point.exit_code)]))
 
     first.run(run).verify(verify)
-    assert [path.read_text() for path in sorted(folder.glob("told*"))] == [
+    assert [path.read_text() for path in sorted(directory.glob("told*"))] == [
         "VERIFY 0 uncrashed 0",
         "VERIFY 1 a -9",
         "VERIFY 2 b -9",
@@ -94,10 +94,10 @@ def test_no_points_fail(planted):
         (lambda _work: os.kill(os.getpid(), signal.SIGKILL), "unplanned_death"),
     ],
 )
-def test_a_run_that_differs_from_the_first_fails(planted, folder, later, error):
+def test_a_run_that_differs_from_the_first_fails(planted, directory, later, error):
     def run(work):
-        again = (folder / "ran").exists()
-        (folder / "ran").touch()
+        again = (directory / "ran").exists()
+        (directory / "ran").touch()
         (later if again else steps("a", "b"))(work)
 
     assert f"{error}: localhost 2 b" in failure(planted.run(run))
@@ -108,31 +108,31 @@ def test_a_broken_run_or_setup_fails_with_its_output(planted):
     assert "setup_failed" in failure(planted.setup(lambda _work: sys.exit(3)).run(steps("a")))
 
 
-def test_a_step_that_hangs_is_ended(planted, folder):
+def test_a_step_that_hangs_is_ended(planted, directory):
     text = failure(planted(timeout=0.3).run(lambda work: subprocess.run(["sleep", "600"], cwd=work, check=False)))
     assert "timeout: 0 uncrashed" in text
-    assert processes_of(folder) == []
+    assert processes_of(directory) == []
 
 
-def test_a_failure_keeps_its_artifacts_and_the_sweep_goes_on(planted, folder):
+def test_a_failure_keeps_its_artifacts_and_the_sweep_goes_on(planted, directory):
     def verify(work, point):
         (work / "log").write_text("changed by verify")
         print("\x1b[31m<output>")
         assert point.label != "b"
 
-    text = failure(planted(junit=folder / "junit.xml").run(steps("a", "b", "c")), verify)
+    text = failure(planted(junit=directory / "junit.xml").run(steps("a", "b", "c")), verify)
     assert "kill at 3 of 3 points: 3 trials passed, 1 failed" in text
     assert "reproduce: FIRST_CRASH_TARGET=2 pytest " in text
-    (kept,) = (folder / "artifacts").glob("*/*/")
+    (kept,) = (directory / "artifacts").glob("*/*/")
     assert f"artifacts: {kept}" in text
     assert (kept / "snapshot/log").read_text() == "ab" and "<output>" in (kept / "verify.log").read_text()
-    cases = ElementTree.parse(folder / "junit.xml").findall(".//testcase")
+    cases = ElementTree.parse(directory / "junit.xml").findall(".//testcase")
     assert [len(case) for case in cases] == [0, 0, 1, 0] and "<output>" in cases[2][0].text
 
 
-def test_a_pass_keeps_nothing_unless_asked(planted, folder, monkeypatch):
+def test_a_pass_keeps_nothing_unless_asked(planted, directory, monkeypatch):
     planted.run(steps("a")).verify(logged)
-    assert os.listdir(folder / "artifacts") == []
+    assert os.listdir(directory / "artifacts") == []
     monkeypatch.setenv("FIRST_KEEP_ARTIFACTS", "1")
     report = planted.run(steps("a")).verify(logged)
     assert [Path(outcome.artifacts, "snapshot/log").read_text() for outcome in report.outcomes] == ["a", "a"]
@@ -147,27 +147,27 @@ def test_filters_and_samples(first):
     assert numbers(sweep(sample=3, seed=6).verify(logged)) != sampled
 
 
-def test_points_run_side_by_side(first, folder):
+def test_points_run_side_by_side(first, directory):
     def meet(_work, point):
         if point.crashed:
-            (folder / f"here{point.number}").touch()
-            until(lambda: len(list(folder.glob("here*"))) == 3)
+            (directory / f"here{point.number}").touch()
+            until(lambda: len(list(directory.glob("here*"))) == 3)
 
     first(jobs=3).run(steps("a", "b", "c")).verify(meet)
 
 
 @pytest.mark.parametrize(("once", "times"), [(False, 4), (True, 1)])
-def test_every_point_starts_from_the_setup(first, folder, once, times):
+def test_every_point_starts_from_the_setup(first, directory, once, times):
     def setup(work):
         (work / "log").write_text("seed ")
-        with (folder / "times").open("a") as count:
+        with (directory / "times").open("a") as count:
             count.write(".")
 
     def verify(work, point):
         assert (work / "log").read_text() == "seed " + "".join(point.passed or "abc")
 
     first(jobs=1).setup(setup, once=once).run(steps("a", "b", "c")).verify(verify)
-    assert len((folder / "times").read_text()) == times
+    assert len((directory / "times").read_text()) == times
 
 
 def test_a_bug_in_recovery_needs_a_second_crash(planted, monkeypatch):
@@ -228,44 +228,47 @@ def test_a_power_cut_says_that_it_needs_root(first):
     first.run(as_nobody).verify(lambda _work, _point: None)
 
 
-def test_a_disk_touches_only_the_image_that_it_made(folder):
+def test_a_disk_touches_only_the_image_that_it_made(directory):
     need(root=True)
-    (folder / "precious").write_text("data")
-    with pytest.raises(FileExistsError), Disk(folder / "precious", folder / "mount", 16):
+    (directory / "precious").write_text("data")
+    with pytest.raises(FileExistsError), Disk(directory / "precious", directory / "mount", 16):
         pass
-    assert (folder / "precious").read_text() == "data"
-    with Disk(folder / "outer", folder / "mount", 64), Disk(folder / "inner", folder / "mount/in", 16) as inner:
-        sh("mount", "--bind", folder / "mount", inner.path)  # Another disk, also ours, now stands in its place.
+    assert (directory / "precious").read_text() == "data"
+    with (
+        Disk(directory / "outer", directory / "mount", 64),
+        Disk(directory / "inner", directory / "mount/in", 16) as inner,
+    ):
+        sh("mount", "--bind", directory / "mount", inner.path)  # Another disk, also ours, now stands in its place.
         try:
             with pytest.raises(BeamError, match="no longer the test's image"):
                 inner.cut_power()
         finally:
             sh("umount", inner.path)
-        (folder / "mount/alive").write_text("yes")
+        (directory / "mount/alive").write_text("yes")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_sweep_leaves_no_process(folder, number):
-    (folder / "test_hang.py").write_text(
+def test_an_interrupted_sweep_leaves_no_process(directory, number):
+    (directory / "test_hang.py").write_text(
         "import subprocess\n"
         "def test(first):\n"
-        f"    hang = lambda work: subprocess.run('touch {folder}/began; setsid sleep 600', shell=True)\n"
-        f"    first(artifacts='{folder}').run(hang).verify(print)\n"
+        f"    hang = lambda work: subprocess.run('touch {directory}/began; setsid sleep 600', shell=True)\n"
+        f"    first(artifacts='{directory}').run(hang).verify(print)\n"
     )
     argv = [sys.executable, "-m", "pytest", "-p", FIRST, "test_hang.py"]
-    env = environment(folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    env = environment(directory, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     with subprocess.Popen(
-        argv, cwd=folder, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        argv, cwd=directory, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as sweep:
-        until((folder / "began").exists)
+        until((directory / "began").exists)
         sweep.send_signal(number)
-    until(lambda: not processes_of(folder))
+    until(lambda: not processes_of(directory))
 
 
 @pytest.mark.parametrize("phase", [None, "VERIFY", "execution"])
-def test_points_are_inert_outside_the_execution_phase(folder, phase):
+def test_points_are_inert_outside_the_execution_phase(directory, phase):
     code = f"from {crash.__name__} import crash_point as p; p('a'); print('one', flush=True); p('b'); print('two')"
-    env = environment(folder, FIRST_CRASH_TARGET=2, **({"FIRST_PHASE": phase} if phase else {}))
+    env = environment(directory, FIRST_CRASH_TARGET=2, **({"FIRST_PHASE": phase} if phase else {}))
     assert sh(sys.executable, "-c", code, env=env) == "one\ntwo\n"
     armed = subprocess.run(
         [sys.executable, "-c", code], env={**env, "FIRST_PHASE": "EXECUTION"}, capture_output=True, check=False
@@ -273,13 +276,13 @@ def test_points_are_inert_outside_the_execution_phase(folder, phase):
     assert (armed.returncode, armed.stdout) == (-9, b"one\n")
 
 
-def test_a_journal_cut_anywhere_gives_a_prefix_of_its_entries(folder, monkeypatch):
+def test_a_journal_cut_anywhere_gives_a_prefix_of_its_entries(directory, monkeypatch):
     chance = random.Random(3)
     labels = ["".join(chance.choices('a:#"\\\n\r[]\u2028é ', k=chance.randrange(8))) for _unused in range(30)]
-    monkeypatch.setenv(crash.JOURNAL, str(folder / "journal"))
+    monkeypatch.setenv(crash.JOURNAL, str(directory / "journal"))
     for label in labels:
         crash.pass_point(label)
-    text = (folder / "journal").read_text()
+    text = (directory / "journal").read_text()
     for cut in range(len(text) + 1):
         found = [entry.label for entry in crash.parse_journal(f"Welcome\r\n[1]\n{text[:cut]}".replace("\n", "\r\n"))]
         assert found == labels[: len(found)] and len(found) >= text[:cut].count("\n")

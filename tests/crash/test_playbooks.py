@@ -31,8 +31,8 @@ def listed(output, host):
 
 @pytest.mark.parametrize("strategy", ["linear", "free"])
 @pytest.mark.compat
-def test_every_task_and_handler_has_two_points_on_each_host(play, folder, strategy):
-    (folder / "more.yml").write_text(yaml.safe_dump([{"name": "Included {{ 9 | random }}", "debug": {}}]))
+def test_every_task_and_handler_has_two_points_on_each_host(play, directory, strategy):
+    (directory / "more.yml").write_text(yaml.safe_dump([{"name": "Included {{ 9 | random }}", "debug": {}}]))
     tasks = [
         {"name": "Change", "debug": {}, "changed_when": True, "notify": "Handle"},
         {"name": "Skip", "debug": {}, "when": False},
@@ -56,20 +56,20 @@ def test_every_task_and_handler_has_two_points_on_each_host(play, folder, strate
     ],
 )
 @pytest.mark.compat
-def test_the_callback_by_hand(play, folder, home, settings, code, made):
+def test_the_callback_by_hand(play, directory, home, settings, code, made):
     home.mkdir()
     tasks = [{"name": name, "raw": f"touch {home}/{name}"} for name in ("one", "two")]
-    played = play.result(play.start([{"tasks": tasks}], env={**CALLBACK, **settings, "TMPDIR": folder}))
+    played = play.result(play.start([{"tasks": tasks}], env={**CALLBACK, **settings, "TMPDIR": directory}))
     assert (played.code, sorted(path.name for path in home.iterdir())) == (code, made)
     assert ("never reached" in played.output) == (settings["FIRST_CRASH_TARGET"] == "9")
-    assert not list(folder.glob("first-*"))
+    assert not list(directory.glob("first-*"))
 
 
 @pytest.mark.slow
-def test_the_guides_playbook_loses_its_handler(play, folder):
+def test_the_guides_playbook_loses_its_handler(play, directory):
     guide = re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/crash-testing.md").read_text(), re.S)
     for name, text in guide:
-        (folder / name).write_text(text)
+        (directory / name).write_text(text)
     options = {"run": "site.yml", "verify": "recovered.yml", "artifacts": "kept", "junit": "junit.xml"}
     output = play.fails("erlmcp.beam.crash_test", vars={f"crash_test_{key}": options[key] for key in options}).output
     assert re.findall(r"^localhost +(\d) +verify_failed +\S+ +(.*?)  +(.*)$", output, re.M) == [
@@ -77,12 +77,12 @@ def test_the_guides_playbook_loses_its_handler(play, folder):
         ("3", "before:Reload the service", "site.yml:10"),
     ]
     assert "handler `Reload the service` is lost if the run dies after site.yml:4, before site.yml:10" in output
-    assert 'failures="2"' in (folder / "junit.xml").read_text()
+    assert 'failures="2"' in (directory / "junit.xml").read_text()
     line = re.search(r"^reproduce: (.*)$", output, re.M)[1]
     again = subprocess.run(
         ["env", *shlex.split(line)],
-        cwd=folder,
-        env=environment(folder),
+        cwd=directory,
+        env=environment(directory),
         input="",
         capture_output=True,
         text=True,
@@ -92,12 +92,12 @@ def test_the_guides_playbook_loses_its_handler(play, folder):
 
 
 @pytest.mark.slow
-def test_the_molecule_scenario_passes_the_mended_playbook(folder):
-    shutil.copytree(SCENARIO, folder / "molecule/crash")
+def test_the_molecule_scenario_passes_the_mended_playbook(directory):
+    shutil.copytree(SCENARIO, directory / "molecule/crash")
     done = subprocess.run(
         ["molecule", "test", "-s", "crash"],
-        cwd=folder,
-        env=environment(folder),
+        cwd=directory,
+        env=environment(directory),
         input="",
         capture_output=True,
         text=True,
@@ -108,23 +108,23 @@ def test_the_molecule_scenario_passes_the_mended_playbook(folder):
 
 
 @pytest.mark.compat
-def test_the_callers_inventory_is_not_inherited_and_text_stays_text(play, folder):
+def test_the_callers_inventory_is_not_inherited_and_text_stays_text(play, directory):
     text = "{{ 1 + 1 }}"
-    run = write(folder / "run.yml", {"name": "Run " + text, "assert": {"that": "groups.all == ['localhost']"}})
+    run = write(directory / "run.yml", {"name": "Run " + text, "assert": {"that": "groups.all == ['localhost']"}})
     checks = [
         "groups.all == ['localhost']",
         "note | length == 11",
         "not crash_test_point.crashed or '1 + 1' in crash_test_point.label",
         "crash_test_work_dir is directory",
     ]
-    verify = write(folder / "verify.yml", {"assert": {"that": checks}})
-    (folder / "callers.ini").write_text("production ansible_connection=local\n")
+    verify = write(directory / "verify.yml", {"assert": {"that": checks}})
+    (directory / "callers.ini").write_text("production ansible_connection=local\n")
     variables = {"run": run, "verify": verify, "sample": "1", "vars": {"note": "{% raw %}" + text + "{% endraw %}"}}
     output = play(
         "erlmcp.beam.crash_test",
         vars={f"crash_test_{key}": value for key, value in variables.items()},
         hosts={"production": {"ansible_connection": "local"}},
-        env={"ANSIBLE_INVENTORY": folder / "callers.ini"},
+        env={"ANSIBLE_INVENTORY": directory / "callers.ini"},
     ).output
     assert "[2/2] ok: localhost" in output and "kill at 1 of 2 points: 2 trials passed" in output
 
@@ -141,9 +141,9 @@ def test_a_missing_or_misspelt_variable_is_named(play, more, said):
 
 
 @pytest.mark.compat
-def test_a_module_that_becomes_another_user_has_its_points(first, folder):
+def test_a_module_that_becomes_another_user_has_its_points(first, directory):
     need("su", root=True)
-    source = quick.source(folder, "27.3")
+    source = quick.source(directory, "27.3")
     args = {"version": "27.3", "url": [source.path.as_uri()], "checksum": source.checksum}
     fetch = {"erlmcp.beam.otp_fetch": {**args, "home": "{{ crash_test_work_dir }}/home"}}
     become = {"become": True, "become_user": "nobody", "become_method": "su", "become_flags": "-s /bin/sh"}
@@ -154,57 +154,57 @@ def test_a_module_that_becomes_another_user_has_its_points(first, folder):
         assert download.owner() == "nobody" and download.name.endswith(".part") == point.crashed
 
     sweep = first(only="download:sync", vars=settings).setup(lambda work: work.chmod(0o777))
-    sweep.run(write(folder / "run.yml", fetch, **become)).verify(verify)
+    sweep.run(write(directory / "run.yml", fetch, **become)).verify(verify)
 
 
-def test_without_an_inventory_ssh_is_never_started(planted, folder, monkeypatch):
-    (folder / "ssh").write_text(f"#!/bin/sh\ntouch {folder}/called\nexit 255\n")
-    (folder / "ssh").chmod(0o755)
-    monkeypatch.setenv("ANSIBLE_SSH_EXECUTABLE", str(folder / "ssh"))
+def test_without_an_inventory_ssh_is_never_started(planted, directory, monkeypatch):
+    (directory / "ssh").write_text(f"#!/bin/sh\ntouch {directory}/called\nexit 255\n")
+    (directory / "ssh").chmod(0o755)
+    monkeypatch.setenv("ANSIBLE_SSH_EXECUTABLE", str(directory / "ssh"))
     elsewhere = {"raw": "true", "delegate_to": "elsewhere.invalid", "vars": {"ansible_connection": "ssh"}}
-    assert "run_failed" in failure(planted.run(write(folder / "run.yml", elsewhere)))
-    assert not (folder / "called").exists()
+    assert "run_failed" in failure(planted.run(write(directory / "run.yml", elsewhere)))
+    assert not (directory / "called").exists()
 
 
-def test_remote_hosts_need_a_reset_playbook(planted, folder):
-    (folder / "hosts.ini").write_text("here ansible_connection=local\nfar.invalid\n")
-    text = failure(planted(inventory=folder / "hosts.ini").run(print))
+def test_remote_hosts_need_a_reset_playbook(planted, directory):
+    (directory / "hosts.ini").write_text("here ansible_connection=local\nfar.invalid\n")
+    text = failure(planted(inventory=directory / "hosts.ini").run(print))
     assert text.startswith("invalid_input: far.invalid cannot") and "reset playbook" in text
 
 
-def test_each_host_has_its_own_points_and_a_busy_worker_dies_too(planted, folder):
-    (folder / "hosts.ini").write_text("a ansible_connection=local\nb ansible_connection=local\n")
+def test_each_host_has_its_own_points_and_a_busy_worker_dies_too(planted, directory):
+    (directory / "hosts.ini").write_text("a ansible_connection=local\nb ansible_connection=local\n")
     # When b is through and the run is crashed there, a's worker is in the middle of its task.
     script = "cd {{ crash_test_work_dir }}; touch {{ inventory_hostname }}; until [ -e a ]; do sleep 0.1; done"
     hang = "; {{ 'sleep 600' if inventory_hostname == 'a' and lookup('env', 'FIRST_CRASH_TARGET') else 'true' }}"
-    run = write(folder / "run.yml", {"name": "Work", "raw": script + hang})
+    run = write(directory / "run.yml", {"name": "Work", "raw": script + hang})
 
     def verify(work, point):
         assert processes_of(work) == []
         assert not point.crashed
 
-    sweep = planted(inventory=folder / "hosts.ini", only="after", sample=1, seed=0).run(run)
+    sweep = planted(inventory=directory / "hosts.ini", only="after", sample=1, seed=0).run(run)
     text = failure(sweep, verify)
     assert "at 1 of 4 points" in text and "assert not point.crashed" in text
     assert "reproduce: FIRST_CRASH_TARGET=2 FIRST_CRASH_HOST=b pytest" in text
 
 
 @pytest.mark.slow
-def test_both_ways_in_work_from_an_installed_collection(folder):
-    env = environment(folder, ANSIBLE_COLLECTIONS_PATH=folder / "installed", PYTHONPATH=folder / "installed")
-    sh("ansible-galaxy", "collection", "install", ROOT, "-p", folder / "installed", env=env, input="")
-    write(folder / "site.yml", NOTHING)
-    (folder / "conftest.py").write_text(f"pytest_plugins = [{FIRST!r}]\n")
-    (folder / "test_site.py").write_text(
+def test_both_ways_in_work_from_an_installed_collection(directory):
+    env = environment(directory, ANSIBLE_COLLECTIONS_PATH=directory / "installed", PYTHONPATH=directory / "installed")
+    sh("ansible-galaxy", "collection", "install", ROOT, "-p", directory / "installed", env=env, input="")
+    write(directory / "site.yml", NOTHING)
+    (directory / "conftest.py").write_text(f"pytest_plugins = [{FIRST!r}]\n")
+    (directory / "test_site.py").write_text(
         "def test_swept(first):\n    first.run('site.yml').verify('site.yml')\n"
         "def test_forgotten(first):\n    first.run('site.yml')\n"
     )
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v"], cwd=folder, env=env, capture_output=True, text=True, check=False
+        [sys.executable, "-m", "pytest", "-v"], cwd=directory, env=env, capture_output=True, text=True, check=False
     )
     assert "kill at 2 of 2 points: 3 trials passed" in done.stdout, done.stdout + done.stderr
     assert "ERROR test_site.py::test_forgotten" in done.stdout and "Nothing was crashed" in done.stdout
     options = ["-e", "crash_test_run=site.yml crash_test_verify=site.yml crash_test_sample=1"]
     assert "2 trials passed" in sh(
-        "ansible-playbook", "erlmcp.beam.crash_test", *options, cwd=folder, env=env, input=""
+        "ansible-playbook", "erlmcp.beam.crash_test", *options, cwd=directory, env=env, input=""
     )

@@ -17,15 +17,15 @@ class ThroughTheRole:
     cheap = False
     args = ()
 
-    def __init__(self, folder):
-        self.folder = folder
-        self.sources = {version: stub_source(folder, version) for version in (OLD, NEW)}
+    def __init__(self, directory):
+        self.directory = directory
+        self.sources = {version: stub_source(directory, version) for version in (OLD, NEW)}
 
     def hosts(self, home):
         return {"localhost": {"otp_home": home}}
 
     def install(self, home, version):
-        play = Playbooks(self.folder)
+        play = Playbooks(self.directory)
         variables = self.sources[version].vars(otp_methods=["cache", "source"])
         hosts = {name: {"ansible_connection": "local", **own} for name, own in self.hosts(home).items()}
         cache = {"XDG_CACHE_HOME": home.parent / ".cache"}
@@ -68,7 +68,7 @@ class FromDonor(Install):
         return {"localhost": {"otp_home": home}, "donor": {"otp_home": home.parent / "donor"}}
 
     def prepare(self, home):
-        source, modules = self.sources[NEW], Modules(self.folder, home.parent / "donor")
+        source, modules = self.sources[NEW], Modules(self.directory, home.parent / "donor")
         modules("otp_build", version=NEW, src=source.path, source_checksum=source.checksum)
         modules("otp_switch", version=NEW)
 
@@ -119,8 +119,8 @@ def case(*values, usual=False):
         for fault in ("kill", "power")
     ],
 )
-def test_task_points(sweep, folder, name, fault):
-    report = crash(sweep(2, fault)(only="^(before|after):"), OPERATIONS[name](folder))
+def test_task_points(sweep, directory, name, fault):
+    report = crash(sweep(2, fault)(only="^(before|after):"), OPERATIONS[name](directory))
     counts.note("Task points", name, report)
 
 
@@ -128,9 +128,9 @@ def test_task_points(sweep, folder, name, fault):
     ("name", "fault"),
     [case("repair", "kill_worker", usual=True), case("upgrade", "kill_worker"), case("upgrade", "error")],
 )
-def test_the_rescue_restarts_after_a_killed_worker_and_reports_an_error(sweep, folder, name, fault):
+def test_the_rescue_restarts_after_a_killed_worker_and_reports_an_error(sweep, directory, name, fault):
     """The points lie in each kind of process: a module, a job's worker, and a job's supervisor."""
-    operation = OPERATIONS[name](folder)
+    operation = OPERATIONS[name](directory)
 
     def run(work):
         operation.run(work)

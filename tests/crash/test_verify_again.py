@@ -17,7 +17,7 @@ def by_hand(report):
     return dict(word.split("=", 1) for word in shlex.split(re.search(r"^verify again: (.*)", report, re.M)[1])[:2])
 
 
-def test_a_kept_trial_is_verified_as_the_crash_left_it_and_nothing_is_run(planted, folder, monkeypatch):
+def test_a_kept_trial_is_verified_as_the_crash_left_it_and_nothing_is_run(planted, directory, monkeypatch):
     def run(work):
         (work / "draft").touch()
         (work / "link").symlink_to(work / "draft")
@@ -36,28 +36,28 @@ def test_a_kept_trial_is_verified_as_the_crash_left_it_and_nothing_is_run(plante
         (work / "draft").unlink()
 
     settings = by_hand(failure(planted.run(run), spoil))
-    sweep = planted.run(lambda _work: (folder / "ran").touch())
+    sweep = planted.run(lambda _work: (directory / "ran").touch())
     monkeypatch.setenv("FIRST_PHASE", settings["FIRST_PHASE"])
     assert "Set FIRST_WORK_DIR" in failure(sweep, corrected)
     monkeypatch.setenv("FIRST_WORK_DIR", settings["FIRST_WORK_DIR"])
     assert "assert not point.crashed" in failure(sweep, spoil)
     assert [outcome.label for outcome in sweep.verify(corrected).outcomes] == ["drafted"]
-    assert "needs a verify step" in failure(sweep, None) and not (folder / "ran").exists()
+    assert "needs a verify step" in failure(sweep, None) and not (directory / "ran").exists()
 
-    (root,) = (folder / "artifacts").iterdir()
+    (root,) = (directory / "artifacts").iterdir()
     (name,) = os.listdir(root)
-    monkeypatch.setenv("FIRST_WORK_DIR", str(root.rename(folder / "moved") / name / "snapshot"))
+    monkeypatch.setenv("FIRST_WORK_DIR", str(root.rename(directory / "moved") / name / "snapshot"))
     assert f"back to {root}" in failure(sweep, corrected)
 
 
 @pytest.mark.slow
 @pytest.mark.compat
-def test_the_playbook_verifies_a_kept_trial_again(play, folder):
-    write(folder / "site.yml", shell("Write", "echo yes | tee file"))
-    write(folder / "verify.yml", {"assert": {"that": "not crash_test_point.crashed"}})
+def test_the_playbook_verifies_a_kept_trial_again(play, directory):
+    write(directory / "site.yml", shell("Write", "echo yes | tee file"))
+    write(directory / "verify.yml", {"assert": {"that": "not crash_test_point.crashed"}})
     options = {"run": "site.yml", "verify": "verify.yml", "artifacts": "kept", "only": "after"}
     variables = {f"crash_test_{name}": value for name, value in options.items()}
     settings = by_hand(play.fails(CRASH_TEST, vars=variables).output)
-    write(folder / "site.yml", {"fail": {}})
-    write(folder / "verify.yml", shell("Check", "test -e file -a {{ crash_test_point.label }} = after:Write"))
+    write(directory / "site.yml", {"fail": {}})
+    write(directory / "verify.yml", shell("Check", "test -e file -a {{ crash_test_point.label }} = after:Write"))
     assert "1 trials passed, 0 failed" in play(CRASH_TEST, vars=variables, env=settings).output

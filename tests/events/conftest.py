@@ -4,8 +4,8 @@ from .support import Inbox
 
 
 @pytest.fixture
-def inbox(folder):
-    return Inbox(folder)
+def inbox(directory):
+    return Inbox(directory)
 
 
 @pytest.fixture(autouse=True)

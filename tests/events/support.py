@@ -34,11 +34,11 @@ def report(home, name):
 
 
 class Inbox:
-    def __init__(self, folder, name="inbox"):
-        self.path, self.name = folder / f"{name}.events", name
+    def __init__(self, directory, name="inbox"):
+        self.path, self.name = directory / f"{name}.events", name
 
     def argv(self, before=":"):
-        """A command that runs some shell text in our folder, then stores the event durably."""
+        """A command that runs some shell text in our directory, then stores the event durably."""
         store = 'cat > "$0.$$" && sync "$0.$$" && mv "$0.$$" "$0-$(date +%s%N)" && sync .'
         return ["sh", "-c", f'cd "${{0%/*}}"; {before}; {store}', str(self.path)]
 
@@ -57,5 +57,5 @@ class Inbox:
         return until(lambda: self.events(name))[0]
 
 
-def until_idle(folder):
-    until(lambda: not processes_of(folder))
+def until_idle(directory):
+    until(lambda: not processes_of(directory))

@@ -31,9 +31,9 @@ def test_a_delivery_that_is_cut_short_is_made_again(first, fault):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_switch_is_announced_if_and_only_if_it_was_made(first, folder, fault):
+def test_a_switch_is_announced_if_and_only_if_it_was_made(first, directory, fault):
     need(root=fault.startswith("power"))
-    sources = [quick.source(folder, version) for version in ("27.2", "27.3")]
+    sources = [quick.source(directory, version) for version in ("27.2", "27.3")]
 
     def seed(work):
         for source in sources:

@@ -59,33 +59,36 @@ class TestLifecycle:
         assert not modules("notification", state="resumed")["changed"]
         assert not home.exists()
 
-    def test_no_process_stays_once_nothing_is_pending(self, modules, home, folder, inbox):
+    def test_no_process_stays_once_nothing_is_pending(self, modules, home, directory, inbox):
         inbox.register(home, f"setsid sleep 600 & {GATE}")
         send(modules)
-        until((folder / "waiting").exists)
-        assert report(home, "inbox")["running"] and processes_of(folder)
-        (folder / "gate").touch()
-        until_idle(folder)
+        until((directory / "waiting").exists)
+        assert report(home, "inbox")["running"] and processes_of(directory)
+        (directory / "gate").touch()
+        until_idle(directory)
         assert inbox.names() == ["app.ping"]
 
-    def test_the_sixth_crash_gives_a_delivery_up_with_its_output(self, modules, home, folder):
+    def test_the_sixth_crash_gives_a_delivery_up_with_its_output(self, modules, home, directory):
         register(
-            home, "h", argv=["sh", "-c", 'date +%s.%N >> "$0"; echo boom; exit 3', f"{folder}/runs"], restart_delay=0.02
+            home,
+            "h",
+            argv=["sh", "-c", 'date +%s.%N >> "$0"; echo boom; exit 3', f"{directory}/runs"],
+            restart_delay=0.02,
         )
         dead = dead_after(modules)
         assert (dead["attempts"], dead["reason"], dead["rc"], dead["output"]) == (6, "exited", 3, "boom\n")
-        runs = [float(line) for line in (folder / "runs").read_text().split()]
+        runs = [float(line) for line in (directory / "runs").read_text().split()]
         assert len(runs) == 6 and runs[5] - runs[4] >= 0.02 * 16
         counts = report(home, "h")
         assert [counts[name] for name in ("started", "crashed", "delivered", "given_up")] == [6, 6, 0, 1]
 
-    def test_removing_a_handler_ends_it_and_says_what_is_discarded(self, modules, home, folder, inbox):
+    def test_removing_a_handler_ends_it_and_says_what_is_discarded(self, modules, home, directory, inbox):
         inbox.register(home, GATE)
         send(modules)
-        until((folder / "waiting").exists)
+        until((directory / "waiting").exists)
         removed = modules("notification_handler", name="inbox", state="absent")
         assert "1 undelivered" in json.dumps(removed["warnings"])
-        assert (processes_of(folder), list((home / "events/mailboxes").iterdir())) == ([], [])
+        assert (processes_of(directory), list((home / "events/mailboxes").iterdir())) == ([], [])
 
     @pytest.mark.parametrize(
         "bad",
@@ -128,25 +131,27 @@ class TestLifecycle:
 
 
 class TestExecution:
-    def test_a_command_gets_the_event_and_only_its_own_environment(self, modules, home, folder, inbox):
+    def test_a_command_gets_the_event_and_only_its_own_environment(self, modules, home, directory, inbox):
         inbox.register(home, "env > env", events=["app.*"], environment={"MINE": "$(x) 'y'"})
         assert send(modules, "other.ping")["handlers"] == []
         sent = send(modules, data={"text": "é\n$(x)"}, wait=True, _env={"TASK_SECRET": "x"})
         (event,) = inbox.events()
         assert (event["id"], event["data"]) == (sent["id"], {"text": "é\n$(x)"})
         assert (event["origin"]["host"], event["origin"]["home"]) == (os.uname().nodename, str(home))
-        env = dict(line.split("=", 1) for line in (folder / "env").read_text().splitlines())
+        env = dict(line.split("=", 1) for line in (directory / "env").read_text().splitlines())
         assert (env["ERLMCP_EVENT"], env["ERLMCP_EVENT_ID"], env["MINE"]) == ("app.ping", sent["id"], "$(x) 'y'")
         assert "TASK_SECRET" not in env
         counts = report(home, "inbox")
         assert counts["delivered"] == 1 and counts["total_seconds"] == counts["longest_seconds"] > 0
 
     @pytest.mark.parametrize("kind", ["def", "async def"])
-    def test_a_python_function(self, modules, home, folder, kind):
-        (folder / "hooks.py").write_text(f"{kind} note(name, event):\n    open('got', 'w').write(name + event['id'])")
-        register(home, "h", function="hooks:note", chdir=str(folder))
+    def test_a_python_function(self, modules, home, directory, kind):
+        (directory / "hooks.py").write_text(
+            f"{kind} note(name, event):\n    open('got', 'w').write(name + event['id'])"
+        )
+        register(home, "h", function="hooks:note", chdir=str(directory))
         send(modules, id="7", wait=True)
-        assert (folder / "got").read_text() == "app.ping7"
+        assert (directory / "got").read_text() == "app.ping7"
 
     def test_a_webhook_is_retried_with_the_same_id(self, modules, home, https):
         https.routes["/hook"] = [answer(503), answer(204)]
@@ -165,11 +170,11 @@ class TestExecution:
         assert {request.path for request in https.requests} == {"/hook"}
 
     @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
-    def test_a_socket(self, modules, home, folder, kind):
-        register(home, "h", socket=f"{folder}/socket")
+    def test_a_socket(self, modules, home, directory, kind):
+        register(home, "h", socket=f"{directory}/socket")
         assert dead_after(modules, id="first")["reason"] == "unreachable"
         with socket.socket(socket.AF_UNIX, kind) as listener:
-            listener.bind(f"{folder}/socket")
+            listener.bind(f"{directory}/socket")
             listener.settimeout(60)
             if kind == socket.SOCK_STREAM:
                 listener.listen()
@@ -221,35 +226,35 @@ class TestCrashRecovery:
         (pending,) = modules("notification_info")["pending"]
         assert (inbox.names(), pending["event"]["name"], pending["attempts"]) == (["app.good"], "app.bad", 1)
 
-    def test_dead_deliveries_are_replayed_or_discarded(self, modules, home, folder, inbox):
+    def test_dead_deliveries_are_replayed_or_discarded(self, modules, home, directory, inbox):
         inbox.register(home, "[ -e mended ] || exit 1")
         dead_after(modules, id="a")
         dead_after(modules, id="b")
         assert modules.fails("notification", state="replayed", id="a", wait=True)["error"] == "handler_failed"
-        (folder / "mended").touch()
+        (directory / "mended").touch()
         assert modules("notification", state="replayed", _check=True)["count"] == 2
         assert modules("notification", state="replayed", id="a", wait=True)["count"] == 1
         assert modules("notification", state="discarded", handler="inbox")["count"] == 1
         assert not modules("notification", state="replayed")["changed"]
         assert [event["id"] for event in inbox.events()] == ["a"]
 
-    def test_the_next_run_resumes_what_a_killed_courier_left(self, modules, home, folder, inbox):
+    def test_the_next_run_resumes_what_a_killed_courier_left(self, modules, home, directory, inbox):
         inbox.register(home, GATE)
         send(modules)
-        until((folder / "waiting").exists)
+        until((directory / "waiting").exists)
         assert not modules("notification", state="resumed")["changed"]
         supervisor = json.loads((home / "run/events/inbox/status").read_text())["supervisor"][0]
         os.kill(supervisor, signal.SIGKILL)
-        until(lambda: kill_all(folder))
-        (folder / "gate").touch()
-        assert modules("notification", state="resumed", _check=True)["changed"] and not processes_of(folder)
+        until(lambda: kill_all(directory))
+        (directory / "gate").touch()
+        assert modules("notification", state="resumed", _check=True)["changed"] and not processes_of(directory)
         assert modules("notification", state="resumed", wait=True)["changed"]
         assert inbox.names() == ["app.ping"]
 
-    def test_a_corrupt_delivery_is_given_up_and_a_corrupt_handler_loses_nothing(self, modules, home, folder, inbox):
+    def test_a_corrupt_delivery_is_given_up_and_a_corrupt_handler_loses_nothing(self, modules, home, directory, inbox):
         inbox.register(home)
         send(modules, wait=True)
-        until_idle(folder)
+        until_idle(directory)
         (home / "events/mailboxes/inbox/pending/1_torn").write_text("{")
         assert modules.fails("notification", state="resumed", wait=True)["dead"][0]["reason"] == "corrupt"
         (home / "events/handlers/broken.json").write_text("{")
@@ -265,19 +270,19 @@ class TestCrashRecovery:
 
 
 class TestIntegration:
-    def test_a_stuck_handler_blocks_neither_the_sender_nor_another_handler(self, modules, home, folder, inbox):
-        stuck = Inbox(folder, "a-stuck").register(home, GATE)
+    def test_a_stuck_handler_blocks_neither_the_sender_nor_another_handler(self, modules, home, directory, inbox):
+        stuck = Inbox(directory, "a-stuck").register(home, GATE)
         inbox.register(home)
         assert send(modules)["handlers"] == ["a-stuck", "inbox"]
         inbox.wait_for("app.ping")
         assert modules.fails("notification", state="resumed", wait=True, wait_timeout=0.1)["error"] == "wait_timeout"
         assert not stuck.events()
 
-    def test_a_wait_outlasts_the_couriers_last_step(self, modules, home, folder, inbox):
+    def test_a_wait_outlasts_the_couriers_last_step(self, modules, home, directory, inbox):
         """Or the next task could read counts that lack the delivery it waited for."""
         inbox.register(home, GATE)
         waiter = modules.start("notification", name="app.ping", wait=True)
-        until((folder / "waiting").exists)
+        until((directory / "waiting").exists)
         with locked(home / "events/lock"):
             (delivery,) = (home / "events/mailboxes/inbox/pending").iterdir()
             delivery.unlink()
@@ -285,25 +290,25 @@ class TestIntegration:
                 waiter.wait(1)
         assert not modules.result(waiter).get("failed")
 
-    def test_ten_senders_at_once_are_each_delivered_once(self, modules, home, folder, inbox):
+    def test_ten_senders_at_once_are_each_delivered_once(self, modules, home, directory, inbox):
         inbox.register(home)
         senders = [modules.start("notification", name="app.ping") for _unused in range(10)]
         ids = [modules.result(sender)["id"] for sender in senders]
-        until_idle(folder)
+        until_idle(directory)
         assert sorted(event["id"] for event in inbox.events()) == sorted(ids)
 
-    def test_shutdown_gives_five_seconds_then_kills_and_keeps_the_delivery(self, modules, home, folder, inbox):
+    def test_shutdown_gives_five_seconds_then_kills_and_keeps_the_delivery(self, modules, home, directory, inbox):
         inbox.register(home, f"trap 'touch asked' TERM; {GATE}")
         send(modules)
-        until((folder / "waiting").exists)
+        until((directory / "waiting").exists)
         began = time.monotonic()
         assert modules("notification", state="stopped")["handlers"] == ["inbox"]
-        assert time.monotonic() - began >= 5 and (folder / "asked").exists() and not processes_of(folder)
+        assert time.monotonic() - began >= 5 and (directory / "asked").exists() and not processes_of(directory)
         counts = report(home, "inbox")
         assert (counts["pending"], counts["crashed"]) == (1, 0)
         assert not modules("notification", state="stopped")["changed"]
 
-    def test_the_rate_limit_spaces_the_attempts(self, modules, home, folder, inbox):
+    def test_the_rate_limit_spaces_the_attempts(self, modules, home, directory, inbox):
         inbox.register(home, rate_limit=2)
         began = time.monotonic()
         modules("session_backend", sessions=[{"id": id} for id in "abcd"])
@@ -311,16 +316,16 @@ class TestIntegration:
         assert time.monotonic() - began >= 1.5
         assert [event["data"]["session"] for event in inbox.events()] == list("abcd")
 
-    def test_an_urgent_event_passes_those_that_the_courier_has_already_listed(self, modules, home, folder, inbox):
+    def test_an_urgent_event_passes_those_that_the_courier_has_already_listed(self, modules, home, directory, inbox):
         inbox.register(home, GATE)
         modules("session_backend", sessions=[{"id": id} for id in "abc"])
         until(lambda: report(home, "inbox")["started"] == 1)
         send(modules, "app.alarm", urgent=True)
-        (folder / "gate").touch()
+        (directory / "gate").touch()
         modules("notification", state="resumed", wait=True)
         assert inbox.names() == ["session.created", "app.alarm", "session.created", "session.created"]
 
-    def test_the_outbox_is_bounded(self, modules, home, folder, inbox):
+    def test_the_outbox_is_bounded(self, modules, home, directory, inbox):
         inbox.register(home, GATE, max_pending=2)
         assert send(modules, id="same")["changed"] and not send(modules, id="same")["changed"]
         modules("session_backend", sessions=[{"id": id} for id in "abcd"])
@@ -328,6 +333,6 @@ class TestIntegration:
         send(modules, "app.alarm", urgent=True)
         counts = report(home, "inbox")
         assert [counts[name] for name in ("pending", "dead", "given_up", "dropped")] == [3, 2, 4, 2]
-        (folder / "gate").touch()
+        (directory / "gate").touch()
         modules("notification", state="replayed", wait=True)
         assert len(inbox.events()) == 5 and inbox.events("app.late")

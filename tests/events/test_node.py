@@ -24,28 +24,28 @@ ok = file:write_file("ready", ""), Answer(busy), Answer(ok), timer:sleep(infinit
 
 @pytest.mark.slow
 @pytest.mark.compat
-def test_an_event_is_delivered_once_the_node_has_answered(play, modules, home, folder):
+def test_an_event_is_delivered_once_the_node_has_answered(play, modules, home, directory):
     programs = link_runtime(home) / "bin"
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        settings = {"HOME": str(folder), "ERL_EPMD_PORT": str(probe.getsockname()[1])}
+        settings = {"HOME": str(directory), "ERL_EPMD_PORT": str(probe.getsockname()[1])}
     variables = {"node": "chat@127.0.0.1", "server": "chat_events", "erl": programs / "erl", "otp_home": home}
     play(ROOT / "docs/examples/notify-a-node.yml", vars={**variables, "node_environment": settings})
 
     def start(*argv):
-        return subprocess.Popen(argv, cwd=folder, env=environment(folder, **settings), stdin=subprocess.DEVNULL)
+        return subprocess.Popen(argv, cwd=directory, env=environment(directory, **settings), stdin=subprocess.DEVNULL)
 
     epmd = start(programs / "epmd", "-address", "127.0.0.1")
     until(lambda: start(programs / "epmd", "-names").wait() == 0)
     on_loopback = ("-start_epmd", "false", "-kernel", "inet_dist_use_interface", "{127,0,0,1}")
     node = start(programs / "erl", "-noinput", "-name", variables["node"], *on_loopback, "-eval", SERVER)
     try:
-        until((folder / "ready").exists)
+        until((directory / "ready").exists)
         modules("notification", name="deploy.finished", data={"by": "Zoë ☃"}, wait=True)
     finally:
         for process in (node, epmd):
             process.kill()
             process.wait()
-    first, second = map(json.loads, (folder / "received").read_text().splitlines())
+    first, second = map(json.loads, (directory / "received").read_text().splitlines())
     assert first == second and (first["name"], first["data"]) == ("deploy.finished", {"by": "Zoë ☃"})
     counts = modules("notification_info")["handlers"]["node"]
     assert (counts["crashed"], counts["delivered"], counts["pending"]) == (1, 1, 0)

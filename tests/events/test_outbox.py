@@ -24,8 +24,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._host.supervisor impor
 
 
 @pytest.fixture
-def script(folder, home):
-    return lambda text: sh(sys.executable, "-c", PRELUDE + text, home, env=environment(folder)).strip()
+def script(directory, home):
+    return lambda text: sh(sys.executable, "-c", PRELUDE + text, home, env=environment(directory)).strip()
 
 
 def test_with_no_handler_nothing_is_stored(script, home):
@@ -36,7 +36,7 @@ assert not resume(home) and await_handlers(home, 1)""")
     assert not home.exists()
 
 
-def test_a_delivery_outlives_the_job_that_caused_it(script, home, folder, inbox):
+def test_a_delivery_outlives_the_job_that_caused_it(script, home, directory, inbox):
     inbox.register(home, "until [ -e gate ]; do sleep 0.02; done")
     script(
         JOBS
@@ -51,14 +51,14 @@ job.start(body)
 assert job.wait(60).state == "crashed"
 """
     )
-    (folder / "gate").touch()
+    (directory / "gate").touch()
     inbox.wait_for("between")
     assert report(home, "inbox")["started"] == 1
 
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "raise SystemExit"])
 @pytest.mark.parametrize("made", [True, False])
-def test_an_event_is_emitted_only_if_its_change_was_made(script, home, folder, inbox, made, ending):
+def test_an_event_is_emitted_only_if_its_change_was_made(script, home, directory, inbox, made, ending):
     inbox.register(home)
     script(f"""
 with home.lock(), announcing(home, "linked", {{}}, Proof(home.root / "link", "new")):
@@ -66,7 +66,7 @@ with home.lock(), announcing(home, "linked", {{}}, Proof(home.root / "link", "ne
     {ending}""")
     killed = ending.startswith("os")
     assert script("print(resume(home, check_mode=True), resume(home), resume(home))") == f"{killed} {killed} False"
-    until_idle(folder)
+    until_idle(directory)
     assert inbox.names() == ["linked"] * made
 
 
@@ -96,20 +96,20 @@ for name, present in (("added", True), ("removed", False)):
     inbox.wait_for("removed")
 
 
-def test_only_marked_handlers_are_awaited(script, home, folder, inbox):
+def test_only_marked_handlers_are_awaited(script, home, directory, inbox):
     register(home, "stuck", argv=["sleep", "600"])
     inbox.register(home, "until [ -e gate ]; do sleep 0.02; done", wait=True)
     assert script("emit(home, 'a', {}); print(await_handlers(home, 0.1))") == "False"
-    (folder / "gate").touch()
+    (directory / "gate").touch()
     assert script("print(await_handlers(home, 60))") == "True" and inbox.names() == ["a"]
 
 
-def test_a_death_is_reported_once_and_not_to_a_run_that_may_be_gone(script, home, folder, inbox):
+def test_a_death_is_reported_once_and_not_to_a_run_that_may_be_gone(script, home, directory, inbox):
     inbox.register(home, "until [ -e gate ]; do sleep 0.02; done; echo no such service; exit 1", wait=True)
     orphan = f"""
 import threading
 emit(home, "a", {{}})
-threading.Timer(1, Path("{folder}/gate").touch).start()
+threading.Timer(1, Path("{directory}/gate").touch).start()
 print(await_handlers(home, 60))"""
     assert script(orphan) == "False"
     until(lambda: report(home, "inbox")["dead"])

@@ -18,9 +18,9 @@ PLAYBOOK = ROOT / "docs/examples/upgrade-and-restart.yml"
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_the_role_announces_its_steps_and_fails_once_for_a_dead_delivery(modules, play, home, folder, inbox):
+def test_the_role_announces_its_steps_and_fails_once_for_a_dead_delivery(modules, play, home, directory, inbox):
     inbox.register(home, '[ "$ERLMCP_EVENT" != otp.activated ] || { echo no such unit; exit 1; }', wait=True)
-    variables = stub_source(folder).vars(otp_home=home)
+    variables = stub_source(directory).vars(otp_home=home)
     assert "no such unit" in play.fails("erlmcp.beam.install", vars=variables).output
     assert (home / "current/bin/erl").exists()
     steps = ["download.started", "download.completed", "build.started", "build.phase", "build.completed"]
@@ -33,28 +33,28 @@ def test_the_role_announces_its_steps_and_fails_once_for_a_dead_delivery(modules
 
 
 @pytest.mark.slow
-def test_a_dead_delivery_stops_a_serial_play_before_the_next_host(play, folder):
-    hosts = {name: {"ansible_connection": "local", "otp_home": folder / name} for name in ("one", "two")}
+def test_a_dead_delivery_stops_a_serial_play_before_the_next_host(play, directory):
+    hosts = {name: {"ansible_connection": "local", "otp_home": directory / name} for name in ("one", "two")}
     for name in hosts:
-        register(folder / name, "record", events=["otp.activated"], argv=["false"], wait=True)
+        register(directory / name, "record", events=["otp.activated"], argv=["false"], wait=True)
     rolling = [{"serial": 1, "roles": ["erlmcp.beam.otp"]}]
-    assert "handler record" in play.fails(rolling, hosts=hosts, vars=stub_source(folder).vars()).output
-    assert (folder / "one/current").exists() and not (folder / "two/current").exists()
+    assert "handler record" in play.fails(rolling, hosts=hosts, vars=stub_source(directory).vars()).output
+    assert (directory / "one/current").exists() and not (directory / "two/current").exists()
 
 
 @pytest.mark.slow
 @pytest.mark.compat
-def test_a_playbook_killed_just_after_the_switch_loses_no_event(play, home, folder, inbox):
-    play("erlmcp.beam.install", vars=stub_source(folder, "25.1").vars(otp_home=home))
+def test_a_playbook_killed_just_after_the_switch_loses_no_event(play, home, directory, inbox):
+    play("erlmcp.beam.install", vars=stub_source(directory, "25.1").vars(otp_home=home))
     inbox.register(home, events=["otp.activated"], wait=True)
-    variables = stub_source(folder, "25.2.3").vars(otp_home=home)
+    variables = stub_source(directory, "25.2.3").vars(otp_home=home)
 
     # At this point the module stands still, as it does for the crash test's orchestrator.
     pause = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": "current:done", "_FIRST_FAULT": "kill"}
     killed = play.start("erlmcp.beam.install", vars=variables, env=pause)
     until(lambda: "25.2.3" in str((home / "current").readlink()), 300)
     killed.kill()
-    until(lambda: kill_all(folder))
+    until(lambda: kill_all(directory))
     killed.communicate()
     assert inbox.events() == []
 

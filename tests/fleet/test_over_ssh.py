@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def hosts(request, fleet, folder):
-    with ssh_hosts(folder, getattr(request, "param", 3)) as made:
+def hosts(request, fleet, directory):
+    with ssh_hosts(directory, getattr(request, "param", 3)) as made:
         for host in made:
             fleet.add(host.name, **host.vars)
         yield {host.name: host for host in made}
@@ -41,7 +41,7 @@ def test_the_others_converge_when_the_builder_dies(fleet, hosts):
     assert len(fleet.builders()) == 2 and fleet.versions(*set(hosts) - {lost}) == {"25.2.3"}
 
 
-def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, folder):
+def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, directory):
     fleet.gate.opening.unlink()
     run = fleet.start()
     fleet.gate.reached()
@@ -57,13 +57,13 @@ def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, folde
 
 
 @pytest.mark.parametrize("hosts", [2], indirect=True)
-def test_become_an_ordinary_user_with_no_pipelining(fleet, hosts, folder):
+def test_become_an_ordinary_user_with_no_pipelining(fleet, hosts, directory):
     need("sudo")
     nobody = pwd.getpwnam("nobody")
     for name in hosts:
-        (folder / name).mkdir(0o700)
-        os.chown(folder / name, nobody.pw_uid, nobody.pw_gid)
+        (directory / name).mkdir(0o700)
+        os.chown(directory / name, nobody.pw_uid, nobody.pw_gid)
     variables = {"otp_source_url": None, "otp_source_file": fleet.source.path, "ansible_pipelining": False}
     fleet.run(become=True, become_user="nobody", variables=variables)
     assert len(fleet.builders()) == 1 and fleet.versions() == {"25.2.3"}
-    assert {(folder / name / "current/bin").stat().st_uid for name in hosts} == {nobody.pw_uid}
+    assert {(directory / name / "current/bin").stat().st_uid for name in hosts} == {nobody.pw_uid}

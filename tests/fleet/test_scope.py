@@ -10,9 +10,9 @@ from ..support.installs import Gate
 from ..support.otp import running_version, stub_source
 
 
-def test_a_failed_unpack_leaves_a_build_of_the_same_version_alone(modules, folder):
-    gate = Gate(folder)
-    build = {"version": "25.2.3", "src": stub_source(folder, make=gate.hook).path}
+def test_a_failed_unpack_leaves_a_build_of_the_same_version_alone(modules, directory):
+    gate = Gate(directory)
+    build = {"version": "25.2.3", "src": stub_source(directory, make=gate.hook).path}
     job = modules("otp_build", **build, wait=0)["job"]
     gate.reached()
     no_client = {"PATH": "/nowhere", "MAMBA_EXE": "", "CONDA_EXE": ""}
@@ -24,7 +24,7 @@ def test_a_failed_unpack_leaves_a_build_of_the_same_version_alone(modules, folde
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_host_of_an_earlier_play_donates_nothing_to_a_later_one(fleet, play, folder):
+def test_a_host_of_an_earlier_play_donates_nothing_to_a_later_one(fleet, play, directory):
     fleet.add("untrusted", "trusted")
     fleet.run("--limit=untrusted", variables={"otp_methods": ["source"]})
     plays = [{"hosts": name, "roles": ["erlmcp.beam.otp"]} for name in fleet.hosts]
@@ -33,13 +33,13 @@ def test_a_host_of_an_earlier_play_donates_nothing_to_a_later_one(fleet, play, f
 
 
 @pytest.mark.slow
-def test_failures_in_one_play_do_not_block_a_later_play_that_has_fixed_the_cause(fleet, play, folder):
+def test_failures_in_one_play_do_not_block_a_later_play_that_has_fixed_the_cause(fleet, play, directory):
     fleet.source = stub_source(
-        folder, make=f"{fleet.gate.hook}; test -e {folder}/fixed || {{ echo 'a.c:1: error: x'; false; }}"
+        directory, make=f"{fleet.gate.hook}; test -e {directory}/fixed || {{ echo 'a.c:1: error: x'; false; }}"
     )
     fleet.add(*"abcd")
     trying = {"block": [{"include_role": {"name": "erlmcp.beam.otp"}}], "rescue": [{"debug": {}}]}
-    fixing = {"pre_tasks": [{"raw": f"touch {folder}/fixed"}], "roles": ["erlmcp.beam.otp"]}
+    fixing = {"pre_tasks": [{"raw": f"touch {directory}/fixed"}], "roles": ["erlmcp.beam.otp"]}
     play([{"tasks": [trying]}, fixing], hosts=fleet.hosts, vars=fleet.source.vars(otp_methods=["cache", "source"]))
     assert len(fleet.builders()) == 4 and fleet.versions() == {"25.2.3"}
 
@@ -54,7 +54,7 @@ def test_the_roles_workers_are_the_public_modules_and_sharing_comes_after_verifi
 
 
 @pytest.mark.slow
-def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, play, folder):
+def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, play, directory):
     fleet.add("ci1", "ci2", "production")
     variables = fleet.source.vars(otp_methods=["cache", "source"])
     for pattern, limit in (("ci*", "ci1"), ("ci*", "ci2"), ("production", "production")):
@@ -73,13 +73,13 @@ def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, pla
 @pytest.mark.compat
 @pytest.mark.slow
 @pytest.mark.measured
-def test_the_manuals_own_playbook_installs_and_its_rescue_invalidates(play, modules, home, folder):
+def test_the_manuals_own_playbook_installs_and_its_rescue_invalidates(play, modules, home, directory):
     playbook = ROOT / "docs/examples/own-install.yml"
     assert re.search(r"\(examples/own-install\.yml\)", (ROOT / "docs/installing.md").read_text())
-    broken = stub_source(folder, make="echo 'a.c:1: error: broken'; false").vars(otp_home=home)
+    broken = stub_source(directory, make="echo 'a.c:1: error: broken'; false").vars(otp_home=home)
     play.fails(playbook, vars=broken)
     assert modules("otp_info")["failure"]["error"] == "build_failed" and list(home.glob("store/*")) == []
-    sound = stub_source(folder).vars(otp_home=home)
+    sound = stub_source(directory).vars(otp_home=home)
     assert play(playbook, "--check", vars=sound).count("changed") > 0 and list(home.glob("store/*")) == []
     play(playbook, vars=sound)
     assert running_version(home / "current") == "25.2.3" and play(playbook, vars=sound).count("changed") == 0

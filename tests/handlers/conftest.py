@@ -4,5 +4,5 @@ from .support import Site
 
 
 @pytest.fixture
-def site(play, folder):
-    return Site(play, folder)
+def site(play, directory):
+    return Site(play, directory)

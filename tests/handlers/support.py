@@ -22,8 +22,8 @@ def handler(name, **more):
 class Site:
     """One playbook, run several times with one journal."""
 
-    def __init__(self, play, folder):
-        self.play, self.journal, self.path = play, folder / "journal", folder / "site.yml"
+    def __init__(self, play, directory):
+        self.play, self.journal, self.path = play, directory / "journal", directory / "site.yml"
         self.output = ""
 
     def write(self, *plays):

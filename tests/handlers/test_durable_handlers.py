@@ -13,8 +13,8 @@ from .support import FAIL, RESUME, TWO_HOSTS, Site, change, handler
 
 
 @pytest.mark.compat
-def test_every_kind_of_notification_survives_a_kill(site, folder):
-    role = folder / "roles/inner"
+def test_every_kind_of_notification_survives_a_kill(site, directory):
+    role = directory / "roles/inner"
     for part, content in {"tasks": change("inner : of a role"), "handlers": handler("of a role")}.items():
         (role / part).mkdir(parents=True)
         (role / part / "main.yml").write_text(yaml.safe_dump([content]))
@@ -68,9 +68,9 @@ def test_a_handler_that_a_handler_notified_survives(site):
     assert site.run() == ["two"]
 
 
-def test_a_handler_that_includes_tasks_is_owed_until_they_have_run(site, folder):
+def test_a_handler_that_includes_tasks_is_owed_until_they_have_run(site, directory):
     check = {"assert": {"that": "broken is undefined"}}
-    (folder / "steps.yml").write_text(yaml.safe_dump([handler("stop"), check, handler("start")]))
+    (directory / "steps.yml").write_text(yaml.safe_dump([handler("stop"), check, handler("start")]))
     site.write({"tasks": [change("restart"), RESUME], "handlers": [{"name": "restart", "include_tasks": "steps.yml"}]})
     assert site.run(first=True, broken=True, code=2) == ["stop"] and site.owed() == ["restart"]
     assert site.run() == ["stop", "start"] and site.owed() == []
@@ -118,26 +118,26 @@ def test_an_uninterrupted_run_is_as_without_the_callback_and_owes_nothing(site):
     assert sorted(site.run(hosts=TWO_HOSTS, first=True)) == sorted(plain) and site.owed() == []
 
 
-def test_each_play_and_playbook_has_its_own_and_an_unknown_name_is_kept(site, folder):
+def test_each_play_and_playbook_has_its_own_and_an_unknown_name_is_kept(site, directory):
     other = {"name": "Other", "tasks": [RESUME], "handlers": [{**handler("other"), "name": "reload"}]}
     own = {"name": "Own", "tasks": [change(["reload", "old"]), FAIL, RESUME]}
     site.write(other, {**own, "handlers": [handler("reload"), handler("old")]})
     site.run(first=True, broken=True, code=2)
     site.write(other, {**own, "handlers": [handler("reload")]})
-    elsewhere = Site(site.play, folder)
-    elsewhere.path = folder / "elsewhere.yml"
+    elsewhere = Site(site.play, directory)
+    elsewhere.path = directory / "elsewhere.yml"
     elsewhere.path.write_text(site.path.read_text())
     assert elsewhere.run() == []
     assert site.run() == ["reload"] and site.owed() == ["old"] and "still owes the handlers old" in site.output
 
 
-def test_a_checkout_that_moves_keeps_its_journal(site, folder):
+def test_a_checkout_that_moves_keeps_its_journal(site, directory):
     for name in ("job1", "job2"):
-        (folder / name).mkdir()
-        site.path = folder / name / "site.yml"
+        (directory / name).mkdir()
+        site.path = directory / name / "site.yml"
         site.write({"tasks": [change("reload"), FAIL, RESUME], "handlers": [handler("reload")]})
         first = name == "job1"
-        ran = site.run(first=first, broken=first, code=2 * first, env={"ERLMCP_HANDLER_PROJECT": folder / name})
+        ran = site.run(first=first, broken=first, code=2 * first, env={"ERLMCP_HANDLER_PROJECT": directory / name})
     assert ran == ["reload"]
 
 
@@ -152,15 +152,15 @@ def test_a_damaged_or_newer_file_fails_the_role_and_is_kept(site):
     assert [files[name].read_text() for name in "ab"] == ["{", '{"format": 2}']
 
 
-def test_a_journal_that_cannot_be_written_stops_the_task_before_it_runs(site, folder):
+def test_a_journal_that_cannot_be_written_stops_the_task_before_it_runs(site, directory):
     site.journal.write_text("a file")
-    site.write({"tasks": [{"raw": f"touch {folder}/ran", "notify": "reload"}], "handlers": [handler("reload")]})
+    site.write({"tasks": [{"raw": f"touch {directory}/ran", "notify": "reload"}], "handlers": [handler("reload")]})
     site.run(code=2)
-    assert "Cannot write the journal" in site.output and not (folder / "ran").exists()
+    assert "Cannot write the journal" in site.output and not (directory / "ran").exists()
 
 
-def test_any_bytes_in_a_file_give_a_notification_or_a_problem(folder):
-    journal, chance = Journal(folder, "site.yml", "a/../b"), random.Random(5)
+def test_any_bytes_in_a_file_give_a_notification_or_a_problem(directory):
+    journal, chance = Journal(directory, "site.yml", "a/../b"), random.Random(5)
     journal.add("re\nload é", "play", Writer("run", 1), Origin(("play",), ("host",), "task", ("flush",)))
     (notification,) = journal.read().notifications
     assert notification.name == "re\nload é"
@@ -178,17 +178,17 @@ def test_any_bytes_in_a_file_give_a_notification_or_a_problem(folder):
         pytest.param({"points": "all"}, marks=pytest.mark.extended),  # Each step of the journal is a point too.
     ],
 )
-def test_the_guides_playbook_passes_a_crash_test(first, folder, monkeypatch, options):
+def test_the_guides_playbook_passes_a_crash_test(first, directory, monkeypatch, options):
     guide = (ROOT / "docs/durable-handlers.md").read_text()
-    (folder / "ansible.cfg").write_text(re.search(r"```ini\n(.*?)```", guide, re.S)[1])
-    (folder / "site.yml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.S)[1])
-    monkeypatch.setenv("ANSIBLE_CONFIG", str(folder / "ansible.cfg"))
+    (directory / "ansible.cfg").write_text(re.search(r"```ini\n(.*?)```", guide, re.S)[1])
+    (directory / "site.yml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.S)[1])
+    monkeypatch.setenv("ANSIBLE_CONFIG", str(directory / "ansible.cfg"))
     # As if pytest had started with that file: Ansible's settings in this process are read already.
     monkeypatch.setenv("ANSIBLE_CALLBACKS_ENABLED", re.search(r"callbacks_enabled = (.*)", guide)[1])
-    (folder / "roles/app").mkdir(parents=True)
+    (directory / "roles/app").mkdir(parents=True)
     (play,) = yaml.safe_load(re.search(r"# site.yml\n(.*?)```", (ROOT / "docs/crash-testing.md").read_text(), re.S)[1])
     for part in ("tasks", "handlers"):
-        (folder / "roles/app" / part).mkdir()
-        (folder / "roles/app" / part / "main.yml").write_text(yaml.safe_dump(play[part]))
-    report = first(local=True, **options).run(folder / "site.yml").verify()
+        (directory / "roles/app" / part).mkdir()
+        (directory / "roles/app" / part / "main.yml").write_text(yaml.safe_dump(play[part]))
+    report = first(local=True, **options).run(directory / "site.yml").verify()
     assert len(report.outcomes) >= 5

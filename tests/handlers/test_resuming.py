@@ -18,10 +18,10 @@ def service(label, *tasks, **play):
     return {"tasks": [*tasks, RESUME], "handlers": [{**handler(label), "name": "restart"}], **play}
 
 
-def write_role(folder, name, **parts):
+def write_role(directory, name, **parts):
     for part, content in parts.items():
-        (folder / "roles" / name / part).mkdir(parents=True)
-        (folder / "roles" / name / part / "main.yml").write_text(yaml.safe_dump(content))
+        (directory / "roles" / name / part).mkdir(parents=True)
+        (directory / "roles" / name / part / "main.yml").write_text(yaml.safe_dump(content))
 
 
 def fail_once(site, *args, **options):
@@ -45,13 +45,13 @@ def test_each_play_resumes_its_own_handler_whatever_its_name(site, names):
 
 
 @slow
-def test_a_file_that_is_imported_twice_resumes_the_import_that_owes(site, folder):
+def test_a_file_that_is_imported_twice_resumes_the_import_that_owes(site, directory):
     is_web = {"when": "app == 'web'"}
     site.write(service("{{ app }}", {"block": [change("restart"), FAIL], **is_web}, name="Deploy"))
-    site.path.rename(folder / "service.yml")
+    site.path.rename(directory / "service.yml")
 
     def imports(name, *apps, **more):
-        site.path = folder / name
+        site.path = directory / name
         site.path.write_text(
             yaml.safe_dump([{"import_playbook": "service.yml", "vars": {"app": app, **more}} for app in apps])
         )
@@ -88,11 +88,13 @@ def test_a_listener_whose_failure_is_ignored_does_not_repeat_the_others(site):
 @slow
 @pytest.mark.measured
 @pytest.mark.compat
-def test_a_handlers_name_is_rendered_with_its_own_variables(site, folder):
+def test_a_handlers_name_is_rendered_with_its_own_variables(site, directory):
     # The tasks that notify are left out of the second run, so that only the role can resume them.
-    (folder / "changes.yml").write_text(yaml.safe_dump([change(["restart shop", "restart own", "restart db"]), FAIL]))
-    write_role(folder, "given", handlers=[handler("restart {{ app }}")])
-    write_role(folder, "included", handlers=[handler("restart {{ unit }}")], defaults={"unit": "db"})
+    (directory / "changes.yml").write_text(
+        yaml.safe_dump([change(["restart shop", "restart own", "restart db"]), FAIL])
+    )
+    write_role(directory, "given", handlers=[handler("restart {{ app }}")])
+    write_role(directory, "included", handlers=[handler("restart {{ unit }}")], defaults={"unit": "db"})
     tasks = [
         {"include_role": {"name": "included"}},
         {"include_tasks": "changes.yml", "when": "first is defined"},
@@ -106,31 +108,31 @@ def test_a_handlers_name_is_rendered_with_its_own_variables(site, folder):
 
 @slow
 @pytest.mark.parametrize("first_run", [pytest.param("goes on", marks=pytest.mark.measured), "is killed"])
-def test_a_second_run_leaves_alone_what_a_task_under_way_will_notify(site, folder, first_run):
-    wait = f"touch {folder}/inside; until [ -e {folder}/gate ] || [ ! -d {folder} ]; do sleep 0.05; done"
+def test_a_second_run_leaves_alone_what_a_task_under_way_will_notify(site, directory, first_run):
+    wait = f"touch {directory}/inside; until [ -e {directory}/gate ] || [ ! -d {directory} ]; do sleep 0.05; done"
     site.write(service("web", {"raw": wait, "notify": "restart", "when": "first is defined"}, FAIL))
     running = site.start(first=True, broken=True)
-    until((folder / "inside").exists)
+    until((directory / "inside").exists)
     if first_run == "is killed":  # Its worker finishes the task all the same.
         running.kill()
     assert site.run() == [] and site.owed() == ["restart"] and "still going" in site.output
-    (folder / "gate").touch()
+    (directory / "gate").touch()
     running.communicate()
-    until(lambda: not processes_of(folder))
+    until(lambda: not processes_of(directory))
     assert site.run() == ["web"] and site.owed() == []
 
 
 @pytest.mark.parametrize(
     "differs", [pytest.param("in its path", marks=pytest.mark.compat), pytest.param("in the address", marks=slow)]
 )
-def test_two_inventories_with_one_host_name_are_kept_apart(site, folder, differs):
+def test_two_inventories_with_one_host_name_are_kept_apart(site, directory, differs):
     def run(name, edit="", **options):
-        directory = folder / (name if differs == "in its path" else "inventory")
-        (directory / "group_vars").mkdir(parents=True, exist_ok=True)
-        (directory / "hosts").write_text(f"web1 ansible_connection=local {edit}\n")
+        inventory = directory / (name if differs == "in its path" else "inventory")
+        (inventory / "group_vars").mkdir(parents=True, exist_ok=True)
+        (inventory / "hosts").write_text(f"web1 ansible_connection=local {edit}\n")
         variable = "stage" if differs == "in its path" else "ansible_host"
-        (directory / "group_vars/all.yml").write_text(f"{variable}: {name}.invalid\n")
-        return site.run("-i", directory / "hosts", **options)
+        (inventory / "group_vars/all.yml").write_text(f"{variable}: {name}.invalid\n")
+        return site.run("-i", inventory / "hosts", **options)
 
     site.write(service("web", change("restart"), FAIL, hosts="web1"))
     run("staging", first=True, broken=True, code=2)
@@ -150,14 +152,14 @@ def test_two_inventories_that_differ_only_in_their_ssh_settings_are_kept_apart(s
 @pytest.mark.parametrize(
     "rerun", [pytest.param("passes the task", marks=pytest.mark.compat), pytest.param("does not", marks=slow)]
 )
-def test_a_handler_is_resumed_by_the_flush_that_would_have_run_it(site, folder, rerun):
+def test_a_handler_is_resumed_by_the_flush_that_would_have_run_it(site, directory, rerun):
     """Not later, or the wait for the new port fails. Not earlier, where the service is only half set up."""
-    (folder / "settings.yml").write_text(yaml.safe_dump([change("restart")]))
+    (directory / "settings.yml").write_text(yaml.safe_dump([change("restart")]))
     settings = {"include_tasks": "settings.yml", "when": "first is defined" if rerun == "does not" else True}
     restart = handler("restart", register="restarted", failed_when="set_up is undefined")
     tasks = [settings, FAIL, {"set_fact": {"set_up": True}}, FLUSH, {"assert": {"that": "restarted is defined"}}]
-    write_role(folder, "common", tasks=[{"debug": {}}, FLUSH])
-    write_role(folder, "app", tasks=tasks, handlers=[restart])
+    write_role(directory, "common", tasks=[{"debug": {}}, FLUSH])
+    write_role(directory, "app", tasks=tasks, handlers=[restart])
     site.write({"roles": ["common", "app", "erlmcp.beam.resume_handlers"]})
     fail_once(site, hosts=TWO_HOSTS)
     assert sorted(site.run(hosts=TWO_HOSTS)) == ["restart@a", "restart@b"] and site.owed() == []
@@ -188,8 +190,10 @@ def test_a_resumed_handler_that_its_condition_skips_is_still_owed(site):
 
 
 @slow
-def test_a_skipped_part_of_a_handler_is_reported_until_the_printed_command_is_run(site, folder):
-    (folder / "steps.yml").write_text(yaml.safe_dump([handler("stop"), handler("migrate", when="settings is changed")]))
+def test_a_skipped_part_of_a_handler_is_reported_until_the_printed_command_is_run(site, directory):
+    (directory / "steps.yml").write_text(
+        yaml.safe_dump([handler("stop"), handler("migrate", when="settings is changed")])
+    )
     handlers = [{"name": "restart", "include_tasks": "steps.yml"}]
     site.write({"tasks": [change("restart", register="settings"), FAIL, RESUME], "handlers": handlers})
     fail_once(site)

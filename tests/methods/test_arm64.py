@@ -28,17 +28,17 @@ exec cat
 def debian_13(architecture):
     """Unpacked, and not configured. OTP 25's JIT, which Debian 12 has, crashes under QEMU."""
 
-    def make(folder):
-        (folder / "status").touch()
-        (folder / "debs/partial").mkdir(parents=True)
+    def make(directory):
+        (directory / "status").touch()
+        (directory / "debs/partial").mkdir(parents=True)
         options = [f"APT::Architecture={architecture}", f"APT::Architectures={architecture}"]
-        options += [f"Dir::State::status={folder}/status", f"Dir::Cache::Archives={folder}/debs"]
-        apt = _private_apt(folder, f"deb [trusted=yes] {debian_mirror()} trixie main", options)
+        options += [f"Dir::State::status={directory}/status", f"Dir::Cache::Archives={directory}/debs"]
+        apt = _private_apt(directory, f"deb [trusted=yes] {debian_mirror()} trixie main", options)
         sh(*apt, "install", "--download-only", "--no-install-recommends", *TOOLS, *PACKAGES)
-        for package in folder.glob("debs/*.deb"):
-            sh("dpkg-deb", "--extract", package, folder / "root")
-        shutil.copy(folder / "root/usr/share/base-passwd/passwd.master", folder / "root/etc/passwd")
-        for link in [path for path in (folder / "root/usr/lib/erlang").rglob("*") if path.is_symlink()]:
+        for package in directory.glob("debs/*.deb"):
+            sh("dpkg-deb", "--extract", package, directory / "root")
+        shutil.copy(directory / "root/usr/share/base-passwd/passwd.master", directory / "root/etc/passwd")
+        for link in [path for path in (directory / "root/usr/lib/erlang").rglob("*") if path.is_symlink()]:
             if not link.exists():
                 link.unlink()
 
@@ -46,14 +46,14 @@ def debian_13(architecture):
 
 
 @pytest.fixture
-def machines(folder):
-    """For each processor, a command that runs its arguments on such a host. All see folder/shared."""
+def machines(directory):
+    """For each processor, a command that runs its arguments on such a host. All see directory/shared."""
     need("qemu-aarch64-static", "unshare", "nsenter", root=True)
-    shared, commands = folder / "shared", {}
+    shared, commands = directory / "shared", {}
     shared.mkdir()
     with contextlib.ExitStack() as stack:
         for architecture in UNAME:
-            root = folder / architecture
+            root = directory / architecture
             sh("cp", "-a", debian_13(architecture), root)
             # There, a stub source finds this host's runtime, as a compile would give.
             place = root / runtime().relative_to("/")
@@ -68,15 +68,15 @@ def machines(folder):
         yield commands
 
 
-def test_a_mixed_fleet_gets_each_processors_own_runtime_from_an_image_and_from_the_cache(play, folder, machines):
-    shared = folder / "shared"
-    roots = {name: folder / name / "usr/lib/erlang" for name in machines}
+def test_a_mixed_fleet_gets_each_processors_own_runtime_from_an_image_and_from_the_cache(play, directory, machines):
+    shared = directory / "shared"
+    roots = {name: directory / name / "usr/lib/erlang" for name in machines}
     version = next(roots["arm64"].glob("releases/*/OTP_VERSION")).read_text().strip()
 
     def install(variables, **architectures):
         hosts = {name: {"otp_home": shared / name, "ansible_connection": "local"} for name in architectures}
         for name, architecture in architectures.items():
-            python = script(folder / name, f'exec {machines[architecture]} /usr/bin/python3 "$@"')
+            python = script(directory / name, f'exec {machines[architecture]} /usr/bin/python3 "$@"')
             hosts[name].update(ansible_python_interpreter=python, ansible_remote_tmp=shared / "tmp")
         emulated = {"otp_verify_timeout": 300, "otp_verify_flags": "+JMsingle true", "otp_require": ["jit", "tls"]}
         played = play("erlmcp.beam.install", vars={**variables, **emulated}, hosts=hosts)
@@ -86,17 +86,17 @@ def test_a_mixed_fleet_gets_each_processors_own_runtime_from_an_image_and_from_t
             assert sh(*erl, "-eval", code).startswith(UNAME[architecture])
         return played
 
-    with oci.running(folder) as registry:
-        images = [registry.push([oci.runtime_layer(roots[name], folder, version)], None, name) for name in roots]
+    with oci.running(directory) as registry:
+        images = [registry.push([oci.runtime_layer(roots[name], directory, version)], None, name) for name in roots]
         registry.push_index(images, "1")
         install(registry.vars(version), a="arm64", b="amd64")
 
     # The hosts differ in nothing but the processor, and x86-64's artifact is in the cache first.
     source = stub_source(shared, version, make=f"uname -m >> {shared}/builds")
-    settings = source.vars(otp_methods=["cache", "source"], otp_artifact_cache=folder / "cache")
+    settings = source.vars(otp_methods=["cache", "source"], otp_artifact_cache=directory / "cache")
     settings["otp_build_env"] = {"CC": "true", "CXX": "true"}
     install(settings, c="amd64")
     played = install(settings, d="arm64", e="amd64", f="arm64")
     assert (shared / "builds").read_text().split() == ["x86_64", "aarch64"] and "discarded" not in played.output
     assert sorted(seal_of(shared / name)["method"] for name in "def") == ["cache", "cache", "source"]
-    assert len(list(folder.glob("cache/artifacts/*"))) == 2
+    assert len(list(directory.glob("cache/artifacts/*"))) == 2

@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.measured]
 
 
 @pytest.fixture
-def repository(folder):
-    return Repository(folder)
+def repository(directory):
+    return Repository(directory)
 
 
 def install(play, repository, home, version, **more):
@@ -66,7 +66,7 @@ def test_rabbitmqs_single_package_is_taken_only_with_a_good_signature(modules, r
     package.write_bytes(good)
     repository.index()
     if os.geteuid() == 0:  # Then all of it is done as the home's owner.
-        sh("chown", "-R", "nobody:", home, repository.folder)
+        sh("chown", "-R", "nobody:", home, repository.directory)
     installed = modules("otp_unpack", **args)
     assert running_version(installed["path"]) == "25.2.3" and "has no ssh" in str(installed["warnings"])
     shutil.rmtree(home / "cache/user-home", ignore_errors=True)  # Debian's rpm keeps its database in $HOME.

@@ -70,19 +70,19 @@ def test_a_token_does_not_follow_a_redirect_to_another_host(https, monkeypatch):
     assert [request.headers.get("Authorization") for request in https.requests] == ["Bearer x", "Bearer x", None]
 
 
-def test_stored_logins(folder, monkeypatch):
-    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(folder / "auth.json"))
+def test_stored_logins(directory, monkeypatch):
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(directory / "auth.json"))
     assert logins.stored_login("docker.io") is None
     settings = {"auths": {"https://index.docker.io/v1/": {"auth": "YTpiOmM="}}, "credHelpers": {"ghcr.io": "absent"}}
-    (folder / "auth.json").write_text(json.dumps(settings), encoding="utf-8-sig")
+    (directory / "auth.json").write_text(json.dumps(settings), encoding="utf-8-sig")
     assert logins.stored_login("docker.io") == logins.Login("a", "b:c")
     assert logins.stored_login("ghcr.io") is logins.stored_login("quay.io") is None
-    (folder / "auth.json").write_text("{")
+    (directory / "auth.json").write_text("{")
     assert "Log in again" in refused("invalid_input", logins.stored_login, "docker.io").message
 
 
-def flattened(folder, *contents):
-    paths = [folder / f"layer-{number}" for number in range(len(contents))]
+def flattened(directory, *contents):
+    paths = [directory / f"layer-{number}" for number in range(len(contents))]
     for path, content in zip(paths, contents):
         path.write_bytes(content)
     output = io.BytesIO()
@@ -91,7 +91,7 @@ def flattened(folder, *contents):
         return {one.name: archive.extractfile(one).read() for one in archive if one.isreg() or one.islnk()}
 
 
-def test_layers_add_up_as_the_oci_specification_says(folder):
+def test_layers_add_up_as_the_oci_specification_says(directory):
     """Against a model that keeps whole paths in a dict."""
     dice = random.Random(15)
     for _round in range(150):
@@ -110,27 +110,27 @@ def test_layers_add_up_as_the_oci_specification_says(folder):
                 if replaced or name.startswith(f"{hidden}/") or (name == hidden and not opaque):
                     del expected[name]
             expected.update(files)
-        assert flattened(folder, *contents) == expected
+        assert flattened(directory, *contents) == expected
 
 
 def _any_below(directory, names):
     return any(name.startswith(f"{directory}/") for name in names)
 
 
-def test_a_hard_link_keeps_its_content_when_its_target_goes(folder):
+def test_a_hard_link_keeps_its_content_when_its_target_goes(directory):
     first = layer(("../../a", b"old"), ("b", tarfile.LNKTYPE, "a"), ("c", tarfile.LNKTYPE, "./a"))
-    assert flattened(folder, first, layer(("a", b"new"))) == {"a": b"new", "b": b"old", "c": b"old"}
+    assert flattened(directory, first, layer(("a", b"new"))) == {"a": b"new", "b": b"old", "c": b"old"}
 
 
-def test_a_layer_that_cannot_be_read_is_named(folder):
-    assert "zstd" in refused("unavailable", flattened, folder, b"\x28\xb5\x2f\xfd" + b"x" * 600).message
+def test_a_layer_that_cannot_be_read_is_named(directory):
+    assert "zstd" in refused("unavailable", flattened, directory, b"\x28\xb5\x2f\xfd" + b"x" * 600).message
 
 
 class Served:
     """A registry's paths on the loopback server, for the answers that a real one cannot be made to give."""
 
-    def __init__(self, https, folder):
-        self.https, self.folder = https, folder
+    def __init__(self, https, directory):
+        self.https, self.directory = https, directory
 
     def put(self, kind, data, **more):
         data = data if isinstance(data, bytes) else json.dumps(data).encode()
@@ -153,16 +153,16 @@ class Served:
     def pull(self, arch="x86_64"):
         """The content of the runtime's bin/erl."""
         name = ImageName.parse(f"127.0.0.1:{self.https.server_port}/team/otp:1")
-        pull = Pull(Registry(name, Client(self.https.ca, retry_delay=0)), Path(tempfile.mkdtemp(dir=self.folder)))
+        pull = Pull(Registry(name, Client(self.https.ca, retry_delay=0)), Path(tempfile.mkdtemp(dir=self.directory)))
         with tarfile.open(pull.runtime({"distro": "debian", "arch": arch}, "27.3")) as archive:
             return archive.extractfile("otp/bin/erl").read().decode()
 
 
 @pytest.fixture
-def served(https, folder, monkeypatch):
+def served(https, directory, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(folder / "auth.json"))
-    return Served(https, folder)
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(directory / "auth.json"))
+    return Served(https, directory)
 
 
 def test_each_processor_gets_the_variant_that_runs_on_it(served):
@@ -183,14 +183,14 @@ def test_a_limit_on_pulls_is_named_and_not_waited_for(served, https, monkeypatch
 
 
 @pytest.mark.parametrize("keeper", ["file", "helper"])
-def test_an_identity_token_is_exchanged_for_an_access_token(served, https, folder, monkeypatch, keeper):
+def test_an_identity_token_is_exchanged_for_an_access_token(served, https, directory, monkeypatch, keeper):
     address, zeros = f"127.0.0.1:{https.server_port}", base64.b64encode(b"0000-0000:").decode()
     settings = {"auths": {address: {"auth": zeros, "identitytoken": "s3cret"}}}
     if keeper == "helper":
-        script(folder / "docker-credential-test", """echo '{"Username": "<token>", "Secret": "s3cret"}'""")
-        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        script(directory / "docker-credential-test", """echo '{"Username": "<token>", "Secret": "s3cret"}'""")
+        monkeypatch.setenv("PATH", f"{directory}:{os.environ['PATH']}")
         settings = {"credsStore": "test"}
-    (folder / "auth.json").write_text(json.dumps(settings))
+    (directory / "auth.json").write_text(json.dumps(settings))
     served.tag(("amd64", [served.otp(b"private")]))
     index, challenge = https.routes["/v2/team/otp/manifests/1"], f'Bearer realm="{https.url}/token",service="acr"'
 
@@ -209,15 +209,15 @@ def test_an_identity_token_is_exchanged_for_an_access_token(served, https, folde
     assert "s3cret" not in refused("download_failed", served.pull).message and https.requests[-1].path == "/token"
 
 
-def test_podmans_lasting_logins_and_their_namespaces(folder, monkeypatch):
+def test_podmans_lasting_logins_and_their_namespaces(directory, monkeypatch):
     for name in ("REGISTRY_AUTH_FILE", "DOCKER_CONFIG", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(folder))
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder / "run"))
+    monkeypatch.setenv("HOME", str(directory))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(directory / "run"))
     users = {"quay.io/team-b": "b", "quay.io": "all", "quay.io/team": "team"}
     auths = {address: {"auth": base64.b64encode(f"{user}:x".encode()).decode()} for address, user in users.items()}
-    (folder / ".config/containers").mkdir(parents=True)
-    (folder / ".config/containers/auth.json").write_text(json.dumps({"auths": auths}))
+    (directory / ".config/containers").mkdir(parents=True)
+    (directory / ".config/containers/auth.json").write_text(json.dumps({"auths": auths}))
     assert logins.stored_login("quay.io") == logins.Login("all", "x")
     assert [logins.stored_login("quay.io", name).username for name in ("team/otp", "teams/otp")] == ["team", "all"]
 
@@ -239,11 +239,11 @@ def test_a_layer_with_an_impossible_size_is_not_fetched(served, https, size, cod
     assert not any("/blobs/" in request.path for request in https.requests)
 
 
-def test_a_runtime_that_would_complain_of_sctp_names_the_package(folder, monkeypatch):
-    emulator = folder / "lib/erlang/erts-16.2/bin/beam.smp"
+def test_a_runtime_that_would_complain_of_sctp_names_the_package(directory, monkeypatch):
+    emulator = directory / "lib/erlang/erts-16.2/bin/beam.smp"
     emulator.parent.mkdir(parents=True)
     emulator.write_bytes(b"libsctp.so.1")
     monkeypatch.setattr(image, "_can_load", lambda _library: False)
-    assert image._about_sctp(Tree(folder)) == []
+    assert image._about_sctp(Tree(directory)) == []
     emulator.write_bytes(b"Failed open sctp dynamic library: %s")
-    assert "Install libsctp1, or set otp_install_dependencies" in image._about_sctp(Tree(folder))[0]
+    assert "Install libsctp1, or set otp_install_dependencies" in image._about_sctp(Tree(directory))[0]

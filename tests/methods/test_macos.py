@@ -18,25 +18,25 @@ from .conftest import seal_of
 HEADER = "ref_name,ref,datetime,sha256,openssl,wxwidgets"
 
 
-def publish(runtime_root, folder, version):
+def publish(runtime_root, directory, version):
     """Returns the mirror's directory, and what makes a host take itself for a Mac."""
     target = f"{os.uname().machine}-apple-darwin"
-    stage_runtime(runtime_root, folder / "release", "/Users/runner/work/otp_builds/otp_rel", version)
-    tarball = folder / f"mirror/releases/download/OTP-{version}/otp-{target}.tar.gz"
-    listing = folder / f"mirror/raw/main/builds/{target}.csv"
+    stage_runtime(runtime_root, directory / "release", "/Users/runner/work/otp_builds/otp_rel", version)
+    tarball = directory / f"mirror/releases/download/OTP-{version}/otp-{target}.tar.gz"
+    listing = directory / f"mirror/raw/main/builds/{target}.csv"
     for path in (tarball, listing):
         path.parent.mkdir(parents=True)
-    sh("tar", "-I", "gzip -1", "-cf", tarball, "-C", folder / "release", ".")
+    sh("tar", "-I", "gzip -1", "-cf", tarball, "-C", directory / "release", ".")
     sha256 = hashlib.sha256(tarball.read_bytes()).hexdigest()
     listing.write_text(
         f"{HEADER}\nOTP-{version},{'a' * 40},2026-01-01T00:00:00Z,{sha256},openssl-3.1.6,wxwidgets-3.2.6\n"
     )
-    (folder / "os-release").write_text("ID=darwin\n")
-    return folder / "mirror", {"UNIXCONFDIR": str(folder)}
+    (directory / "os-release").write_text("ID=darwin\n")
+    return directory / "mirror", {"UNIXCONFDIR": str(directory)}
 
 
-def test_a_mac_with_the_default_methods_compiles_nothing(play, modules, https, folder, home):
-    mirror, mac = publish(runtime(), folder, "25.2.3")
+def test_a_mac_with_the_default_methods_compiles_nothing(play, modules, https, directory, home):
+    mirror, mac = publish(runtime(), directory, "25.2.3")
     https.routes.update({f"/{path.relative_to(mirror)}": path for path in mirror.rglob("*.*") if path.is_file()})
     args = {"method": "prebuilt", "macos_url": https.url, "ca_path": https.ca, "_env": mac}
     assert "does not list OTP-25.2" in modules.fails("otp_unpack", version="25.2", **args)["msg"]
@@ -81,7 +81,7 @@ def test_the_root_is_found_in_each_releases_script(line):
 PLUGINS = "ansible_collections.erlmcp.beam.plugins"
 
 
-def test_macos_is_not_asked_for_its_proxy_settings(https, folder):
+def test_macos_is_not_asked_for_its_proxy_settings(https, directory):
     https.routes["/"] = b"answered"
     code = f"""
 import os, sys, urllib.request
@@ -93,11 +93,11 @@ urllib.request.getproxies = requests.utils.getproxies = on_macos
 sys.platform = "darwin"
 print(_https.client({https.ca!r}).text({https.url!r}))
 """
-    env = {name: value for name, value in environment(folder).items() if not name.lower().endswith("_proxy")}
+    env = {name: value for name, value in environment(directory).items() if not name.lower().endswith("_proxy")}
     assert sh(sys.executable, "-c", code, env=env) == "answered\n"
 
 
-def test_a_build_survives_macoss_limits_on_groups_and_open_files(modules, folder):
+def test_a_build_survives_macoss_limits_on_groups_and_open_files(modules, directory):
     need(root=True)
     macos = """
 import os
@@ -107,8 +107,8 @@ def at_most_16(groups, real=os.setgroups):
     real(groups)
 os.setgroups = at_most_16
 """
-    source = stub_source(folder, install='ulimit -n > "$prefix/limit"')
+    source = stub_source(directory, install='ulimit -n > "$prefix/limit"')
     limited = ["sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh"]
     build = {"version": "25.2.3", "src": source.path, "build_user": "nobody"}
-    built = modules("otp_build", **build, _prefix=limited, _env=with_python(folder, macos))
+    built = modules("otp_build", **build, _prefix=limited, _env=with_python(directory, macos))
     assert int(sh("cat", f"{built['path']}/limit")) >= 1024

@@ -96,9 +96,9 @@ def _nothing_needed_is_lost(before, after, operations):
 
 def _nothing_is_left_running(world):
     try:
-        until(lambda: set(processes_of(world.folder)) <= {world.service_pid()}, 30)
+        until(lambda: set(processes_of(world.directory)) <= {world.service_pid()}, 30)
     except AssertionError:
-        raise Broken(f"Invariant 7: these still run: {processes_of(world.folder)}") from None
+        raise Broken(f"Invariant 7: these still run: {processes_of(world.directory)}") from None
 
 
 def _what_runs_is_reported(world, after):

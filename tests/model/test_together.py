@@ -40,7 +40,7 @@ def fault(world, name, point):
         with world.full_disk():
             yield
         return
-    journal = world.folder / f"journal-{secrets.token_hex(4)}"
+    journal = world.directory / f"journal-{secrets.token_hex(4)}"
     journal.touch()
     journal.chmod(0o666)
     with pytest.MonkeyPatch.context() as patch:
@@ -101,13 +101,13 @@ def take_a_step(world, rng):
         overlapping(world, operations)
 
 
-def run_sequence(folder, seed, steps):
+def run_sequence(directory, seed, steps):
     need("mount", "setpriv", root=True)
     print(f"MODEL_SEED={seed}")
     quick.preload()
     rng = random.Random(seed)
-    folder.mkdir(exist_ok=True)
-    with World(folder, owner_is_nobody=seed % 2).mounted() as world:
+    directory.mkdir(exist_ok=True)
+    with World(directory, owner_is_nobody=seed % 2).mounted() as world:
         for _step in range(steps):
             take_a_step(world, rng)
         # Whatever came before, running again must lead to a working host.
@@ -124,21 +124,21 @@ def seeds(*usual):
 
 
 @pytest.mark.parametrize("seed", seeds(1))
-def test_a_short_sequence(folder, seed):
-    run_sequence(folder, seed, steps=20)
+def test_a_short_sequence(directory, seed):
+    run_sequence(directory, seed, steps=20)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(2, 3))
-def test_longer_sequences(folder, seed):
-    run_sequence(folder, seed, steps=60)
+def test_longer_sequences(directory, seed):
+    run_sequence(directory, seed, steps=60)
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("_turn", range(40))
-def test_new_sequences(folder, _turn):
+def test_new_sequences(directory, _turn):
     (seed,) = seeds(secrets.randbelow(10**9))
-    run_sequence(folder, seed, steps=100)
+    run_sequence(directory, seed, steps=100)
 
 
 PLANTED = {
@@ -156,10 +156,10 @@ def _only_switch(procedure, tree):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PLANTED)
-def test_a_planted_fault_is_caught(folder, monkeypatch, name):
+def test_a_planted_fault_is_caught(directory, monkeypatch, name):
     """The modules run in forks of this process, so they have the fault too."""
     invariant, *planted = PLANTED[name]
     monkeypatch.setattr(*planted)
     with pytest.raises(judge.Broken, match=f"Invariant {invariant}:"):
         for seed in range(2, 12, 2):
-            run_sequence(folder / str(seed), seed, steps=40)
+            run_sequence(directory / str(seed), seed, steps=40)

@@ -49,10 +49,10 @@ def version_of(tree):
 
 
 class World:
-    def __init__(self, folder, owner_is_nobody):
-        self.folder, self.home, self.service = folder, folder / "home", folder / "service"
+    def __init__(self, directory, owner_is_nobody):
+        self.directory, self.home, self.service = directory, directory / "home", directory / "service"
         self.owner = NOBODY.pw_uid if owner_is_nobody else 0
-        self.witness = folder / "who-ran-erl"
+        self.witness = directory / "who-ran-erl"
         self.witness.touch()
         self.witness.chmod(0o666)
         self.control = script(self.service / "control", _CONTROL)
@@ -105,7 +105,7 @@ class World:
         install += f'mkdir -p "$prefix/{Path(_EMULATOR).parent}"; cp /usr/bin/sleep "$prefix/{_EMULATOR}"\n'
         install += 'mkdir -p "$root/releases/25"; cp OTP_VERSION "$root/releases/25"\n'
         erl = quick.ERL.replace("\n", f"\nid -u >> {self.witness}\n", 1)
-        return stub_source(self.folder, version, files={"install.sh": install, "erl": erl, "payload": quick.PAYLOAD})
+        return stub_source(self.directory, version, files={"install.sh": install, "erl": erl, "payload": quick.PAYLOAD})
 
 
 def _record(path):

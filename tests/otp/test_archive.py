@@ -22,16 +22,16 @@ def pack(members, mode="w:gz", **options):
     return buffer.getvalue()
 
 
-def extract(folder, data, **limits):
-    out = folder / f"in{len(list(folder.iterdir()))}" / "out"
+def extract(directory, data, **limits):
+    out = directory / f"in{len(list(directory.iterdir()))}" / "out"
     out.mkdir(parents=True)
-    (folder / "archive").write_bytes(data)
-    with (folder / "archive").open("rb") as stream:
+    (directory / "archive").write_bytes(data)
+    with (directory / "archive").open("rb") as stream:
         archive.extract(stream, out, **limits)
     return out
 
 
-def test_any_archive_comes_out_as_it_went_in(folder):
+def test_any_archive_comes_out_as_it_went_in(directory):
     dice = random.Random(3)
     for _round in range(40):
         files = {
@@ -40,7 +40,7 @@ def test_any_archive_comes_out_as_it_went_in(folder):
         }
         links = [("soft", tarfile.SYMTYPE, next(iter(files))), ("hard", tarfile.LNKTYPE, next(iter(files)))]
         style = dice.choice([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
-        out = extract(folder, pack([*files.items(), *links], dice.choice(["w", "w:gz", "w:xz"]), format=style))
+        out = extract(directory, pack([*files.items(), *links], dice.choice(["w", "w:gz", "w:xz"]), format=style))
         assert {name: (out / name).read_bytes() for name in files} == files
         assert (out / "soft").read_bytes() == (out / "hard").read_bytes() == next(iter(files.values()))
         assert {((out / name).stat().st_mtime, (out / name).stat().st_mode & 0o6022) for name in files} == {
@@ -49,12 +49,12 @@ def test_any_archive_comes_out_as_it_went_in(folder):
 
 
 @pytest.mark.parametrize("mode", ["w:gz", "w:xz"])
-def test_a_cut_anywhere_is_refused(folder, mode):
+def test_a_cut_anywhere_is_refused(directory, mode):
     dice = random.Random(4)
     data = pack([(f"f{number}", dice.randbytes(3000)) for number in range(9)], mode)
     for cut in [0, len(data) - 1, *dice.sample(range(len(data)), 25)]:
         with pytest.raises(BeamError, match="cut short"):
-            extract(folder, data[:cut])
+            extract(directory, data[:cut])
 
 
 @pytest.mark.parametrize(
@@ -72,16 +72,16 @@ def test_a_cut_anywhere_is_refused(folder, mode):
     ],
     ids=lambda members: members[-1][0][:20],
 )
-def test_nothing_lands_outside(folder, members):
+def test_nothing_lands_outside(directory, members):
     with pytest.raises(BeamError) as refusal:
-        extract(folder, pack(members))
+        extract(directory, pack(members))
     assert refusal.value.code == "bad_archive"
-    assert [path.name for path in (folder / "in0").iterdir()] == ["out"]
+    assert [path.name for path in (directory / "in0").iterdir()] == ["out"]
 
 
-def test_the_limits_hold_before_the_data_is_written(folder):
+def test_the_limits_hold_before_the_data_is_written(directory):
     with pytest.raises(BeamError, match="over 1 MB"):
-        extract(folder, pack([("big", bytes(2**21))]), max_bytes=2**20)
-    assert list((folder / "in0/out").iterdir()) == []
+        extract(directory, pack([("big", bytes(2**21))]), max_bytes=2**20)
+    assert list((directory / "in0/out").iterdir()) == []
     with pytest.raises(BeamError, match="over 5 members"):
-        extract(folder, pack([(str(number), b"") for number in range(6)]), max_members=5)
+        extract(directory, pack([(str(number), b"") for number in range(6)]), max_members=5)

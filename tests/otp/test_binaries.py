@@ -13,8 +13,8 @@ from ..support.installs import assert_tidy, publish_prebuilt
 from ..support.otp import debs, erl, running_version, runtime
 
 
-def test_prebuilt(modules, https, home, folder):
-    publish_prebuilt(https, folder, "25.2.3")
+def test_prebuilt(modules, https, home, directory):
+    publish_prebuilt(https, directory, "25.2.3")
     args = {"method": "prebuilt", "url": https.url, "ca_path": https.ca}
     for absent in ("25.0", "25.2"):
         assert modules.fails("otp_unpack", version=absent, **args)["error"] == "unavailable"
@@ -39,20 +39,20 @@ def test_hex_builds_for_ubuntu_only():
             prebuilt.directory_url(prebuilt.BUILDS_URL, {**host, **other})
 
 
-def test_package_from_an_apt_source_of_the_hosts(modules, home, folder):
+def test_package_from_an_apt_source_of_the_hosts(modules, home, directory):
     need("dpkg-scanpackages")
-    shutil.copytree(debs(), folder / "repository")
-    (folder / "repository/Packages").write_text(sh("dpkg-scanpackages", ".", cwd=folder / "repository"))
-    (folder / "sources.list").write_text(f"deb [trusted=yes] copy:{folder}/repository ./\n")
-    (folder / "lists/partial").mkdir(parents=True)
-    (folder / "apt.conf").write_text(
-        f'Dir::Etc::SourceList "{folder}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
-        f'Dir::State::Lists "{folder}/lists"; Dir::Cache "{folder}/lists";\n'
+    shutil.copytree(debs(), directory / "repository")
+    (directory / "repository/Packages").write_text(sh("dpkg-scanpackages", ".", cwd=directory / "repository"))
+    (directory / "sources.list").write_text(f"deb [trusted=yes] copy:{directory}/repository ./\n")
+    (directory / "lists/partial").mkdir(parents=True)
+    (directory / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "{directory}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
+        f'Dir::State::Lists "{directory}/lists"; Dir::Cache "{directory}/lists";\n'
     )
-    env = {"APT_CONFIG": folder / "apt.conf"}
+    env = {"APT_CONFIG": directory / "apt.conf"}
     version = next(runtime().glob("releases/*/OTP_VERSION")).read_text().strip()
     assert "apt-get update" in modules.fails("otp_unpack", version=version, method="package", _env=env)["msg"]
-    sh("env", f"APT_CONFIG={folder}/apt.conf", "apt-get", "update")
+    sh("env", f"APT_CONFIG={directory}/apt.conf", "apt-get", "update")
     assert (
         f"offer {version}, not 24.0" in modules.fails("otp_unpack", version="24.0", method="package", _env=env)["msg"]
     )
@@ -88,18 +88,18 @@ def test_conda_gives_otp_28_with_all_its_features(modules, home):
     assert set(modules("otp_verify", version="28.3.3", max_age=0)["features"].values()) == {True}
 
 
-def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, install, folder, before_erl):
+def test_an_artifact_moves_to_any_home_with_its_scripts_and_its_plt(modules, install, directory, before_erl):
     plt = '{file_plt, "1", [{code:root_dir() ++ "/a.beam", <<1>>}], info}'
     write = f'file:write_file(code:root_dir() ++ "/dialyzer/otp.plt", term_to_binary({plt})), halt().'
     add_plt = f'mkdir "$root/dialyzer"; "$prefix/bin/erl" -noinput -eval \'{write}\''
     tree = install(install=f"{before_erl.hook}; {add_plt}")["tree"]
     source = modules("otp_info")["installs"][0]["source"]
-    pack = {"version": "25.2.3", "state": "packed", "dest": folder / "artifact"}
+    pack = {"version": "25.2.3", "state": "packed", "dest": directory / "artifact"}
     assert modules.fails("otp_artifact", **pack)["error"] == "not_installed"  # It is not from the pinned source.
     packed = modules("otp_artifact", **pack, source_checksum=source)
     shutil.rmtree(tree)
 
-    unpack = {"home": folder / "a/longer/home", "method": "cache", "url": (folder / "artifact").as_uri()}
+    unpack = {"home": directory / "a/longer/home", "method": "cache", "url": (directory / "artifact").as_uri()}
     assert modules.fails("otp_unpack", **unpack, version="25.2.3", checksum="0" * 64)["error"] == "checksum_mismatch"
     unpack["checksum"] = packed["checksum"]
     assert modules.fails("otp_unpack", **unpack, version="25.2.4")["error"] == "artifact_mismatch"

@@ -18,8 +18,8 @@ def args_for(source, **more):
     return {"version": source.version, "src": source.path, **more}
 
 
-def test_alone_it_publishes_without_activating_and_leaves_no_process(modules, home, folder):
-    args = args_for(stub_source(folder, compression="xz", make=DAEMON))
+def test_alone_it_publishes_without_activating_and_leaves_no_process(modules, home, directory):
+    args = args_for(stub_source(directory, compression="xz", make=DAEMON))
     assert modules("otp_build", **args, _check=True)["changed"] and not home.exists()
     built = modules("otp_build", **args)
     assert (built["changed"], built["method"], running_version(built["path"])) == (True, "source", "25.2.3")
@@ -29,42 +29,42 @@ def test_alone_it_publishes_without_activating_and_leaves_no_process(modules, ho
     assert modules("otp_build", **args, build_skip=["megaco"], _check=True)["changed"]
 
 
-def test_as_a_task_it_shows_progress_and_takes_home_from_the_action_group(play, home, folder):
-    gate = Gate(folder)
-    task = {"erlmcp.beam.otp_build": args_for(stub_source(folder, make=gate.hook))}
+def test_as_a_task_it_shows_progress_and_takes_home_from_the_action_group(play, home, directory):
+    gate = Gate(directory)
+    task = {"erlmcp.beam.otp_build": args_for(stub_source(directory, make=gate.hook))}
     run = play.start([{"module_defaults": {"group/erlmcp.beam.beam": {"home": home}}, "tasks": [task]}], env=LIVE)
     assert any("OTP 25.2.3 make" in line for line in run.stdout)
     gate.open()
     assert play.result(run).count("changed") == 1 and running_version(home / "otp-25.2.3") == "25.2.3"
 
 
-def test_the_environment_does_not_leak_in_and_the_build_is_niced(modules, folder, output):
+def test_the_environment_does_not_leak_in_and_the_build_is_niced(modules, directory, output):
     bad = dict.fromkeys(
         ["ERL_TOP", "ERL_LIBS", "ERL_FLAGS", "ERL_AFLAGS", "ERL_ROOTDIR", "MAKEFLAGS", "DESTDIR"], "leak"
     )
-    source = stub_source(folder, make=f"env > {output}/env; nice > {output}/nice")
+    source = stub_source(directory, make=f"env > {output}/env; nice > {output}/nice")
     modules("otp_build", **args_for(source), _env=bad)
     assert "leak" not in (output / "env").read_text()
     assert int((output / "nice").read_text()) == min(19, os.nice(0) + 10)
 
 
-def test_it_can_be_aborted(modules, home, folder):
-    gate = Gate(folder)
-    args = args_for(stub_source(folder, make=f"{DAEMON}\n{gate.hook}"))
+def test_it_can_be_aborted(modules, home, directory):
+    gate = Gate(directory)
+    args = args_for(stub_source(directory, make=f"{DAEMON}\n{gate.hook}"))
     job = modules("otp_build", **args, wait=0)["job"]
     gate.reached()
     info = modules("otp_info")
     assert (info["status"], info["jobs"][0]["phase"]) == ("installing", "make")
     assert modules.fails("otp_attempt", state="cleared")["error"] == "in_use"
     assert modules("otp_build", **args, state="aborted")["changed"]
-    assert processes_of(folder) == []
+    assert processes_of(directory) == []
     assert modules.fails("otp_build", **args, job=job)["error"] == "aborted"
     assert_tidy(home, trees=0)
 
 
-def test_a_build_that_nobody_polls_aborts_itself(modules, home, folder):
-    modules("otp_build", **args_for(stub_source(folder, make="sleep 600")), wait=0, abandon_after=1)
-    until(lambda: not processes_of(folder))
+def test_a_build_that_nobody_polls_aborts_itself(modules, home, directory):
+    modules("otp_build", **args_for(stub_source(directory, make="sleep 600")), wait=0, abandon_after=1)
+    until(lambda: not processes_of(directory))
     info = modules("otp_info")
     assert (info["status"], info["failure"]["error"]) == ("failed", "aborted")
     assert [*home.glob("store/*"), *home.glob("build/*")] == []
@@ -87,27 +87,29 @@ def test_a_build_that_nobody_polls_aborts_itself(modules, home, folder):
         ({}, {"src": "/no/such/file"}, "invalid_input", "otp_fetch"),
     ],
 )
-def test_a_failure_names_its_cause_and_leaves_nothing(modules, home, folder, hooks, options, error, said):
-    failed = modules.fails("otp_build", **args_for(stub_source(folder, **hooks), **options))
+def test_a_failure_names_its_cause_and_leaves_nothing(modules, home, directory, hooks, options, error, said):
+    failed = modules.fails("otp_build", **args_for(stub_source(directory, **hooks), **options))
     assert failed["error"] == error and said in failed["msg"]
     assert_tidy(home, trees=0)
 
 
-def test_root_builds_as_the_user_who_became_root_and_owns_the_result(modules, home, folder):
+def test_root_builds_as_the_user_who_became_root_and_owns_the_result(modules, home, directory):
     need(root=True)
-    (folder / "elsewhere").mkdir()
-    trap = f'ln -s {folder}/elsewhere "$prefix/.erlmcp"; '
+    (directory / "elsewhere").mkdir()
+    trap = f'ln -s {directory}/elsewhere "$prefix/.erlmcp"; '
     source = stub_source(
-        folder, install=trap + 'id -un > "$prefix/who"; chmod -R go= "$prefix"; chmod o+w "$prefix/who"'
+        directory, install=trap + 'id -un > "$prefix/who"; chmod -R go= "$prefix"; chmod o+w "$prefix/who"'
     )
     sudo = {"SUDO_UID": pwd.getpwnam("nobody").pw_uid}
     modules("otp_build", **args_for(source), _env=sudo, _prefix=["sh", "-c", 'umask 077; exec "$@"', "sh"])
-    assert (home / "otp-25.2.3/who").read_text() == "nobody\n" and list(folder.glob("elsewhere/*")) == []
+    assert (home / "otp-25.2.3/who").read_text() == "nobody\n" and list(directory.glob("elsewhere/*")) == []
     paths = [home, home / "store", *home.glob("store/**/*")]
     assert {(path.stat().st_uid, path.stat().st_mode & 0o026) for path in paths} == {(0, 0o004)}
 
     home.chmod(0o700)
-    assert "who cannot reach" in modules.fails("otp_build", **args_for(stub_source(folder, "25.1")), _env=sudo)["msg"]
+    assert (
+        "who cannot reach" in modules.fails("otp_build", **args_for(stub_source(directory, "25.1")), _env=sudo)["msg"]
+    )
 
 
 # It adopts the detached job, so that the peak counts that too; only ours is Python, and so of interest.
@@ -127,10 +129,10 @@ pathlib.Path(sys.argv[1]).write_text(str(peak // 1024))
 """
 
 
-def test_memory_does_not_grow_with_the_download_or_the_log(modules, https, folder):
+def test_memory_does_not_grow_with_the_download_or_the_log(modules, https, directory):
     def peak(module, **args):
-        result = modules.result(modules.start(module, **args, _prefix=[sys.executable, "-c", PEAK, folder / "peak"]))
-        return result, int((folder / "peak").read_text())
+        result = modules.result(modules.start(module, **args, _prefix=[sys.executable, "-c", PEAK, directory / "peak"]))
+        return result, int((directory / "peak").read_text())
 
     code = "import ansible.module_utils.basic; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     bare = int(sh(sys.executable, "-c", code)) // 1024
@@ -138,7 +140,9 @@ def test_memory_does_not_grow_with_the_download_or_the_log(modules, https, folde
     url, checksum = f"{https.url}/big", hashlib.sha256(body).hexdigest()
     fetched, fetching = peak("otp_fetch", version="25.2.3", url=url, checksum=checksum, ca_path=https.ca)
     noisy = "head -c 100M /dev/zero | tr '\\0' x; yes a-line-of-output | head -n 200000"
-    built, building = peak("otp_build", **args_for(stub_source(folder, make=noisy, files={"big": "x" * 100 * 2**20})))
+    built, building = peak(
+        "otp_build", **args_for(stub_source(directory, make=noisy, files={"big": "x" * 100 * 2**20}))
+    )
     print(json.dumps({"bare": bare, "fetch": fetching, "build": building}))
     assert fetched["size"] == len(body) and built["method"] == "source"
     assert bare / 2 < fetching < bare + 40 and bare / 2 < building < bare + 40

@@ -142,14 +142,14 @@ def test_upstreams_list_may_be_missing_silent_or_wrong_and_each_has_its_message(
     assert not modules("otp_fetch", **args)["changed"]
 
 
-def test_a_pinned_version_is_checked_against_its_pin(modules, folder):
-    (folder / "page").write_text("<!doctype html>")
-    said = modules.fails("otp_fetch", version="28.3.1", url=(folder / "page").as_uri())["msg"]
+def test_a_pinned_version_is_checked_against_its_pin(modules, directory):
+    (directory / "page").write_text("<!doctype html>")
+    said = modules.fails("otp_fetch", version="28.3.1", url=(directory / "page").as_uri())["msg"]
     assert PINS["28.3.1"] in said and "built-in pin" in said and "web page" in said
 
 
-def test_a_handler_hears_of_a_downloads_progress(modules, https, args, folder, home):
-    inbox, goes_on = Inbox(folder), threading.Event()
+def test_a_handler_hears_of_a_downloads_progress(modules, https, args, directory, home):
+    inbox, goes_on = Inbox(directory), threading.Event()
     inbox.register(home, events=["download.progress"])
     serve(https, half(lambda: goes_on.wait(60)))
     fetching = modules.start("otp_fetch", **args)
@@ -160,13 +160,13 @@ def test_a_handler_hears_of_a_downloads_progress(modules, https, args, folder, h
     assert 0 <= progress["bytes"] < progress["total"] == len(BODY)
 
 
-def test_a_download_shows_progress_and_can_be_aborted(modules, https, args, folder):
+def test_a_download_shows_progress_and_can_be_aborted(modules, https, args, directory):
     serve(https, half(lambda: time.sleep(60)))
     job = modules("otp_fetch", **args, wait=0)["job"]
     assert until(lambda: [one for one in modules("otp_info")["jobs"] if one.get("bytes")])[0]["total"] == len(BODY)
     assert modules("otp_fetch", **args, state="aborted")["changed"]
     assert modules.fails("otp_fetch", **args, job=job)["error"] == "aborted"
-    assert processes_of(folder) == []
+    assert processes_of(directory) == []
     assert not modules("otp_fetch", **args, state="aborted")["changed"]
 
 

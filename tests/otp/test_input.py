@@ -50,26 +50,26 @@ def test_variables_on_the_command_line_reach_every_task(role, source, home):
         pytest.param("mise.toml", '[[tools.erlang]]\nversion = "26.2"\n', "27.3", marks=pytest.mark.slow),
     ],
 )
-def test_mises_prefix_and_lock_file(role, folder, name, lock, wanted):
-    (folder / "mise.toml").write_text('[tools]\nerlang = { prefix = "27" }\n')
+def test_mises_prefix_and_lock_file(role, directory, name, lock, wanted):
+    (directory / "mise.toml").write_text('[tools]\nerlang = { prefix = "27" }\n')
     if lock:
-        (folder / "mise.lock").write_text(lock)
-    (folder / "table").write_text("".join(f"OTP-{one} : erts-15 # :\n" for one in ("28.0", "27.3", "27.1")))
-    played = role({"otp_version_file": name, "otp_index_url": (folder / "table").as_uri()}, "--check", "--diff")
+        (directory / "mise.lock").write_text(lock)
+    (directory / "table").write_text("".join(f"OTP-{one} : erts-15 # :\n" for one in ("28.0", "27.3", "27.1")))
+    played = role({"otp_version_file": name, "otp_index_url": (directory / "table").as_uri()}, "--check", "--diff")
     assert f'"current": "store/{wanted}-' in played.output
 
 
-def test_openssls_headers_may_be_apart_from_its_libraries(modules, folder, output):
+def test_openssls_headers_may_be_apart_from_its_libraries(modules, directory, output):
     flags = "--with-ssl=/ --with-ssl-incl=/usr --enable-fips"
-    source = stub_source(folder, make=f"cp configure.args {output}")
+    source = stub_source(directory, make=f"cp configure.args {output}")
     modules("otp_build", version="25.2.3", src=source.path, build_flags=flags)
     assert set(flags.split()) <= set((output / "configure.args").read_text().split())
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_forks_version_with_its_source(role, modules, home, folder):
-    role(stub_source(folder, "25.1-1").vars())
+def test_a_forks_version_with_its_source(role, modules, home, directory):
+    role(stub_source(directory, "25.1-1").vars())
     assert running_version(home / "current") == modules("otp_info")["current"] == "25.1-1"
     assert modules.fails("otp_switch", version="25.x")["error"] == "not_installed"
     assert "name its source" in role.fails({"otp_version": "28.1-1"}).output
@@ -81,8 +81,8 @@ def test_quoted_flags_are_split_once(role, source, home):
     assert '"LDFLAGS": "-Wl,--enable-new-dtags --sysroot=/"' in (home / "current/.erlmcp/install.json").read_text()
 
 
-def test_with_ignore_errors_a_failed_build_is_tried_once_and_cleaned_up(play, folder, output, home):
-    broken = stub_source(folder, make=f"echo >> {output}/builds; false")
+def test_with_ignore_errors_a_failed_build_is_tried_once_and_cleaned_up(play, directory, output, home):
+    broken = stub_source(directory, make=f"echo >> {output}/builds; false")
     after = {"assert": {"that": ["otp_result is failed", "otp_result.error == 'build_failed'"]}}
     plays = [{"roles": [{"role": "erlmcp.beam.otp", "ignore_errors": True}], "tasks": [after]}]
     play(plays, vars=broken.vars(otp_home=home))

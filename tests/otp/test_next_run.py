@@ -12,25 +12,25 @@ from ..support.otp import stub_source
 pytestmark = pytest.mark.usefixtures("leave_no_process")
 
 
-def test_a_corrected_url_is_used_while_the_old_download_is_stalled(modules, https, source, folder):
+def test_a_corrected_url_is_used_while_the_old_download_is_stalled(modules, https, source, directory):
     released = threading.Event()
     https.routes.update({"/stalled": lambda _request: released.wait(300), "/right": source.path})
     fetch = {"version": "25.2.3", "checksum": source.checksum, "ca_path": https.ca, "stall_timeout": 300}
     assert modules("otp_fetch", **fetch, url=f"{https.url}/stalled", wait=0)["running"]
     until(lambda: https.requests)
     assert modules("otp_fetch", **fetch, url=f"{https.url}/right", wait=30).get("url") == f"{https.url}/right"
-    until(lambda: not processes_of(folder), 30)  # The old job has given way.
+    until(lambda: not processes_of(directory), 30)  # The old job has given way.
     released.set()
 
 
-def test_the_workers_of_a_killed_controller_stop_polling(play, home, folder):
-    gate = Gate(folder)
-    build = {"home": home, "version": "25.2.3", "src": stub_source(folder, make=gate.hook).path, "abandon_after": 5}
+def test_the_workers_of_a_killed_controller_stop_polling(play, home, directory):
+    gate = Gate(directory)
+    build = {"home": home, "version": "25.2.3", "src": stub_source(directory, make=gate.hook).path, "abandon_after": 5}
     run = play.start([{"tasks": [{"erlmcp.beam.otp_build": build}]}])
     gate.reached()
     run.kill()
     run.wait()
-    until(lambda: not processes_of(folder), 60)
+    until(lambda: not processes_of(directory), 60)
     run.stdout.close()
     assert list(home.glob("store/*")) == []
 
@@ -50,9 +50,9 @@ def test_a_read_only_home_with_the_version_and_a_handler_needs_no_change(modules
     assert [modules(name, **args, _prefix=read_only(home))["changed"] for name, args in steps] == [False] * 6
 
 
-def test_a_switch_leaves_the_directories_in_env_sh_alone(modules, install, home, folder):
+def test_a_switch_leaves_the_directories_in_env_sh_alone(modules, install, home, directory):
     install(activate=False)
-    modules("otp_attempt", version="25.2.3", cache_dir=folder / "it's elsewhere")
+    modules("otp_attempt", version="25.2.3", cache_dir=directory / "it's elsewhere")
     before = snapshot(home)
     assert not modules("otp_switch", version="25.2.3")["changed"] and snapshot(home) == before
 

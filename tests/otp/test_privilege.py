@@ -21,11 +21,11 @@ AS_NOBODY = {"become": True, "become_user": "nobody", "become_method": "su", "be
 
 
 @pytest.fixture
-def witness(folder):
+def witness(directory):
     """Shell text that records who runs it."""
 
     class Witness:
-        path = folder / "uids"
+        path = directory / "uids"
         text = f"id -u >> {path}"
         hook = f'sed -i "1a {text}" "$root/bin/erl"'
 
@@ -45,20 +45,24 @@ def not_nobodys(home):
 
 
 @pytest.mark.compat
-def test_root_installs_into_a_service_users_home_as_that_user(role, play, home, folder, witness):
+def test_root_installs_into_a_service_users_home_as_that_user(role, play, home, directory, witness):
     give_to_nobody(home)
-    source = stub_source(folder, make=witness.text, install=witness.hook)
+    source = stub_source(directory, make=witness.text, install=witness.hook)
     # The tarball reaches the host in root's own temporary directory, and the artifact leaves it there.
     variables = source.vars(otp_source_url=None, otp_source_file=source.path, otp_methods=["cache", "source"])
-    system = {"otp_link_dir": folder / "bin", "otp_profile_dir": folder / "profile.d", "otp_cache_dir": folder / "var"}
+    system = {
+        "otp_link_dir": directory / "bin",
+        "otp_profile_dir": directory / "profile.d",
+        "otp_cache_dir": directory / "var",
+    }
     played = role({**variables, **system}, env={"ANSIBLE_PIPELINING": 0})
-    assert "could not be shared" not in played.output and list(folder.glob("controller/*/builds/*/artifacts/*"))
+    assert "could not be shared" not in played.output and list(directory.glob("controller/*/builds/*/artifacts/*"))
     assert witness.uids() == {NOBODY.pw_uid} and not_nobodys(home) == []
-    assert (folder / "bin/erl").resolve() == (home / "current/bin/erl").resolve()
-    assert str(home) not in sh("sh", "-c", f'. {folder}/profile.d/erlmcp.sh; echo "$PATH"')
-    assert str(home) in sh("sh", "-c", f'. {folder}/profile.d/erlmcp.sh; echo "$PATH"', user="nobody", cwd="/")
+    assert (directory / "bin/erl").resolve() == (home / "current/bin/erl").resolve()
+    assert str(home) not in sh("sh", "-c", f'. {directory}/profile.d/erlmcp.sh; echo "$PATH"')
+    assert str(home) in sh("sh", "-c", f'. {directory}/profile.d/erlmcp.sh; echo "$PATH"', user="nobody", cwd="/")
 
-    upgrade = stub_source(folder, "25.3").vars(otp_home=home, **system, ansible_python_interpreter=HOST_PYTHON)
+    upgrade = stub_source(directory, "25.3").vars(otp_home=home, **system, ansible_python_interpreter=HOST_PYTHON)
     play([{"roles": ["erlmcp.beam.otp"], **AS_NOBODY}], vars={**upgrade, "ansible_remote_tmp": "/tmp"})
     assert running_version(home / "current") == "25.3"
 
@@ -74,14 +78,14 @@ def test_roots_cache_and_build_directories_inside_a_users_home_are_given_to_the_
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_home_with_mixed_owners_is_given_to_its_owner(modules, install, play, home, folder, witness):
+def test_a_home_with_mixed_owners_is_given_to_its_owner(modules, install, play, home, directory, witness):
     need(root=True)
     install(install=witness.hook)
     modules("notification_handler", name="h", events=["deploy.*"], argv=["sh", "-c", witness.text])
     modules("session_backend", id="s")
     give_to_nobody(home)  # Now it is as 1.0.0 left a user's home after a run as root.
-    (folder / "roots").write_text("secret")
-    os.link(folder / "roots", home / "logs/build-1.log")
+    (directory / "roots").write_text("secret")
+    os.link(directory / "roots", home / "logs/build-1.log")
     (home / "config").touch()
     shutil.rmtree(home / "run/otp")
     witness.forget()
@@ -94,18 +98,20 @@ def test_a_home_with_mixed_owners_is_given_to_its_owner(modules, install, play, 
     assert witness.uids() == {NOBODY.pw_uid}
     assert sorted(not_nobodys(home)) == [home / "config", home / "logs/build-1.log"]
 
-    variables = stub_source(folder, "25.3").vars(otp_home=home, ansible_remote_tmp="/tmp")
+    variables = stub_source(directory, "25.3").vars(otp_home=home, ansible_remote_tmp="/tmp")
     play([{"roles": ["erlmcp.beam.otp"], **AS_NOBODY}], vars=variables)
     assert running_version(home / "current") == "25.3"
 
 
-def test_root_runs_a_foreign_runtime_as_its_author_and_follows_no_users_link(modules, install, home, folder, witness):
-    tree, theirs = install(install=witness.hook)["tree"], give_to_nobody(folder / "user")
-    shutil.copytree(tree, folder / "otp", symlinks=True)
-    sh("sed", "-i", f"s;{tree};{folder}/otp;", folder / "otp/lib/erlang/bin/erl")
-    os.chown(next(folder.glob("otp/lib/erlang/lib/kernel-*/ebin/code.beam")), NOBODY.pw_uid, -1)
+def test_root_runs_a_foreign_runtime_as_its_author_and_follows_no_users_link(
+    modules, install, home, directory, witness
+):
+    tree, theirs = install(install=witness.hook)["tree"], give_to_nobody(directory / "user")
+    shutil.copytree(tree, directory / "otp", symlinks=True)
+    sh("sed", "-i", f"s;{tree};{directory}/otp;", directory / "otp/lib/erlang/bin/erl")
+    os.chown(next(directory.glob("otp/lib/erlang/lib/kernel-*/ebin/code.beam")), NOBODY.pw_uid, -1)
     witness.forget()
-    modules("otp_verify", path=folder / "otp")
+    modules("otp_verify", path=directory / "otp")
     assert witness.uids() == {NOBODY.pw_uid}
 
     (theirs / "otp").symlink_to(home)
@@ -116,14 +122,14 @@ def test_root_runs_a_foreign_runtime_as_its_author_and_follows_no_users_link(mod
     assert "chown -R" in modules.fails("otp_prune")["msg"]
 
 
-def test_roots_timer_sweeps_a_users_home_as_that_user(modules, home, folder):
+def test_roots_timer_sweeps_a_users_home_as_that_user(modules, home, directory):
     give_to_nobody(home)
-    (folder / "units").mkdir()
-    (folder / "systemctl").symlink_to("/bin/true")
-    mounted = ["unshare", "-m", "sh", "-c", f'mount --bind {folder}/units /etc/systemd/system && exec "$@"', "sh"]
-    path = {"PATH": f"{folder}:/usr/bin:/bin"}
+    (directory / "units").mkdir()
+    (directory / "systemctl").symlink_to("/bin/true")
+    mounted = ["unshare", "-m", "sh", "-c", f'mount --bind {directory}/units /etc/systemd/system && exec "$@"', "sh"]
+    path = {"PATH": f"{directory}:/usr/bin:/bin"}
     modules("session_backend", state="cleaned", schedule="systemd", _prefix=mounted, _env=path)
-    assert f"\nUser={NOBODY.pw_uid}\n" in next(folder.glob("units/*.service")).read_text()
+    assert f"\nUser={NOBODY.pw_uid}\n" in next(directory.glob("units/*.service")).read_text()
 
 
 def test_a_lock_on_any_file_that_all_can_read_stops_nothing(modules, install, source, home):
@@ -148,25 +154,28 @@ def test_a_password_with_unescaped_characters_is_never_shown_or_stored(role, sou
     assert "%2F" in played.output
 
 
-def test_a_git_token_reaches_the_server_and_is_in_no_argv(role, https, folder):
+def test_a_git_token_reaches_the_server_and_is_in_no_argv(role, https, directory):
     need("git")
-    (folder / "bin").mkdir()
-    spy = f'#!/bin/sh\necho "$@" >> {folder}/argv\nexec {shutil.which("git")} "$@"\n'
-    (folder / "bin/git").write_text(spy)
-    (folder / "bin/git").chmod(0o755)
+    (directory / "bin").mkdir()
+    spy = f'#!/bin/sh\necho "$@" >> {directory}/argv\nexec {shutil.which("git")} "$@"\n'
+    (directory / "bin/git").write_text(spy)
+    (directory / "bin/git").chmod(0o755)
     refs = b"%s\trefs/heads/maint\n" % (b"c" * 40)
     https.routes["/otp.git/info/refs"] = [answer(401, WWW_Authenticate='Basic realm="git"'), refs]
     https.routes["/otp.git/HEAD"] = b"ref: refs/heads/maint\n"
     variables = {"otp_git_url": https.url.replace("://", "://oauth2:t0k%2Fen@") + "/otp.git", "otp_git_ref": "maint"}
-    path = f"{folder}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
+    path = f"{directory}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
     played = role(variables, "--check", "-vvv", env={"PATH": path, "GIT_SSL_CAINFO": https.ca})
     assert https.requests[-1].headers["Authorization"] == "Basic " + base64.b64encode(b"oauth2:t0k/en").decode()
-    assert "ls-remote" in (folder / "argv").read_text() and "t0k" not in (folder / "argv").read_text() + played.output
+    assert (
+        "ls-remote" in (directory / "argv").read_text()
+        and "t0k" not in (directory / "argv").read_text() + played.output
+    )
 
 
-def test_under_a_root_login_the_build_runs_as_a_user_that_nothing_else_has(modules, home, folder, output):
+def test_under_a_root_login_the_build_runs_as_a_user_that_nothing_else_has(modules, home, directory, output):
     need(root=True)
-    source = stub_source(folder, configure=f"id -u >> {output}/uids", make=f"id -u >> {output}/uids")
+    source = stub_source(directory, configure=f"id -u >> {output}/uids", make=f"id -u >> {output}/uids")
     tree = modules("otp_build", version="25.2.3", src=source.path, _env={"SUDO_UID": "0"})["tree"]
     uids = set(map(int, (output / "uids").read_text().split()))
     assert len(uids) == 1 and not uids & {0, NOBODY.pw_uid}
@@ -179,9 +188,9 @@ def test_root_refuses_a_home_below_a_directory_that_others_can_write(modules, ou
     assert f"chmod go-w {output}" in refused["msg"] and not (output / "home").exists()
 
 
-def test_root_does_not_put_another_users_programs_on_its_own_path(modules, install, home, folder):
+def test_root_does_not_put_another_users_programs_on_its_own_path(modules, install, home, directory):
     give_to_nobody(home)
     install(activate=False)
-    on_path = {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
-    refused = modules.fails("otp_switch", version="25.2.3", link_dir=folder / "bin", _env=on_path)
-    assert "is on root's PATH" in refused["msg"] and not (folder / "bin").exists()
+    on_path = {"PATH": f"{directory}/bin:{os.environ['PATH']}"}
+    refused = modules.fails("otp_switch", version="25.2.3", link_dir=directory / "bin", _env=on_path)
+    assert "is on root's PATH" in refused["msg"] and not (directory / "bin").exists()

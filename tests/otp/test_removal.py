@@ -30,9 +30,9 @@ def test_whatever_a_link_leads_to_is_kept(modules, install, home):
 @pytest.mark.parametrize(
     ("module", "args"), [("otp_prune", {}), ("otp_attempt", {"state": "absent", "version": "25.1"})]
 )
-def test_removal_makes_room_on_a_full_disk(small_disk, modules, home, folder, module, args):
+def test_removal_makes_room_on_a_full_disk(small_disk, modules, home, directory, module, args):
     for version in ("25.1", "25.2"):
-        modules("otp_build", version=version, src=stub_source(folder, version).path, min_free_mb=1)
+        modules("otp_build", version=version, src=stub_source(directory, version).path, min_free_mb=1)
     modules("otp_switch", version="25.2")
     for name in range(3):  # The file system frees a little when a large write fails.
         sh("sh", "-c", f"dd if=/dev/zero of={home}/filler{name} bs=1k 2>/dev/null; sync")
@@ -42,11 +42,11 @@ def test_removal_makes_room_on_a_full_disk(small_disk, modules, home, folder, mo
 
 @pytest.mark.parametrize("repair", [False, True])
 def test_a_build_whose_verification_proves_nothing_is_kept_for_the_next_run(
-    modules, home, folder, output, before_erl, repair
+    modules, home, directory, output, before_erl, repair
 ):
     build = {
         "version": "25.2.3",
-        "src": stub_source(folder, make=f"echo >> {output}/builds", install=before_erl.hook).path,
+        "src": stub_source(directory, make=f"echo >> {output}/builds", install=before_erl.hook).path,
     }
     if repair:
         next(Path(modules("otp_build", **build)["tree"]).rglob("zip.beam")).unlink()
@@ -99,10 +99,10 @@ def test_a_new_tree_never_takes_the_name_that_a_dangling_link_has(modules, insta
     assert modules("otp_attempt", state="committed", attempt=attempt)["changed"] and (home / "current/bin/erl").exists()
 
 
-def test_purged_removes_all_that_is_managed_and_nothing_else(role, modules, install, home, folder):
+def test_purged_removes_all_that_is_managed_and_nothing_else(role, modules, install, home, directory):
     install()
-    links = {"otp_link_dir": folder / "bin", "otp_profile_dir": folder / "profile.d"}
-    modules("otp_switch", version="25.2.3", link_dir=folder / "bin", profile_dir=folder / "profile.d")
+    links = {"otp_link_dir": directory / "bin", "otp_profile_dir": directory / "profile.d"}
+    modules("otp_switch", version="25.2.3", link_dir=directory / "bin", profile_dir=directory / "profile.d")
     modules("notification_handler", name="h", events=["x"], argv=["true"])
     modules("session_backend", id="s", otp_version="25.2.3")
     assert modules.fails("otp_attempt", state="purged")["error"] == "in_use" and (home / "current/bin/erl").exists()
@@ -113,7 +113,7 @@ def test_purged_removes_all_that_is_managed_and_nothing_else(role, modules, inst
 
     assert role({"otp_state": "purged", **links}).count("changed") == 1
     assert {path for path in home.rglob("*") if not path.is_dir()} == theirs
-    assert [*folder.glob("bin/*"), *folder.glob("profile.d/*")] == []
+    assert [*directory.glob("bin/*"), *directory.glob("profile.d/*")] == []
     assert not modules("otp_attempt", state="purged")["changed"]
     for path in theirs:
         path.unlink()

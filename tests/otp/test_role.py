@@ -20,7 +20,7 @@ BIN = os.path.dirname(sys.executable)
 
 
 @pytest.mark.compat
-def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
+def test_a_first_install_then_nothing_to_do(role, play, source, home, directory):
     predicted = role(source.vars(), "--check", "--diff")
     assert (predicted.count("changed"), home.exists()) == (1, False)
     assert '+    "current": "store/25.2.3-' in predicted.output
@@ -40,11 +40,11 @@ def test_a_first_install_then_nothing_to_do(role, play, source, home, folder):
     assert role(source.vars(), "--check").count("changed") == 0
 
 
-def test_a_run_with_nothing_to_do_ships_only_code_that_reads(role, install, folder):
+def test_a_run_with_nothing_to_do_ships_only_code_that_reads(role, install, directory):
     install()
-    keep = {"ANSIBLE_PIPELINING": 0, "ANSIBLE_KEEP_REMOTE_FILES": 1, "ANSIBLE_REMOTE_TMP": folder / "sent"}
+    keep = {"ANSIBLE_PIPELINING": 0, "ANSIBLE_KEEP_REMOTE_FILES": 1, "ANSIBLE_REMOTE_TMP": directory / "sent"}
     assert role({"otp_version": "25.2.3"}, env=keep).count("changed") == 0
-    (sent,) = folder.glob("sent/*/AnsiballZ_*.py")
+    (sent,) = directory.glob("sent/*/AnsiballZ_*.py")
     payload = base64.b64decode(max(re.findall(r"[A-Za-z0-9+/=]+", sent.read_text()), key=len))
     names = [name.partition("/erlmcp/beam/")[2] for name in zipfile.ZipFile(io.BytesIO(payload)).namelist()]
     ours = {name for name in names if (ROOT / name).is_file()}
@@ -55,13 +55,13 @@ def test_a_run_with_nothing_to_do_ships_only_code_that_reads(role, install, fold
 @pytest.mark.compat
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, install, home, folder):
+def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, install, home, directory):
     install("25.1")
-    role(stub_source(folder, "25.2").vars())
+    role(stub_source(directory, "25.2").vars())
     assert (running_version(home / "current"), running_version(home / "previous")) == ("25.2", "25.1")
     assert role({"otp_version": 25}).count("changed") == 0
 
-    (folder / ".tool-versions").write_text("elixir 1.14\nerlang 25.1\n")
+    (directory / ".tool-versions").write_text("elixir 1.14\nerlang 25.1\n")
     assert role({"otp_version_file": ".tool-versions", "otp_allow_downgrade": True}).count("changed") == 1
     assert (running_version(home / "current"), running_version(home / "previous")) == ("25.1", "25.2")
 
@@ -71,11 +71,13 @@ def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, i
     assert_tidy(home, trees=1)
 
 
-def test_latest_looks_for_a_newer_release_and_takes_the_source_from_the_controller(role, install, home, folder):
+def test_latest_looks_for_a_newer_release_and_takes_the_source_from_the_controller(role, install, home, directory):
     install("25.1")
-    (folder / "index").write_text("".join(f"OTP-{name} : erts-13 # :\n" for name in ("25.1", "25.10", "25.9", "26.0")))
-    source = stub_source(folder, "25.10")
-    latest = {"otp_version": "25.x", "otp_state": "latest", "otp_index_url": (folder / "index").as_uri()}
+    (directory / "index").write_text(
+        "".join(f"OTP-{name} : erts-13 # :\n" for name in ("25.1", "25.10", "25.9", "26.0"))
+    )
+    source = stub_source(directory, "25.10")
+    latest = {"otp_version": "25.x", "otp_state": "latest", "otp_index_url": (directory / "index").as_uri()}
     role(source.vars(**latest, otp_source_url=None, otp_source_file=source.path))
     assert running_version(home / "current") == "25.10"
 
@@ -103,9 +105,9 @@ def test_a_timeout_is_no_success_and_no_reason_to_repair(role, install, home):
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_two_runs_at_once_build_once(role, play, home, folder):
-    gate = Gate(folder)
-    variables = stub_source(folder, make=gate.hook).vars()
+def test_two_runs_at_once_build_once(role, play, home, directory):
+    gate = Gate(directory)
+    variables = stub_source(directory, make=gate.hook).vars()
     runs = [role.start(variables, env=LIVE), role.start(variables)]
     gate.reached()
     until(
@@ -154,10 +156,10 @@ def test_a_host_that_never_answers_is_unreachable_and_one_with_no_python_says_so
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role, modules, source, home, folder):
+def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role, modules, source, home, directory):
     need("git", "patch")
-    sh("tar", "-xf", source.path, "-C", folder)
-    repository = folder / "otp_src_25.2.3"
+    sh("tar", "-xf", source.path, "-C", directory)
+    repository = directory / "otp_src_25.2.3"
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     (repository / "mark").write_text("plain\n")
     with (repository / "install.sh").open("a") as script:
@@ -165,9 +167,9 @@ def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role,
     for command in (["init", "-b", "maint"], ["add", "."], ["commit", "-m", "first"]):
         sh(*git, *command)
     first = sh(*git, "rev-parse", "HEAD").strip()
-    (folder / "mark.patch").write_text("--- a/mark\n+++ b/mark\n@@ -1 +1 @@\n-plain\n+{{ patched }}\n")
+    (directory / "mark.patch").write_text("--- a/mark\n+++ b/mark\n@@ -1 +1 @@\n-plain\n+{{ patched }}\n")
     variables = {"otp_version": "25.2.3", "otp_git_url": repository, "otp_git_ref": "maint"}
-    variables["otp_build_patches"] = [folder / "mark.patch"]
+    variables["otp_build_patches"] = [directory / "mark.patch"]
 
     assert "cannot honour" in role(variables, "-v").output
     assert (home / "current/mark").read_text() == "{{ patched }}\n"
@@ -187,10 +189,10 @@ def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role,
     ],
 )
 @pytest.mark.compat
-def test_a_bad_binary_is_discarded_for_the_next_method(role, https, home, folder, damage, said):
-    publish_prebuilt(https, folder, "25.99", install=damage)
+def test_a_bad_binary_is_discarded_for_the_next_method(role, https, home, directory, damage, said):
+    publish_prebuilt(https, directory, "25.99", install=damage)
     binary = {"otp_methods": ["prebuilt", "source"], "otp_prebuilt_url": https.url, "otp_ca_path": https.ca}
-    played = role(stub_source(folder, "25.99").as_release(**binary))
+    played = role(stub_source(directory, "25.99").as_release(**binary))
     assert "The prebuilt build was discarded" in played.output and said in played.output
     assert played.count("rescued") == 1
     assert running_version(home / "current") == "25.99"
@@ -242,9 +244,9 @@ class Connection(Local):
 
 
 @pytest.mark.slow
-def test_a_switch_whose_answer_is_lost_is_still_a_change(play, source, home, folder):
-    (folder / "connection_plugins").mkdir()
-    (folder / "connection_plugins/flaky.py").write_text(_FLAKY_CONNECTION)
+def test_a_switch_whose_answer_is_lost_is_still_a_change(play, source, home, directory):
+    (directory / "connection_plugins").mkdir()
+    (directory / "connection_plugins/flaky.py").write_text(_FLAKY_CONNECTION)
     plays = [{"roles": ["erlmcp.beam.otp"], "tasks": [{"assert": {"that": "otp_result.changed"}}]}]
     played = play(plays, hosts={"far": {"ansible_connection": "flaky"}}, vars=source.vars(otp_home=home))
     assert "connection lost, reconnecting" in played.output

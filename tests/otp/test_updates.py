@@ -16,15 +16,15 @@ def two_revisions():
     """Debian's own packages, in the oldest and the newest revision that its sources offer."""
     need("apt-get", "dpkg-scanpackages")
 
-    def make(folder):
-        apt = _private_apt(folder / "apt")
+    def make(directory):
+        apt = _private_apt(directory / "apt")
         offered = sh("apt-cache", *apt[2:], "madison", "erlang-base").splitlines()
         revisions = [row.split("|")[1].strip() for row in offered if row.endswith("Packages")]
         for name, revision in (("new", revisions[0]), ("old", revisions[-1])):
-            (folder / name).mkdir()
-            sh(*apt, "download", *(f"{package}={revision}" for package in PACKAGES), cwd=folder / name)
-            (folder / name / "Packages").write_text(sh("dpkg-scanpackages", ".", cwd=folder / name))
-        (folder / "revisions").write_text(f"{revisions[-1]} {revisions[0]}")
+            (directory / name).mkdir()
+            sh(*apt, "download", *(f"{package}={revision}" for package in PACKAGES), cwd=directory / name)
+            (directory / name / "Packages").write_text(sh("dpkg-scanpackages", ".", cwd=directory / name))
+        (directory / "revisions").write_text(f"{revisions[-1]} {revisions[0]}")
 
     made = kept("two-revisions", make)
     old, new = (made / "revisions").read_text().split()
@@ -35,21 +35,21 @@ def two_revisions():
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_latest_takes_a_newer_package_revision_and_present_and_audit_mention_it(role, play, modules, home, folder):
+def test_latest_takes_a_newer_package_revision_and_present_and_audit_mention_it(role, play, modules, home, directory):
     repositories, old, new = two_revisions()
     version = old.partition(":")[2].partition("+")[0]
-    (folder / "lists/partial").mkdir(parents=True)
-    (folder / "apt.conf").write_text(
-        f'Dir::Etc::SourceList "{folder}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
-        f'Dir::State::Lists "{folder}/lists"; Dir::Cache "{folder}/lists"; APT::Sandbox::User "root";\n'
+    (directory / "lists/partial").mkdir(parents=True)
+    (directory / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "{directory}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
+        f'Dir::State::Lists "{directory}/lists"; Dir::Cache "{directory}/lists"; APT::Sandbox::User "root";\n'
     )
-    env = {"APT_CONFIG": folder / "apt.conf"}
+    env = {"APT_CONFIG": directory / "apt.conf"}
 
     def offer(*names):
-        (folder / "sources.list").write_text(
+        (directory / "sources.list").write_text(
             "".join(f"deb [trusted=yes] copy:{repositories}/{name} ./\n" for name in names)
         )
-        sh("env", f"APT_CONFIG={folder}/apt.conf", "apt-get", "update")
+        sh("env", f"APT_CONFIG={directory}/apt.conf", "apt-get", "update")
 
     def seal(link):
         return json.loads((home / link / ".erlmcp/install.json").read_text())
@@ -73,12 +73,12 @@ def test_latest_takes_a_newer_package_revision_and_present_and_audit_mention_it(
     assert (again["status"], seal("current")["revision"]) == ("installed", new)
 
 
-def test_a_newer_conda_build_is_taken_beside_the_old(modules, home, folder):
-    env = {"PATH": f"{stand_in_conda(folder / 'bin', 'h9_1')}:/usr/bin:/bin"}
+def test_a_newer_conda_build_is_taken_beside_the_old(modules, home, directory):
+    env = {"PATH": f"{stand_in_conda(directory / 'bin', 'h9_1')}:/usr/bin:/bin"}
     request = {"version": "28.5", "_env": env}
     old = modules("otp_unpack", **request, method="conda")["tree"]
     assert modules("otp_attempt", **request, update=["conda"])["status"] == "installed"
-    stand_in_conda(folder / "bin", "h1_10")
+    stand_in_conda(directory / "bin", "h1_10")
     assert modules("otp_attempt", **request)["status"] == "installed"
     begun = modules("otp_attempt", **request, update=["conda"])
     assert (begun["status"], begun["method"]) == ("installing", "conda")
@@ -91,9 +91,9 @@ def test_a_newer_conda_build_is_taken_beside_the_old(modules, home, folder):
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_install_with_serious_advisories_warns_once_unless_that_is_off(play, folder):
-    hosts = {name: {"ansible_connection": "local", "otp_home": folder / name} for name in "ab"}
-    variables = stub_source(folder, "28.3.1").vars()
+def test_an_install_with_serious_advisories_warns_once_unless_that_is_off(play, directory):
+    hosts = {name: {"ansible_connection": "local", "otp_home": directory / name} for name in "ab"}
+    variables = stub_source(directory, "28.3.1").vars()
     off = play("erlmcp.beam.install", "--check", hosts=hosts, vars={**variables, "otp_warn_advisories": False})
     assert "advisories" not in off.output
     output = said(play("erlmcp.beam.install", hosts=hosts, vars=variables))

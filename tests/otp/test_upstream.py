@@ -7,8 +7,8 @@ from ..support.installs import publish_prebuilt
 from ..support.otp import running_version
 
 
-def test_an_old_hex_build_needs_the_users_checksum(modules, https, folder):
-    publish_prebuilt(https, folder, "25.0")
+def test_an_old_hex_build_needs_the_users_checksum(modules, https, directory):
+    publish_prebuilt(https, directory, "25.0")
     unpack = {"version": "25.0", "method": "prebuilt", "url": https.url, "ca_path": https.ca}
     https.routes["/builds.txt"] = f"OTP-25.0 {'a' * 40} 2023-01-01T00:00:00Z\n".encode()
     assert "otp_prebuilt_checksum" in modules.fails("otp_unpack", **unpack)["msg"]

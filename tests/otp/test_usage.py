@@ -10,17 +10,17 @@ from ..support import need
 
 
 @pytest.mark.parametrize("has_proc", [True, False])
-def test_a_tree_that_a_command_line_names_is_in_use(folder, monkeypatch, has_proc):
+def test_a_tree_that_a_command_line_names_is_in_use(directory, monkeypatch, has_proc):
     need("ps")
     monkeypatch.setattr(processes, "HAS_PROC", has_proc)
-    used, idle = folder / "store/used", folder / "store/idle"
+    used, idle = directory / "store/used", directory / "store/idle"
     pipe = subprocess.PIPE
     with subprocess.Popen(["sh", "-c", "echo up; read line", used], stdin=pipe, stdout=pipe) as process:
         process.stdout.readline()
         assert usage.users([used, idle]) == {used: f"used by process {process.pid}"}
 
 
-def test_every_tree_is_kept_where_processes_cannot_be_listed(folder, monkeypatch):
+def test_every_tree_is_kept_where_processes_cannot_be_listed(directory, monkeypatch):
     monkeypatch.setattr(processes, "HAS_PROC", False)
-    monkeypatch.setenv("PATH", str(folder))
-    assert usage.users([folder / "tree"])[folder / "tree"].startswith("cannot tell")
+    monkeypatch.setenv("PATH", str(directory))
+    assert usage.users([directory / "tree"])[directory / "tree"].startswith("cannot tell")

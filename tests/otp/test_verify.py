@@ -21,20 +21,20 @@ def test_it_reports_what_the_runtime_can_do_and_remembers_a_pass(modules, instal
         assert modules.fails("otp_verify", require=["tls", *lacking])["missing"] == lacking
 
 
-def test_the_environment_cannot_fool_it(modules, install, home, folder):
+def test_the_environment_cannot_fool_it(modules, install, home, directory):
     install()
     lie = "-eval 'io:format(\"2~n\"), halt(0).'"
-    (folder / ".erlang").write_text("halt(0).")
-    (folder / "crypto.beam").write_text("not a module")
+    (directory / ".erlang").write_text("halt(0).")
+    (directory / "crypto.beam").write_text("not a module")
     hostile = dict.fromkeys(["ERL_AFLAGS", "ERL_FLAGS", "ERL_ZFLAGS", "ERL_OTP25_FLAGS"], lie)
-    hostile.update(ERL_ROOTDIR="/nowhere", ERL_LIBS=folder, HOME=folder, LANG="C", LC_ALL="C")
+    hostile.update(ERL_ROOTDIR="/nowhere", ERL_LIBS=directory, HOME=directory, LANG="C", LC_ALL="C")
     assert modules("otp_verify", max_age=0, _env=hostile)["version"] == "25.2.3"
     wrong = modules.fails("otp_verify", path=home / "current", version="25.2.4", _env=hostile)
     assert (wrong["error"], wrong["found"]) == ("version_mismatch", "25.2.3")
 
 
-def test_it_checks_any_erlang(modules, install, folder):
-    ours, theirs = Path(install()["tree"]), folder / "theirs"
+def test_it_checks_any_erlang(modules, install, directory):
+    ours, theirs = Path(install()["tree"]), directory / "theirs"
     shutil.copytree(ours, theirs, symlinks=True)
     script = theirs / "lib/erlang/bin/erl"
     script.write_text(f'#!/bin/sh\nexec {ours}/bin/erl "$@"\n')
@@ -45,7 +45,7 @@ def test_it_checks_any_erlang(modules, install, folder):
     assert [modules("otp_verify", path=theirs, version="25.2.3")["remembered"] for _run in "12"] == [False, True]
     next(theirs.glob("lib/erlang/lib/crypto-*/priv/lib/crypto.so")).unlink()
     assert "crypto" in modules.fails("otp_verify", path=theirs)["missing"]
-    assert modules.fails("otp_verify", path=folder)["missing"] == ["erl", "erlc", "escript"]
+    assert modules.fails("otp_verify", path=directory)["missing"] == ["erl", "erlc", "escript"]
 
 
 def test_a_vm_that_is_told_to_stop_proves_nothing(modules, install, before_erl):
@@ -80,17 +80,17 @@ def test_changed_files_are_noticed(modules, install, home):
 
 
 @pytest.mark.parametrize("touched", [False, True])
-def test_a_changed_library_boots_the_vm_again(modules, install, folder, touched):
+def test_a_changed_library_boots_the_vm_again(modules, install, directory, touched):
     need("cc")
-    (folder / "empty.c").touch()
-    sh("cc", "-shared", "-o", folder / "libsystem.so", folder / "empty.c")
-    boots = f'sed -i "1a echo >> {folder}/boots; export LD_PRELOAD={folder}/libsystem.so" "$root/bin/erl"'
+    (directory / "empty.c").touch()
+    sh("cc", "-shared", "-o", directory / "libsystem.so", directory / "empty.c")
+    boots = f'sed -i "1a echo >> {directory}/boots; export LD_PRELOAD={directory}/libsystem.so" "$root/bin/erl"'
     install(install=boots)
     if touched:
-        os.utime(folder / "libsystem.so")
+        os.utime(directory / "libsystem.so")
     for _run in "12":
         assert not modules("otp_attempt", version="25.2.3")["changed"]
-    assert (folder / "boots").read_text() == "\n" * (1 + touched)
+    assert (directory / "boots").read_text() == "\n" * (1 + touched)
 
 
 def test_with_no_remembered_pass_the_contents_are_checked(modules, install, home):

@@ -53,32 +53,47 @@ def test_a_running_vm_outlives_an_upgrade_and_a_prune(modules, install, home):
     assert not modules("otp_prune")["changed"]
 
 
-def test_shells_and_system_links_lead_to_the_active_runtime(modules, install, home, folder):
+def test_shells_and_system_links_lead_to_the_active_runtime(modules, install, home, directory):
     install(activate=False)
-    folders = {"link_dir": folder / "usr bin", "profile_dir": folder / "profile.d", "cache_dir": folder / "it's $x `y`"}
-    (folder / "usr bin").mkdir()
-    (folder / "usr bin/erl").write_text("somebody's")
-    assert "is not managed" in modules.fails("otp_switch", version="25.2.3", **folders)["msg"]
-    (folder / "usr bin/erl").unlink()
-    modules("otp_switch", version="25.2.3", **folders)
-    assert not modules("otp_switch", version="25.2.3", **folders)["changed"]
+    directories = {
+        "link_dir": directory / "usr bin",
+        "profile_dir": directory / "profile.d",
+        "cache_dir": directory / "it's $x `y`",
+    }
+    (directory / "usr bin").mkdir()
+    (directory / "usr bin/erl").write_text("somebody's")
+    assert "is not managed" in modules.fails("otp_switch", version="25.2.3", **directories)["msg"]
+    (directory / "usr bin/erl").unlink()
+    modules("otp_switch", version="25.2.3", **directories)
+    assert not modules("otp_switch", version="25.2.3", **directories)["changed"]
     assert (
-        f"{folder}/usr bin/erl" not in modules("otp_attempt", version="26.0", **folders, _check=True)["diff"]["after"]
+        f"{directory}/usr bin/erl"
+        not in modules("otp_attempt", version="26.0", **directories, _check=True)["diff"]["after"]
     )
-    assert sh(folder / "usr bin/erl", "-noinput", "-eval", "io:write(6 * 7), halt().") == "42"
+    assert sh(directory / "usr bin/erl", "-noinput", "-eval", "io:write(6 * 7), halt().") == "42"
 
     show = 'echo "$ERLMCP_OTP_CACHE_DIR"; echo "$ERLMCP_OTP_INSTALL_PREFIX"; echo "$PATH"'
-    expected = [str(folders["cache_dir"]), f"{home}/current", f"{home}/current/bin:{home}/companions/bin:/usr/bin:/bin"]
-    env = {"PATH": "/usr/bin:/bin", "HOME": str(folder)}
+    expected = [
+        str(directories["cache_dir"]),
+        f"{home}/current",
+        f"{home}/current/bin:{home}/companions/bin:/usr/bin:/bin",
+    ]
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(directory)}
     assert (
-        sh("sh", "-euc", f". {home}/env.sh; . {folder}/profile.d/erlmcp.sh; {show}", env=env).splitlines() == expected
+        sh("sh", "-euc", f". {home}/env.sh; . {directory}/profile.d/erlmcp.sh; {show}", env=env).splitlines()
+        == expected
     )
-    modules("otp_attempt", state="absent", version="25.2.3", **folders, _check=True)
+    modules("otp_attempt", state="absent", version="25.2.3", **directories, _check=True)
     need("fish")
     assert sh("fish", "-c", f"source {home}/env.fish; " * 2 + show, env=env).splitlines() == expected
 
-    modules("otp_attempt", state="absent", version="25.2.3", **folders)
-    assert [*folder.glob("usr bin/*"), *folder.glob("profile.d/*"), *home.glob("env.*"), *home.glob("current")] == []
+    modules("otp_attempt", state="absent", version="25.2.3", **directories)
+    assert [
+        *directory.glob("usr bin/*"),
+        *directory.glob("profile.d/*"),
+        *home.glob("env.*"),
+        *home.glob("current"),
+    ] == []
 
 
 def test_an_attempt_by_hand_and_another_that_adopts_its_tree(modules, source, home):
@@ -103,9 +118,9 @@ def test_an_attempt_by_hand_and_another_that_adopts_its_tree(modules, source, ho
     assert modules.fails("otp_attempt", version="26.x")["error"] == "unresolved_version"
 
 
-def test_a_step_whose_worker_is_gone_reads_as_failed_at_once_and_is_swept(modules, home, folder):
-    gate = Gate(folder)
-    modules("otp_build", version="25.0", src=stub_source(folder, "25.0", make=gate.hook).path, wait=0)
+def test_a_step_whose_worker_is_gone_reads_as_failed_at_once_and_is_swept(modules, home, directory):
+    gate = Gate(directory)
+    modules("otp_build", version="25.0", src=stub_source(directory, "25.0", make=gate.hook).path, wait=0)
     gate.reached()
     os.kill(json.loads(next(home.glob("run/otp/job-*/status")).read_text())["supervisor"][0], signal.SIGKILL)
     until(lambda: modules("otp_info")["status"] == "failed", 10)
@@ -129,30 +144,30 @@ def test_a_lost_state_file_loses_nothing_and_a_newer_one_is_refused(modules, ins
     assert state.read_text() == '{"format": 2}'
 
 
-def test_another_erlang_that_comes_first_on_the_path_is_a_warning(modules, install, home, folder):
-    shutil.copytree(install()["tree"], folder / "other", symlinks=True)
-    info = modules("otp_info", _env={"PATH": f"{folder}/other/bin:{home}/current/bin"})
-    assert info["others"][0] == {"erl": f"{folder}/other/bin/erl", "version": "25.2.3", "first_on_path": True}
+def test_another_erlang_that_comes_first_on_the_path_is_a_warning(modules, install, home, directory):
+    shutil.copytree(install()["tree"], directory / "other", symlinks=True)
+    info = modules("otp_info", _env={"PATH": f"{directory}/other/bin:{home}/current/bin"})
+    assert info["others"][0] == {"erl": f"{directory}/other/bin/erl", "version": "25.2.3", "first_on_path": True}
     assert "comes before the managed one" in str(info["warnings"])
-    assert "warnings" not in modules("otp_info", _env={"PATH": f"{home}/current/bin:{folder}/other/bin"})
+    assert "warnings" not in modules("otp_info", _env={"PATH": f"{home}/current/bin:{directory}/other/bin"})
 
 
-def test_the_folders_of_the_environment_are_used_where_no_option_says_otherwise(modules, source, folder, output):
+def test_the_directories_of_the_environment_are_used_where_no_option_says_otherwise(modules, source, directory, output):
     args = {"version": "25.2.3", "url": source.path.as_uri(), "checksum": source.checksum}
-    env = {"ERLMCP_OTP_CACHE_DIR": folder / "one", "ERLMCP_OTP_BUILD_DIR": folder / "scratch"}
-    assert modules("otp_fetch", **args, _env=env)["path"].startswith(f"{folder}/one/")
-    assert modules("otp_fetch", **args, _env=env, cache_dir=folder / "two")["path"].startswith(f"{folder}/two/")
+    env = {"ERLMCP_OTP_CACHE_DIR": directory / "one", "ERLMCP_OTP_BUILD_DIR": directory / "scratch"}
+    assert modules("otp_fetch", **args, _env=env)["path"].startswith(f"{directory}/one/")
+    assert modules("otp_fetch", **args, _env=env, cache_dir=directory / "two")["path"].startswith(f"{directory}/two/")
     anothers = {**env, "ERLMCP_OTP_INSTALL_PREFIX": "/opt/erlmcp/current"}
-    assert modules("otp_fetch", **args, _env=anothers)["path"].startswith(f"{folder}/home/")
-    modules("otp_build", version="25.2.3", src=stub_source(folder, make=f"pwd > {output}/pwd").path, _env=env)
-    assert (output / "pwd").read_text().startswith(f"{folder}/scratch/")
+    assert modules("otp_fetch", **args, _env=anothers)["path"].startswith(f"{directory}/home/")
+    modules("otp_build", version="25.2.3", src=stub_source(directory, make=f"pwd > {output}/pwd").path, _env=env)
+    assert (output / "pwd").read_text().startswith(f"{directory}/scratch/")
 
 
 @pytest.mark.parametrize("name", ["érlang-日本", "link/a+b@c~"])
-def test_unusual_homes_work_in_any_locale(modules, source, folder, name):
-    (folder / "real").mkdir()
-    (folder / "link").symlink_to("real")
-    built = modules("otp_build", version="25.2.3", src=source.path, home=folder / name, _env={"LC_ALL": "C"})
+def test_unusual_homes_work_in_any_locale(modules, source, directory, name):
+    (directory / "real").mkdir()
+    (directory / "link").symlink_to("real")
+    built = modules("otp_build", version="25.2.3", src=source.path, home=directory / name, _env={"LC_ALL": "C"})
     assert running_version(built["path"]) == "25.2.3"
 
 
@@ -171,9 +186,9 @@ def test_a_read_only_home_that_has_the_version_is_enough(modules, install, home)
     assert not modules("otp_attempt", version="25.2.3", _prefix=mounted)["changed"]
 
 
-def test_a_clock_that_jumps_ends_no_attempt(modules, folder):
+def test_a_clock_that_jumps_ends_no_attempt(modules, directory):
     modules("otp_attempt", version="25.2.3")
-    (folder / "sitecustomize.py").write_text("import time; now = time.time; time.time = lambda: now() + 10**7")
-    later = ["sh", "-c", f'PYTHONPATH={folder}:$PYTHONPATH exec "$@"', "sh"]
+    (directory / "sitecustomize.py").write_text("import time; now = time.time; time.time = lambda: now() + 10**7")
+    later = ["sh", "-c", f'PYTHONPATH={directory}:$PYTHONPATH exec "$@"', "sh"]
     assert int(sh(*later, HOST_PYTHON, "-c", "import time; print(int(time.time()))")) > time.time() + 10**6
     assert modules("otp_info", _prefix=later)["status"] == "installing"

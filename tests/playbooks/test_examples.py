@@ -50,14 +50,14 @@ ORDER = {
 }
 
 
-def examples(folder):
+def examples(directory):
     found = {}
     for kind in ("module", "lookup", "test", "callback", "filter"):
         listed = json.loads(
-            sh("ansible-doc", "--json", "-t", kind, "-l", "erlmcp.beam", env=environment(folder), input="")
+            sh("ansible-doc", "--json", "-t", kind, "-l", "erlmcp.beam", env=environment(directory), input="")
         )
         if names := [name for name in listed if "._" not in name]:
-            docs = json.loads(sh("ansible-doc", "--json", "-t", kind, *names, env=environment(folder), input=""))
+            docs = json.loads(sh("ansible-doc", "--json", "-t", kind, *names, env=environment(directory), input=""))
             found.update({name.rpartition(".")[2]: doc["examples"] for name, doc in docs.items() if doc["examples"]})
     return found
 
@@ -65,30 +65,30 @@ def examples(folder):
 @pytest.mark.slow
 @pytest.mark.compat
 @pytest.mark.parametrize("story", ORDER)
-def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, folder, story):
-    source, programs = full_source(folder, "28.3.1"), stand_in_conda(folder / "bin")
+def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, directory, story):
+    source, programs = full_source(directory, "28.3.1"), stand_in_conda(directory / "bin")
     for name in ("systemctl", "rebar3"):
         script(programs / name, "exit 0")
     script(programs / "dpkg-query", "echo installed")
-    (folder / "sql.h").touch()
-    sh("ar", "rc", folder / "libodbc.a")
-    sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "otp-builds")
+    (directory / "sql.h").touch()
+    sh("ar", "rc", directory / "libodbc.a")
+    sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", directory / "otp-builds")
     https.routes.update({"/otp/otp_src_28.3.1.tar.gz": source.path, "/beam": answer(204)})
-    (folder / "otp_versions.table").write_text("OTP-28.3.3 : erts-16 # :\nOTP-27.3 : erts-15 # :\n")
+    (directory / "otp_versions.table").write_text("OTP-28.3.3 : erts-16 # :\nOTP-27.3 : erts-15 # :\n")
     rebar3, elixir = assets() / "rebar3", assets() / "elixir.zip"
     elixir_checksum = sha256(elixir.read_bytes())
     stand_ins = {
         r"https://(mirror|hooks)\.example\.com": https.url,
-        r"s3://builds/otp": f"{folder}/cache",
-        r"~/\.ssh": str(folder),
-        r"/srv/checkout": str(folder),
+        r"s3://builds/otp": f"{directory}/cache",
+        r"~/\.ssh": str(directory),
+        r"/srv/checkout": str(directory),
         r'path: /usr\n    version: "25.2.3"': f"path: {home}/otp-28.3.1",
         r'version: "1\.19\.5"': f'version: "{ELIXIR}"\n    url: {elixir.as_uri()}\n    checksum: {elixir_checksum}',
         r'version: "3\.24\.0"': f'version: "{REBAR3}"\n    url: {rebar3.as_uri()}',
         r"'28\.x'\)\s*}}": "'28.x', index_url=mirror ~ '/otp_versions.table') }}",
         r"(otp_advisories', [^,)]*)\)": r"\1, sources=['shipped'], max_age='never')",
     }
-    texts, tasks = examples(folder), []
+    texts, tasks = examples(directory), []
     for entry in ORDER[story]:
         if isinstance(entry, tuple):
             tasks.append({f"erlmcp.beam.{entry[0]}": entry[1]})
@@ -101,16 +101,16 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, fol
         "group/erlmcp.beam.beam": {"home": home},
         "erlmcp.beam.otp_fetch": {"checksum": source.checksum, "ca_path": https.ca},
         "erlmcp.beam.otp_artifact": {"source_checksum": source.checksum, "build_profile": "server"},
-        "erlmcp.beam.otp_dependencies": {"build_env": {"CPPFLAGS": f"-I{folder}", "LDFLAGS": f"-L{folder}"}},
+        "erlmcp.beam.otp_dependencies": {"build_env": {"CPPFLAGS": f"-I{directory}", "LDFLAGS": f"-L{directory}"}},
     }
     variables = {
-        "older": full_source(folder, "27.3").path,
+        "older": full_source(directory, "27.3").path,
         "rebar3_checksum": sha256(rebar3.read_bytes()),
         "alerts_token": "t0ken-of-alerts",
-        "mirror": folder.as_uri(),
+        "mirror": directory.as_uri(),
         "otp_result": {"version": "28.3.1"},
         "ansible_become": False,
-        "ansible_python_interpreter": without_systemd(folder),
+        "ansible_python_interpreter": without_systemd(directory),
     }
     plays = [{"module_defaults": defaults, "environment": {"PATH": f"{programs}:/usr/bin:/bin"}, "tasks": tasks}]
     play(plays, vars=variables)
@@ -119,17 +119,17 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, fol
     play(plays, "--check", vars=variables)
 
 
-def without_systemd(folder):
+def without_systemd(directory):
     """A Python for which the directory of systemd's units is one of the test's own."""
-    (folder / "units").mkdir()
-    isolated = f"""unshare -m sh -c 'mount --bind {folder}/units /etc/systemd/system && exec "$@"' sh"""
-    prefix = isolated if os.geteuid() == 0 else f"env XDG_CONFIG_HOME={folder}"
-    return script(folder / "python", f'exec {prefix} {HOST_PYTHON} "$@"')
+    (directory / "units").mkdir()
+    isolated = f"""unshare -m sh -c 'mount --bind {directory}/units /etc/systemd/system && exec "$@"' sh"""
+    prefix = isolated if os.geteuid() == 0 else f"env XDG_CONFIG_HOME={directory}"
+    return script(directory / "python", f'exec {prefix} {HOST_PYTHON} "$@"')
 
 
-def test_no_example_is_left_out(folder):
+def test_no_example_is_left_out(directory):
     run = {entry for story in ORDER.values() for entry in story if isinstance(entry, str)}
-    assert examples(folder).keys() - run == set()
+    assert examples(directory).keys() - run == set()
     users = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("molecule/**/*.yml")]
     tests = "".join(path.read_text() for path in users)
     assert [path.name for path in (ROOT / "docs/examples").iterdir() if path.name not in tests] == []

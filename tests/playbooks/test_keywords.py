@@ -44,29 +44,29 @@ def test_a_404_shows_the_url_less_its_secrets(play, https, home):
 
 
 @pytest.mark.slow
-def test_the_role_works_under_mitogen(play, modules, source, home, folder):
+def test_the_role_works_under_mitogen(play, modules, source, home, directory):
     mitogen = pip_packages("mitogen") / "ansible_mitogen/plugins/strategy"
-    modules("notification_handler", name="h", events=["otp.activated"], argv=["touch", folder / "told"], wait=True)
+    modules("notification_handler", name="h", events=["otp.activated"], argv=["touch", directory / "told"], wait=True)
     plays = [{"strategy": "mitogen_linear", "roles": ["erlmcp.beam.otp"]}]
     variables = source.vars(otp_home=home, ansible_python_interpreter=HOST_PYTHON)
     run = play.start(plays, vars=variables, env={"ANSIBLE_STRATEGY_PLUGINS": mitogen})
     output = run.communicate(timeout=240)[0]
     assert run.returncode == 0, output
-    assert running_version(home / "current") == "25.2.3" and (folder / "told").exists()
+    assert running_version(home / "current") == "25.2.3" and (directory / "told").exists()
 
 
-def test_a_range_needs_only_ansible_core_on_the_controller(role, https, folder):
-    (folder / "without/requests").mkdir(parents=True)
-    (folder / "without/requests/__init__.py").write_text("raise ImportError")
+def test_a_range_needs_only_ansible_core_on_the_controller(role, https, directory):
+    (directory / "without/requests").mkdir(parents=True)
+    (directory / "without/requests/__init__.py").write_text("raise ImportError")
     https.routes["/table"] = b"OTP-28.1 : erts-16.1 # :\nOTP-28.0 : erts-16.0 # :\n"
     variables = {"otp_version": "28", "otp_index_url": f"{https.url}/table", "otp_ca_path": https.ca}
-    played = role(variables, "--check", "--diff", env={"PYTHONPATH": f"{folder}/without:{COLLECTIONS}"})
+    played = role(variables, "--check", "--diff", env={"PYTHONPATH": f"{directory}/without:{COLLECTIONS}"})
     assert '"current": "store/28.1-' in played.output
 
 
-def test_a_build_runs_under_async(play, home, folder):
-    build = {"version": "25.2.3", "src": stub_source(folder).path}
-    background = {"async": 300, "poll": 1, "vars": {"ansible_async_dir": folder / "async"}}
+def test_a_build_runs_under_async(play, home, directory):
+    build = {"version": "25.2.3", "src": stub_source(directory).path}
+    background = {"async": 300, "poll": 1, "vars": {"ansible_async_dir": directory / "async"}}
     publish = {"erlmcp.beam.otp_artifact": {"version": "25.2.3"}, **background}
     played = play.fails(tasks(home, {"erlmcp.beam.otp_build": build, **background}, publish))
     assert running_version(home / "otp-25.2.3") == "25.2.3" and "Remove async" in played.output

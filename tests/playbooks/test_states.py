@@ -44,9 +44,9 @@ INSTALLING = [
 ]
 SHARING = [
     Step("otp_build", {**CACHED, "src": "{{ first_path }}"}, "-c-"),
-    Step("otp_artifact", {**CACHED, "state": "packed", "dest": "{{ folder }}/artifact"}, "ccc"),
+    Step("otp_artifact", {**CACHED, "state": "packed", "dest": "{{ directory }}/artifact"}, "ccc"),
     Step("otp_artifact", CACHED),
-    Step("otp_artifact", {**CACHED, "state": "installed", "home": "{{ folder }}/another"}),
+    Step("otp_artifact", {**CACHED, "state": "installed", "home": "{{ directory }}/another"}),
     Step("otp_unpack", {**SECOND, "method": "conda"}, then="result.method == 'conda'"),
     Step("otp_unpack", {**SECOND, "method": "conda", "state": "aborted"}, "ooo"),
     Step("otp_attempt", {"version": "25.4"}, "cc-", then="result.status == 'installing'"),
@@ -112,20 +112,20 @@ def tasks_of(step):
         *((story, "nobody") for story in ("sharing", "sessions_and_events")),
     ],
 )
-def test_each_state_in_check_mode_for_real_and_again(play, home, folder, story, owner):
+def test_each_state_in_check_mode_for_real_and_again(play, home, directory, story, owner):
     if owner == "nobody":
         give_to_nobody(home)
-    first, elixir = full_source(folder), assets() / "elixir.zip"
-    programs = stand_in_conda(folder / "bin")
-    script(programs / "apt-get", f'[ "$1" = update ] || touch {folder}/installed')
-    script(programs / "dpkg-query", f"test -e {folder}/installed && echo installed")
+    first, elixir = full_source(directory), assets() / "elixir.zip"
+    programs = stand_in_conda(directory / "bin")
+    script(programs / "apt-get", f'[ "$1" = update ] || touch {directory}/installed')
+    script(programs / "dpkg-query", f"test -e {directory}/installed && echo installed")
     variables = {
         "home": home,
-        "folder": folder,
+        "directory": directory,
         "first_url": first.path.as_uri(),
         "first_path": first.path,
         "first_checksum": first.checksum,
-        "endless": stub_source(folder, "25.9", make="sleep 600").path,
+        "endless": stub_source(directory, "25.9", make="sleep 600").path,
         "elixir_url": elixir.as_uri(),
         "elixir_checksum": sha256(elixir.read_bytes()),
         "handler": '[ "$ERLMCP_EVENT" = job.slow ] && exec sleep 600; exit 1',
@@ -135,10 +135,10 @@ def test_each_state_in_check_mode_for_real_and_again(play, home, folder, story, 
     play([{**settings, "tasks": [task for step in STORIES[story] for task in tasks_of(step)]}], vars=variables)
 
 
-def test_no_state_of_any_module_is_left_out(folder):
+def test_no_state_of_any_module_is_left_out(directory):
     run = {(step.module, step.args.get("state")) for story in STORIES.values() for step in story}
     missing = []
-    for plugin, interface in describe(environment(folder)).items():
+    for plugin, interface in describe(environment(directory)).items():
         kind, name = plugin.replace("erlmcp.beam.", "").split()
         if kind != "module" or name.startswith("_"):  # A private module is tested through its role.
             continue

@@ -51,15 +51,15 @@ print(json.dumps([{"name": one.name, "key": key_of(identity_of(one, platform))} 
 """
 
 
-def record_home(modules, folder):
+def record_home(modules, directory):
     sources = {}
     for version in ("27.1", "27.2", "27.3"):
-        sources[version] = stub_source(folder, version, files=FILES)
+        sources[version] = stub_source(directory, version, files=FILES)
         modules("otp_build", version=version, src=sources[version].path, build_env=NO_COMPILER)
     modules("otp_switch", version="27.1")
     modules("otp_switch", version="27.2")
     modules.fails(
-        "otp_build", version="26.0", src=stub_source(folder, "26.0", make="echo 'a.c:1: error: x'; false").path
+        "otp_build", version="26.0", src=stub_source(directory, "26.0", make="echo 'a.c:1: error: x'; false").path
     )
     modules(
         "session_backend", id="job 7", otp_version="27.1", timeout_ms="infinity", metadata={"branch": "é", "n": [1]}
@@ -74,19 +74,21 @@ def record_home(modules, folder):
     for name, events in (("later", "deploy.*"), ("broken", "job.*")):
         modules("notification_handler", name=name, events=[events], **handler)
     # The handlers are hidden from the switch, which would resume their deliveries.
-    (modules.home / "events").rename(folder / "events")
+    (modules.home / "events").rename(directory / "events")
     killed = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": "current:done"}
     modules.fails("otp_switch", version="27.3", _env=killed)
-    (folder / "events").rename(modules.home / "events")
+    (directory / "events").rename(modules.home / "events")
     return sources["27.3"]
 
 
-def record_redis(modules, folder):
-    argv = ["redis-server", "--port", "0", "--unixsocket", folder / "redis", "--save", ""]
+def record_redis(modules, directory):
+    argv = ["redis-server", "--port", "0", "--unixsocket", directory / "redis", "--save", ""]
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as server:
-        until((folder / "redis").exists)
-        modules("session_backend", id="a", timeout_ms="infinity", backend="redis", redis_url=f"unix://{folder}/redis")
-        client = redis.Redis(unix_socket_path=str(folder / "redis"), decode_responses=True)
+        until((directory / "redis").exists)
+        modules(
+            "session_backend", id="a", timeout_ms="infinity", backend="redis", redis_url=f"unix://{directory}/redis"
+        )
+        client = redis.Redis(unix_socket_path=str(directory / "redis"), decode_responses=True)
         sets = {key: client.zrange(key, 0, -1, withscores=True) for key in ("erlmcp:ids", "erlmcp:expiry")}
         commands = [["SET", "erlmcp:format", client.get("erlmcp:format")]]
         commands += [["HSET", "erlmcp:records", *pair] for pair in client.hgetall("erlmcp:records").items()]

@@ -35,10 +35,10 @@ def record_handlers(checkout, destination):
     current, ansible.COLLECTIONS = ansible.COLLECTIONS, checkout / ".work/collections"
     try:
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            site = Site(ansible.Playbooks(folder), folder)
+            directory = Path(name)
+            site = Site(ansible.Playbooks(directory), directory)
             site.write(*plays)
-            site.run(first=True, broken=True, release=7, code=2, hosts=HOSTS, env={"ERLMCP_HANDLER_PROJECT": folder})
+            site.run(first=True, broken=True, release=7, code=2, hosts=HOSTS, env={"ERLMCP_HANDLER_PROJECT": directory})
             destination.parent.mkdir(exist_ok=True)
             with tarfile.open(destination, "w:gz") as archive:
                 for path in (site.path, site.journal):

@@ -20,9 +20,9 @@ TOPICS = {"install": ("otp", "download", "build", "verify"), "sessions": ("sessi
 
 
 @pytest.fixture
-def inbox(folder):
-    yield Inbox(folder)
-    until(lambda: kill_all(folder))
+def inbox(directory):
+    yield Inbox(directory)
+    until(lambda: kill_all(directory))
 
 
 def assert_all_arrived(modules, inbox, home, topics):
@@ -39,12 +39,12 @@ def test_no_released_topic_is_left_out():
     assert released == {topic for topics in TOPICS.values() for topic in topics}
 
 
-def test_the_events_of_an_install(modules, inbox, home, folder):
+def test_the_events_of_an_install(modules, inbox, home, directory):
     inbox.register(home)
-    source = stub_source(folder, "27.1", files=FILES)
+    source = stub_source(directory, "27.1", files=FILES)
     modules.fails("otp_fetch", version="27.1", url=source.path.as_uri(), checksum="sha256:" + "0" * 64)
     modules("otp_fetch", version="27.1", url=source.path.as_uri(), checksum=source.checksum)
-    modules.fails("otp_build", version="27.2", src=stub_source(folder, "27.2", make="false").path)
+    modules.fails("otp_build", version="27.2", src=stub_source(directory, "27.2", make="false").path)
     tree = modules("otp_build", version="27.1", src=source.path, build_env=NO_COMPILER)["tree"]
     modules("otp_switch", version="27.1")
     modules.fails("otp_verify", path=tree, version="27.3")

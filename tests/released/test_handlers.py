@@ -7,12 +7,12 @@ from ..handlers.support import Site
 from .record_handlers import HOSTS
 
 
-def test_the_entries_of_1_1_0_resume_in_their_own_plays(play, folder):
+def test_the_entries_of_1_1_0_resume_in_their_own_plays(play, directory):
     with tarfile.open(Path(__file__).parent / "1.1.0/handlers.tar.gz") as archive:
-        archive.extractall(folder)
-    site = Site(play, folder)
+        archive.extractall(directory)
+    site = Site(play, directory)
     assert site.owed() == ["restart", "restart", "restart", "topic"]
-    ran = site.run(release=7, hosts=HOSTS, env={"ERLMCP_HANDLER_PROJECT": folder})
+    ran = site.run(release=7, hosts=HOSTS, env={"ERLMCP_HANDLER_PROJECT": directory})
     assert ran == ["web@web1", "web listener@web1", "cache@web2"]
     # Either of two plays of one name may have written the last entry, so it is reported and kept.
     assert site.owed() == ["restart"] and "web3 still owes the handlers restart" in site.output

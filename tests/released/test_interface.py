@@ -29,8 +29,8 @@ def offered(request):
     return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
 
 
-def test_every_plugin_option_choice_default_and_return_value_is_there(offered, folder):
-    today, accepted = describe(environment(folder)), RoleConfig.spec()
+def test_every_plugin_option_choice_default_and_return_value_is_there(offered, directory):
+    today, accepted = describe(environment(directory)), RoleConfig.spec()
     checked = 0
     for plugin, released in offered["plugins"].items():
         for part in ("options", "returns"):

@@ -21,13 +21,13 @@ OPTIONS = {"build_env": NO_COMPILER}
 
 
 @pytest.fixture(autouse=True, params=["1.0.0", "1.1.0"])
-def stored(request, folder, home):
+def stored(request, directory, home):
     recorded = Path(__file__).parent / request.param
-    sh("tar", "--no-same-owner", "-xpf", recorded / "files.tar.gz", "-C", folder)
+    sh("tar", "--no-same-owner", "-xpf", recorded / "files.tar.gz", "-C", directory)
     for script in [*home.glob("env.*"), *home.glob("events/mailboxes/*/*/*")]:  # The only files that name the home.
         script.write_text(script.read_text().replace("/tmp/erlmcp-golden/home", str(home)))
     yield json.loads((recorded / "stored.json").read_text())
-    until_idle(folder)
+    until_idle(directory)
 
 
 def request_of(params):
@@ -67,29 +67,29 @@ def test_a_session_and_its_hold(modules, home):
     assert [one["version"] for one in modules("otp_prune")["removed"]] == ["27.1"]
 
 
-def test_a_session_in_redis(stored, modules, folder):
-    with Redis(folder) as server:
+def test_a_session_in_redis(stored, modules, directory):
+    with Redis(directory) as server:
         for command in stored["redis"]:
             redis.Redis.from_url(server.url).execute_command(*command)
         (session,) = modules("session_info", backend="redis", redis_url=server.url)["sessions"]
     assert (session["id"], session["timeout_ms"]) == ("a", "infinity")
 
 
-def test_handlers_with_a_pending_and_a_dead_delivery(modules, folder):
+def test_handlers_with_a_pending_and_a_dead_delivery(modules, directory):
     outbox = modules("notification_info")
     assert [(one["handler"], one["id"]) for one in outbox["pending"]] == [("later", "pending-1")]
     assert [(one["handler"], one["id"], one["attempts"]) for one in outbox["dead"]] == [("broken", "dead-1", 6)]
     assert outbox["handlers"]["broken"]["crashed"] == 6 and outbox["handlers"]["later"]["settings"]["secrets"]
     modules("notification", state="resumed", wait=True)
     modules("notification", state="replayed", wait=True)
-    got = [json.loads(line) for line in (folder / "got").read_text().splitlines()]
+    got = [json.loads(line) for line in (directory / "got").read_text().splitlines()]
     assert [(event["id"], event["data"]) for event in got] == [("pending-1", {"n": 2}), ("dead-1", {"n": 1})]
 
 
-def test_a_signed_manifest_and_its_artifact(stored, modules, folder):
-    cache = Cache.open(str(folder / "builds"), trusted_keys=[str(folder / "key.pub")])
+def test_a_signed_manifest_and_its_artifact(stored, modules, directory):
+    cache = Cache.open(str(directory / "builds"), trusted_keys=[str(directory / "key.pub")])
     entry = cache.find(identity_of(request_of(stored["published"]), stored["platform"]))
-    url, elsewhere = cache.local_file(entry, folder / "scratch").as_uri(), folder / "elsewhere"
+    url, elsewhere = cache.local_file(entry, directory / "scratch").as_uri(), directory / "elsewhere"
     unpack = {"home": elsewhere, "method": "cache", "url": url, "checksum": entry.sha256, **stored["published"]}
     tree = modules("otp_unpack", **unpack)["tree"]
     assert Path(tree, "lib/erlang/where").read_text() == tree + os.linesep

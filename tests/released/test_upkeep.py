@@ -18,9 +18,9 @@ STORED = json.loads((RECORDED / "stored.json").read_text())
 
 
 @pytest.fixture
-def files(folder):
-    sh("tar", "--no-same-owner", "-xpf", RECORDED / "files.tar.gz", "-C", folder)
-    return folder
+def files(directory):
+    sh("tar", "--no-same-owner", "-xpf", RECORDED / "files.tar.gz", "-C", directory)
+    return directory
 
 
 @pytest.mark.slow
@@ -45,11 +45,11 @@ def test_a_service_that_a_rollout_of_1_1_0_has_moved_is_still_managed(cluster, m
     assert modules.fails("otp_attempt", home=str(node.home), version=NEW)["error"] == "needs_rollout"
 
 
-def test_the_provided_package_still_follows(install, home, folder):  # noqa: F811
+def test_the_provided_package_still_follows(install, home, directory):  # noqa: F811
     need("dpkg", root=True)
     tree = Tree(home / "store" / install(home, OLD))
-    make_install_root(folder / "root")
-    host = PackagedHome(home, deb.Dpkg(folder / "root"))
+    make_install_root(directory / "root")
+    host = PackagedHome(home, deb.Dpkg(directory / "root"))
     host.use(tree)
     host.mark.write_text(STORED["provided"])
     assert host.use(tree) == (None, []) and host.mark.read_text() == STORED["provided"]

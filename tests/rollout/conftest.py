@@ -37,16 +37,16 @@ def install(modules, builds):
 class Cluster:
     """Services that run OLD."""
 
-    def __init__(self, folder, play, builds, install):
-        self.folder, self.play, self.builds, self.install = folder, play, builds, install
+    def __init__(self, directory, play, builds, install):
+        self.directory, self.play, self.builds, self.install = directory, play, builds, install
         self.nodes = {}
 
     def add(self, *names):
         for name in names:
-            node = self.nodes[name] = Node(self.folder / name).create()
+            node = self.nodes[name] = Node(self.directory / name).create()
             self.install(node.home, OLD, activate=True)
             node.start()
-        log(self.folder)
+        log(self.directory)
         return [self.nodes[name] for name in names]
 
     def start(self, version, *args, playbook="erlmcp.beam.rollout", **more):
@@ -60,8 +60,8 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(folder, play, builds, install):
-    made = Cluster(folder, play, builds, install)
+def cluster(directory, play, builds, install):
+    made = Cluster(directory, play, builds, install)
     yield made
     for node in made.nodes.values():
         for hold in node.directory.glob("hold-*"):

@@ -37,11 +37,11 @@ def prebuilt(directory, version, **more):
 
 
 @contextlib.contextmanager
-def debian_hosts(folder, count, volumes=()):
+def debian_hosts(directory, count, volumes=()):
     """Debian 13 with systemd, whose apt offers RabbitMQ, Elixir and Erlang."""
-    repository = folder / "apt"  # apt's own user must reach it.
+    repository = directory / "apt"  # apt's own user must reach it.
     shutil.copytree(apt_repository(), repository)
-    with systemd_hosts(folder, count, "trixie", volumes=[repository, *volumes]) as hosts:
+    with systemd_hosts(directory, count, "trixie", volumes=[repository, *volumes]) as hosts:
         for host in hosts:
             host.run("tee", "/etc/apt/sources.list", input=f"deb [trusted=yes] file:{repository} ./\n")
             host.run("apt-get", "update")
@@ -152,9 +152,9 @@ def _version_in(path):
     return path.partition("/store/")[2].partition("-")[0]
 
 
-def log(folder):
+def log(directory):
     """The commands that the fleet's services got, with repeated tries as one. Reading empties it."""
-    path = Path(folder, "log")
+    path = Path(directory, "log")
     lines = path.read_text().splitlines() if path.exists() else []
     path.unlink(missing_ok=True)
     return [line for line, before in zip(lines, [None, *lines]) if line != before]

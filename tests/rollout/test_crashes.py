@@ -7,8 +7,8 @@ from .support import BAD, NEW, OLD, Node, log, most_down, prebuilt
 
 
 class Rollout:
-    def __init__(self, folder, builds, version, names):
-        self.folder, self.builds, self.version, self.names = folder, builds, version, names
+    def __init__(self, directory, builds, version, names):
+        self.directory, self.builds, self.version, self.names = directory, builds, version, names
 
     def nodes(self, work):
         return [Node(work / name) for name in self.names]
@@ -16,7 +16,7 @@ class Rollout:
     def setup(self, work):
         """The install has sweeps of its own, so the new version is already there."""
         for node in self.nodes(work):
-            modules = Modules(self.folder, node.create().home)
+            modules = Modules(self.directory, node.create().home)
             for version in (OLD, self.version):
                 modules("otp_unpack", version=version, method="prebuilt", url=self.builds.as_uri())
             modules("otp_switch", version=OLD)
@@ -24,7 +24,7 @@ class Rollout:
         log(work)
 
     def run(self, work):
-        play, hosts = Playbooks(self.folder), {node.directory.name: node.vars() for node in self.nodes(work)}
+        play, hosts = Playbooks(self.directory), {node.directory.name: node.vars() for node in self.nodes(work)}
         variables = prebuilt(self.builds, self.version, otp_rollout_timeout=4 if self.version == BAD else 60)
         played = play.result(play.start("erlmcp.beam.rollout", hosts=hosts, vars=variables))
         assert "Traceback" not in played.output, played.output
@@ -48,11 +48,11 @@ def sweep(first, rollout, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("version", "only"), [(NEW, "^current:renamed$"), (BAD, "^service:restart$")])
-def test_a_sample_of_points(first, folder, builds, version, only):
-    sweep(first, Rollout(folder, builds, version, "a"), only=only)
+def test_a_sample_of_points(first, directory, builds, version, only):
+    sweep(first, Rollout(directory, builds, version, "a"), only=only)
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("version", [NEW, BAD])
-def test_every_point(first, folder, builds, version):
-    sweep(first, Rollout(folder, builds, version, "ab"))
+def test_every_point(first, directory, builds, version):
+    sweep(first, Rollout(directory, builds, version, "ab"))

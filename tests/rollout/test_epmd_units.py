@@ -14,15 +14,15 @@ VM = ["/usr/bin/erl", "+S", "1", "+sbwt", "none", "-noinput", "-sname"]
 
 
 @pytest.mark.slow
-def test_the_units_start_when_asked_with_any_epmd(play, folder):
-    builds, plain = folder / "builds", folder / "plain"
+def test_the_units_start_when_asked_with_any_epmd(play, directory):
+    builds, plain = directory / "builds", directory / "plain"
     builds.mkdir()
     shutil.copytree(runtime(), plain, symlinks=True)
     (epmd,) = plain.glob("erts-*/bin/epmd")  # Made to look like one that was built without --enable-systemd.
     epmd.write_bytes(epmd.read_bytes().replace(b"sockets from systemd", b"x" * 20))
     publish(builds, OLD, plain)
     publish(builds, NEW)
-    with systemd_hosts(folder, 1, "trixie", volumes=[builds]) as (host,):
+    with systemd_hosts(directory, 1, "trixie", volumes=[builds]) as (host,):
         hosts = {host.name: host.vars}
         for version, command in ((OLD, "/usr/bin/epmd"), (NEW, "/usr/bin/epmd -systemd")):
             play("erlmcp.beam.install", "-b", hosts=hosts, vars=prebuilt(builds, version, otp_provide_packages=True))
@@ -40,8 +40,8 @@ def test_the_units_start_when_asked_with_any_epmd(play, folder):
         supervisor = ["python3", "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
         host.run("systemd-run", "--unit=supervisor", "-p", "User=deploy", *supervisor, *VM, "shop")
         until(lambda: "name shop" in host.run("epmd", "-names"))
-        play("erlmcp.beam.status", "-b", hosts=hosts, vars={"otp_status_json": folder / "status.json"})
-    (row,) = json.loads((folder / "status.json").read_text())
+        play("erlmcp.beam.status", "-b", hosts=hosts, vars={"otp_status_json": directory / "status.json"})
+    (row,) = json.loads((directory / "status.json").read_text())
     assert [(vm["node"], vm["unit"], vm["version"]) for vm in row["vms"]] == [
         ("chat", "chat.service", NEW),
         ("shop", None, NEW),

@@ -18,19 +18,19 @@ SIZE_OF_A_HASH = "byte_size(:crypto.hash(:sha256, <<>>))"
 
 
 @pytest.mark.slow
-def test_a_release_runs_on_a_host_with_no_erlang_and_no_rollout_touches_it(folder, play):
-    (folder / "shop").mkdir()
-    (folder / "shop/mix.exs").write_text(PROJECT)
+def test_a_release_runs_on_a_host_with_no_erlang_and_no_rollout_touches_it(directory, play):
+    (directory / "shop").mkdir()
+    (directory / "shop/mix.exs").write_text(PROJECT)
     wanted = {"otp_version": "27.3.4.1", "otp_methods": ["package"], "otp_warn_advisories": False}
-    with debian_hosts(folder, 2) as (builder, server):
+    with debian_hosts(directory, 2) as (builder, server):
         hosts = {"builder": builder.vars, "servers": server.vars}
-        deploy = {**wanted, "project": folder / "shop", "app": "shop"}
+        deploy = {**wanted, "project": directory / "shop", "app": "shop"}
         play(EXAMPLES / "release.yml", hosts=hosts, vars=deploy)
         call = f"until /opt/shop/current/bin/shop rpc 'IO.puts({SIZE_OF_A_HASH})'; do sleep 1; done"
         assert server.run("timeout", "60", "sh", "-c", call).endswith("32\n")
         assert server.run("stat", "--format=%a %G", "/opt/shop") == "750 shop\n"
 
-        (folder / "shop/mix.exs").write_text(DIES_AT_BOOT)
+        (directory / "shop/mix.exs").write_text(DIES_AT_BOOT)
         broken = play.fails(EXAMPLES / "release.yml", hosts=hosts, vars={**deploy, "health_retries": 3})
         assert "did not stay up" in broken.output and server.run("timeout", "60", "sh", "-c", call).endswith("32\n")
 
@@ -41,15 +41,15 @@ def test_a_release_runs_on_a_host_with_no_erlang_and_no_rollout_touches_it(folde
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_image_has_erl_and_its_package_follows_a_rollback_and_a_removal(folder, play, builds):
-    with debian_hosts(folder, 1, [builds]) as (host,):
+def test_an_image_has_erl_and_its_package_follows_a_rollback_and_a_removal(directory, play, builds):
+    with debian_hosts(directory, 1, [builds]) as (host,):
         hosts = {host.name: host.vars}
         play(EXAMPLES / "bake-image.yml", hosts=hosts, vars=prebuilt(builds, OLD))
-        (folder / "image").mkdir()
-        host.podman("export", "--output", folder / "image.tar", host.name)
-        sh("tar", "-xf", folder / "image.tar", "-C", folder / "image")
+        (directory / "image").mkdir()
+        host.podman("export", "--output", directory / "image.tar", host.name)
+        sh("tar", "-xf", directory / "image.tar", "-C", directory / "image")
         erl = ["/usr/bin/erl", "-noinput", "-eval", "io:put_chars(code:root_dir()), halt()."]
-        assert host.podman("run", "--rm", "--rootfs", folder / "image", *erl).startswith(f"/opt/erlmcp/store/{OLD}-")
+        assert host.podman("run", "--rm", "--rootfs", directory / "image", *erl).startswith(f"/opt/erlmcp/store/{OLD}-")
 
         def provided(version):
             query = {"ansible.builtin.shell": "apt-get -qq check && (dpkg-query -W erlmcp-erlang || echo none)"}

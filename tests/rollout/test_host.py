@@ -13,9 +13,9 @@ from ..support.machine import script
 from .support import BAD, NEW, OLD, log
 
 
-def test_a_failed_check_touches_nothing_and_a_failed_drain_restarts_nothing(node, roll, folder):
+def test_a_failed_check_touches_nothing_and_a_failed_drain_restarts_nothing(node, roll, directory):
     (node.directory / "fail-check").touch()
-    assert roll(NEW, timeout=1)["error"] == "unsafe" and log(folder) == ["a check"]
+    assert roll(NEW, timeout=1)["error"] == "unsafe" and log(directory) == ["a check"]
     (node.directory / "fail-check").rename(node.directory / "fail-drain")
     result = roll(NEW)
     assert result["error"] == "rolled_back"
@@ -25,8 +25,8 @@ def test_a_failed_check_touches_nothing_and_a_failed_drain_restarts_nothing(node
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_a_failed_rollback_stays_on_record_and_each_turn_is_announced(node, roll, folder):
-    inbox = Inbox(folder, "inbox")
+def test_a_failed_rollback_stays_on_record_and_each_turn_is_announced(node, roll, directory):
+    inbox = Inbox(directory, "inbox")
     inbox.register(node.home, events=["rollout.*"])
     (node.directory / "fail-health").touch()
     failed = roll(NEW, timeout=3)
@@ -70,12 +70,12 @@ def test_an_incompatible_elixir_is_refused_unless_allowed(node, roll, modules):
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_root_runs_nothing_that_the_homes_owner_can_write(node, roll, folder):
+def test_root_runs_nothing_that_the_homes_owner_can_write(node, roll, directory):
     need("setpriv", root=True)
     assert roll(NEW, "plan")["need"] == "restart"
     node.stop()
-    (folder / "log").touch()
-    sh("chown", "-R", "nobody", node.directory, folder / "log")
+    (directory / "log").touch()
+    sh("chown", "-R", "nobody", node.directory, directory / "log")
     assert roll(NEW)["outcome"] == "upgraded"
     pid = (node.directory / "pid").read_text().strip()
     owners = {os.stat(path).st_uid for path in (f"/proc/{pid}", node.home / "run/rollout.lock")}
@@ -84,22 +84,22 @@ def test_root_runs_nothing_that_the_homes_owner_can_write(node, roll, folder):
     assert roll(NEW, "inspect", _prefix=as_in_a_container)["host"]["running"] == [f"{NEW} (pid {pid})"]
 
 
-def test_a_release_with_its_own_erts_is_refused_or_named(node, roll, folder, start_vm):
+def test_a_release_with_its_own_erts_is_refused_or_named(node, roll, directory, start_vm):
     node.stop()
-    erl = make_release(folder / "shop")
+    erl = make_release(directory / "shop")
     start_vm(erl)
     refused = roll(NEW, "inspect", commands={"restart": [str(erl), "restart"]})
     assert refused["error"] == "unsupported" and "bundled ERTS" in refused["msg"]
-    assert f"{folder}/shop bundles its own ERTS" in str(roll(NEW, "inspect")["warnings"])
+    assert f"{directory}/shop bundles its own ERTS" in str(roll(NEW, "inspect")["warnings"])
 
 
-def test_a_unit_needs_systemd_and_must_exist(roll, folder):
+def test_a_unit_needs_systemd_and_must_exist(roll, directory):
     need("unshare", root=True)
-    script(folder / "bin/systemctl", 'case "$*" in *broker) echo LoadState=loaded;; esac; echo Id=broker.service')
+    script(directory / "bin/systemctl", 'case "$*" in *broker) echo LoadState=loaded;; esac; echo Id=broker.service')
 
     def plan(unit, setup):
         isolated = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none /run; {setup}; exec "$@"', "sh"]
-        return roll(NEW, "plan", service=unit, _prefix=isolated, _env={"PATH": f"{folder}/bin:/usr/bin"})
+        return roll(NEW, "plan", service=unit, _prefix=isolated, _env={"PATH": f"{directory}/bin:/usr/bin"})
 
     assert "systemd does not run" in plan("broker", "true")["msg"]
     assert "has no service brokre" in plan("brokre", "mkdir -p /run/systemd/system")["msg"]
@@ -115,17 +115,17 @@ def test_a_commands_words_and_output_are_private(node, roll):
     assert "-secret" not in json.dumps(roll(NEW, "inspect", commands={"drain": ["COOKIE=third-secret", "absent"]}))
 
 
-def test_a_timeout_also_ends_what_a_command_has_detached(node, roll, folder):
-    drain = ["sh", "-c", f"setsid sh -c 'echo $$ > {folder}/child; exec sleep 60' & sleep 60"]
+def test_a_timeout_also_ends_what_a_command_has_detached(node, roll, directory):
+    drain = ["sh", "-c", f"setsid sh -c 'echo $$ > {directory}/child; exec sleep 60' & sleep 60"]
     assert "did not end in 1 s" in roll(NEW, timeout=1, commands={"drain": drain, "restart": ["true"]})["msg"]
-    assert not os.path.exists(f"/proc/{(folder / 'child').read_text().strip()}/cwd")
+    assert not os.path.exists(f"/proc/{(directory / 'child').read_text().strip()}/cwd")
 
 
-def test_a_host_that_a_killed_run_has_drained_is_resumed_before_it_is_checked(node, roll, folder):
+def test_a_host_that_a_killed_run_has_drained_is_resumed_before_it_is_checked(node, roll, directory):
     check = ["test", "!", "-e", str(node.directory / "drained")]  # As RabbitMQ's, which needs the node's replicas.
     commands = {**node.commands(), "check": check}
     kill = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": "service:drain-done"}
-    assert roll(NEW, commands=commands, _env=kill)["rc"] == -9 and log(folder) == ["a drain"]
+    assert roll(NEW, commands=commands, _env=kill)["rc"] == -9 and log(directory) == ["a drain"]
     assert roll(NEW, "finish", commands=commands, timeout=5)["outcome"] == "upgraded" and node.is_settled_on(NEW)
 
 

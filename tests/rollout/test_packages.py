@@ -32,11 +32,11 @@ from .support import NEW, OLD
         ("3.8.9", "23.2.6", 0, 1),
     ],
 )
-def test_rabbitmqs_table(folder, home, rabbitmq, otp, problems, doubts):
-    program = folder / f"usr/lib/rabbitmq/lib/rabbitmq_server-{rabbitmq}/sbin/rabbitmq-server"
+def test_rabbitmqs_table(directory, home, rabbitmq, otp, problems, doubts):
+    program = directory / f"usr/lib/rabbitmq/lib/rabbitmq_server-{rabbitmq}/sbin/rabbitmq-server"
     program.parent.mkdir(parents=True)
     program.touch()
-    found = observe_dependents(Home.at(str(home)), [], [], linked=False, root=folder).rabbitmq
+    found = observe_dependents(Home.at(str(home)), [], [], linked=False, root=directory).rabbitmq
     verdicts = [verdict.unsupported for verdict in [RABBITMQ.judge(found, otp)] if verdict]
     assert [verdicts.count(True), verdicts.count(False)] == [problems, doubts]
 
@@ -69,10 +69,10 @@ def dnf_install(root, requires):
 
 
 @pytest.fixture
-def host(request, folder, home):
+def host(request, directory, home):
     need(*(["dpkg"] if request.param is deb.Dpkg else ["rpm", "rpmbuild", "createrepo_c", "dnf"]), root=True)
-    make_install_root(folder / "root")
-    return PackagedHome(home, request.param(folder / "root"))
+    make_install_root(directory / "root")
+    return PackagedHome(home, request.param(directory / "root"))
 
 
 @pytest.mark.parametrize("host", [deb.Dpkg, rpm.Rpm], indirect=True)

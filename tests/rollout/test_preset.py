@@ -17,17 +17,17 @@ ORDERS = {"name": "orders", "virtual_host": "/", "type": "quorum", "readable_nam
 
 
 @pytest.fixture
-def broker(folder, monkeypatch):
+def broker(directory, monkeypatch):
     """broker(check_alarms=(69, {...})) gives a subcommand its status and its JSON. Any other passes."""
-    monkeypatch.setenv("PATH", f"{folder}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("PATH", f"{directory}/bin:/usr/bin:/bin")
 
     def answer(**answers):
         cases = ""
         for name, (status, data) in answers.items():
-            (folder / name).write_text(f"Error:\n{json.dumps(data, indent=1)}\n")
-            cases += f"*{name}*) cat {folder / name}; exit {status};; "
+            (directory / name).write_text(f"Error:\n{json.dumps(data, indent=1)}\n")
+            cases += f"*{name}*) cat {directory / name}; exit {status};; "
         for tool in ("rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade"):
-            script(folder / "bin" / tool, f'case "$*" in {cases}esac')
+            script(directory / "bin" / tool, f'case "$*" in {cases}esac')
 
     return answer
 
@@ -62,8 +62,8 @@ def test_a_queue_that_would_lose_its_quorum_is_named(broker, nodes, members, cod
     assert said in message and "queue 'orders' in vhost '/'" in message
 
 
-def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(folder, monkeypatch):
-    tool = script(folder / "own/rabbitmq-upgrade", "true")
+def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(directory, monkeypatch):
+    tool = script(directory / "own/rabbitmq-upgrade", "true")
     monkeypatch.setattr(rabbitmq, "_OWN_DIRECTORY", str(tool.parent))
     assert PRESET.drain[0].program("drain") == str(tool)
 
@@ -75,12 +75,12 @@ def test_systemds_time_spans(span, seconds):
     assert seconds_in(span) == seconds
 
 
-def test_a_restart_gets_as_long_as_its_unit_allows(home, folder, monkeypatch):
+def test_a_restart_gets_as_long_as_its_unit_allows(home, directory, monkeypatch):
     facts = "Id=slow.service LoadState=loaded ActiveState=active TimeoutStartUSec=10min TimeoutStopUSec=10s"
-    answers = f"show) printf '%s\\n' {facts};; restart) sleep 1; touch {folder}/restarted;;"
-    script(folder / "bin/systemctl", f"case $1 in {answers} esac")
-    monkeypatch.setenv("PATH", f"{folder}/bin:/usr/bin:/bin")
-    monkeypatch.setattr(unit, "_BOOTED", str(folder))
+    answers = f"show) printf '%s\\n' {facts};; restart) sleep 1; touch {directory}/restarted;;"
+    script(directory / "bin/systemctl", f"case $1 in {answers} esac")
+    monkeypatch.setenv("PATH", f"{directory}/bin:/usr/bin:/bin")
+    monkeypatch.setattr(unit, "_BOOTED", str(directory))
     service = Service.find(Home.at(str(home)), ServiceRecipe.of(None, "slow", 0.2, {}))
     service.restart()
-    assert service.restart_seconds == 640 and (folder / "restarted").exists()
+    assert service.restart_seconds == 640 and (directory / "restarted").exists()

@@ -19,20 +19,20 @@ UNHEALTHY = "27.3.4.99"
 FLAGS = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none"
 
 
-def debians_otp(folder):
+def debians_otp(directory):
     """Its version, and its files."""
     for deb in apt_repository().glob("erlang-*.deb"):
-        sh("dpkg", "-x", deb, folder / "debian")
-    root = folder / "debian/usr/lib/erlang"
+        sh("dpkg", "-x", deb, directory / "debian")
+    root = directory / "debian/usr/lib/erlang"
     for link in [path for path in root.rglob("*") if path.is_symlink() and not path.exists()]:
         link.unlink()
     return next(root.glob("releases/*/OTP_VERSION")).read_text().strip(), root
 
 
 @pytest.mark.slow
-def test_a_cluster_under_load_moves_to_another_patch_release(folder, play):
-    mirror, builds = conda_mirror(), folder / "builds"
-    version, root = debians_otp(folder)
+def test_a_cluster_under_load_moves_to_another_patch_release(directory, play):
+    mirror, builds = conda_mirror(), directory / "builds"
+    version, root = debians_otp(directory)
     publish(builds, NEW)
     publish(builds, UNHEALTHY, root, without=["mnesia.beam"])  # It passes verification, and RabbitMQ cannot boot.
     settings = {
@@ -44,11 +44,11 @@ def test_a_cluster_under_load_moves_to_another_patch_release(folder, play):
         "incompatible_otp": {"version": NEW, "methods": ["prebuilt"]},
         "unhealthy_otp": {"version": UNHEALTHY, "methods": ["prebuilt"]},
     }
-    (folder / "vars.json").write_text(json.dumps(settings))
+    (directory / "vars.json").write_text(json.dumps(settings))
     for part in ("molecule", "docs/examples"):  # In a copy: Molecule would otherwise pack the whole checkout.
-        shutil.copytree(ROOT / part, folder / part)
+        shutil.copytree(ROOT / part, directory / part)
 
-    with debian_hosts(folder, 3, [mirror, builds]) as hosts:
+    with debian_hosts(directory, 3, [mirror, builds]) as hosts:
         for host in hosts:
             host.run("ln", "-s", mirror / "micromamba", "/usr/local/bin/")
             host.run(
@@ -60,15 +60,15 @@ def test_a_cluster_under_load_moves_to_another_patch_release(folder, play):
             tuning = f'SERVER_ADDITIONAL_ERL_ARGS="{FLAGS}"\nCTL_ERL_ARGS="{FLAGS}"\n'
             host.run("tee", "/etc/rabbitmq/rabbitmq-env.conf", input=tuning)
         inventory = {host.name: host.vars for host in hosts}
-        (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
-        files = {"SCENARIO_VARS": folder / "vars.json", "SCENARIO_INVENTORY": folder / "hosts.json"}
-        with (folder / "molecule.log").open("w") as log:
+        (directory / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
+        files = {"SCENARIO_VARS": directory / "vars.json", "SCENARIO_INVENTORY": directory / "hosts.json"}
+        with (directory / "molecule.log").open("w") as log:
             argv = ["molecule", "test", "--scenario-name", "rabbitmq"]
-            env = environment(folder, NO_COLOR=1, **files)
+            env = environment(directory, NO_COLOR=1, **files)
             done = subprocess.run(
-                argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False
+                argv, cwd=directory, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False
             )
-        output = (folder / "molecule.log").read_text()
+        output = (directory / "molecule.log").read_text()
         print(output)
         assert done.returncode == 0
         assert output.count("All assertions passed") == 13 and "The client saw" in output

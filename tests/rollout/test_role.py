@@ -27,63 +27,63 @@ def table(played):
 @pytest.mark.slow
 @pytest.mark.measured
 @pytest.mark.compat
-def test_one_host_at_a_time_and_then_nothing_to_do(cluster, folder):
+def test_one_host_at_a_time_and_then_nothing_to_do(cluster, directory):
     a, b = cluster.add("a", "b")
     before = snapshot(a.home)
     planned = cluster.roll(NEW, "--check")
     assert table(planned) == [[name, OLD, OLD, f"switch to {NEW} and restart"] for name in "ab"]
-    assert snapshot(a.home) == before and log(folder) == []
+    assert snapshot(a.home) == before and log(directory) == []
 
     played = cluster.roll(NEW)
-    lines = log(folder)
+    lines = log(directory)
     assert lines[:11] == steps("a") + steps("a", "health") + steps("b") and set(lines[11:]) == {"a health", "b health"}
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [[name, NEW, NEW, "upgraded"] for name in "ab"] and "a | drained" in played.output
 
     again = cluster.roll(NEW)
-    assert again.count("changed") == 0 and log(folder) == []
+    assert again.count("changed") == 0 and log(directory) == []
     assert table(again) == [[name, NEW, NEW, "unchanged"] for name in "ab"]
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_unhealthy_host_is_rolled_back_and_the_others_are_untouched(cluster, folder):
+def test_an_unhealthy_host_is_rolled_back_and_the_others_are_untouched(cluster, directory):
     a, b = cluster.add("a", "b")
     played = cluster.roll(BAD, fails=True, otp_rollout_timeout=5)
-    assert log(folder) == steps("a", "check", "drain", "restart", "health", "restart", "health", "resume")
+    assert log(directory) == steps("a", "check", "drain", "restart", "health", "restart", "health", "resume")
     assert a.is_settled_on(OLD) and b.starts() == [OLD] and b.active() == OLD
     assert f"OTP {BAD} failed on this host. The health command, control, ended with status 1." in played.output
     assert table(played) == [["a", OLD, OLD, "rolled back"], ["b", OLD, OLD, "not reached"]]
 
 
 @pytest.mark.slow
-def test_an_upgraded_service_that_died_with_the_run_is_started_first(cluster, folder, install):
+def test_an_upgraded_service_that_died_with_the_run_is_started_first(cluster, directory, install):
     a, b = cluster.add("a", "b")
     b.stop()
     install(b.home, NEW, activate=True)
     played = cluster.roll(NEW)
-    assert log(folder)[:10] == steps("b", "health", "restart", "health", "resume", "health") + steps("a")
+    assert log(directory)[:10] == steps("b", "health", "restart", "health", "resume", "health") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [["a", NEW, NEW, "upgraded"], ["b", NEW, NEW, "started"]]
 
 
 @pytest.mark.slow
-def test_a_host_that_cannot_install_stops_all_before_any_switch(cluster, folder):
+def test_a_host_that_cannot_install_stops_all_before_any_switch(cluster, directory):
     a, b = cluster.add("a", "b")
     (b.home / f"otp-{NEW}").mkdir()
     assert "The rollout stopped at b." in cluster.roll(NEW, fails=True).output
-    assert log(folder) == [] and a.is_settled_on(OLD)
+    assert log(directory) == [] and a.is_settled_on(OLD)
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, folder):
+def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, directory):
     a, b = cluster.add("a", "b")
     (b.directory / "hold-restart").touch()
     killed = cluster.start(NEW, "--limit=b")
-    until(lambda: "b restart" in log(folder), 120)
+    until(lambda: "b restart" in log(directory), 120)
     service = {int((node.directory / "pid").read_text()) for node in (a, b)}
-    for pid in set(processes_of(folder)) - service:
+    for pid in set(processes_of(directory)) - service:
         if b"erl_child_setup" not in read_command_line(pid):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -91,9 +91,11 @@ def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, fo
     (b.directory / "hold-restart").unlink()
     assert (b.active(), b.runs()) == (NEW, OLD)
 
-    assert "A rollout was interrupted on b" in cluster.roll(NEW, "--limit=a", fails=True).output and log(folder) == []
+    assert (
+        "A rollout was interrupted on b" in cluster.roll(NEW, "--limit=a", fails=True).output and log(directory) == []
+    )
     cluster.roll(NEW)
-    assert log(folder)[:9] == steps("b", "restart", "health", "resume", "health") + steps("a")
+    assert log(directory)[:9] == steps("b", "restart", "health", "resume", "health") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
 
 
@@ -104,11 +106,11 @@ def read_command_line(pid):
 
 
 @pytest.mark.slow
-def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, folder, play):
+def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, directory, play):
     a, b = cluster.add("a", "b")
     (a.directory / "hold-check").touch()  # The first has found it safe to take a down, and is about to.
     first = cluster.start(NEW)
-    until(lambda: "a check" in log(folder), 120)
+    until(lambda: "a check" in log(directory), 120)
     (b.directory / "hold-restart").touch()
     backwards = [{"order": "reverse_inventory", "roles": ["erlmcp.beam.otp_rollout"]}]
     second = cluster.start(NEW, playbook=backwards)
@@ -117,21 +119,21 @@ def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, fold
     assert "Another rollout has taken over" in play.result(first).output
     (b.directory / "hold-restart").unlink()
     assert play.result(second).code == 0
-    assert most_down(log(folder)) == 1 and a.starts() == b.starts() == [OLD, NEW]
+    assert most_down(log(directory)) == 1 and a.starts() == b.starts() == [OLD, NEW]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "way", [{"roles": [ROLE]}, {"tasks": [{"include_role": {"name": ROLE}}]}], ids=["static", "dynamic"]
 )
-def test_the_batches_of_a_serial_play_go_down_together(cluster, folder, way):
+def test_the_batches_of_a_serial_play_go_down_together(cluster, directory, way):
     nodes = a, b, _c = cluster.add("a", "b", "c")
     (a.directory / "hold-restart").touch()
     run = cluster.start(NEW, playbook=[{"serial": 2, **way}])
     until(lambda: (a.directory / "drained").exists() and b.runs() == NEW, 120)
     (a.directory / "hold-restart").unlink()
     played = cluster.play.result(run)
-    assert log(folder)[-6:] == [*steps("c"), "c health"] and all(node.is_settled_on(NEW) for node in nodes), (
+    assert log(directory)[-6:] == [*steps("c"), "c health"] and all(node.is_settled_on(NEW) for node in nodes), (
         played.output
     )
     assert played.output.count("\nHOST ") == 1 and len(table(played)) == 3
@@ -149,11 +151,11 @@ def test_a_peer_that_cannot_be_read_stops_the_rollout_unless_that_is_allowed(clu
 
 
 @pytest.mark.slow
-def test_a_service_that_dies_later_is_rolled_back_and_goes_to_no_more_hosts(cluster, folder):
+def test_a_service_that_dies_later_is_rolled_back_and_goes_to_no_more_hosts(cluster, directory):
     a, b, c = cluster.add("a", "b", "c")
     (b.directory / "hold-check").touch()
     run = cluster.start(NEW)
-    until(lambda: "b check" in log(folder), 120)
+    until(lambda: "b check" in log(directory), 120)
     a.stop()
     (b.directory / "hold-check").unlink()
     played = cluster.play.result(run)
@@ -167,7 +169,7 @@ def test_a_service_that_dies_later_is_rolled_back_and_goes_to_no_more_hosts(clus
 
 
 @pytest.mark.slow
-def test_the_plain_role_neither_undoes_nor_bypasses_a_rollout(cluster, folder, modules):
+def test_the_plain_role_neither_undoes_nor_bypasses_a_rollout(cluster, directory, modules):
     (a,) = cluster.add("a")
 
     def site(version, **more):
@@ -175,7 +177,7 @@ def test_the_plain_role_neither_undoes_nor_bypasses_a_rollout(cluster, folder, m
 
     (a.directory / "hold-health").touch()
     run = cluster.start(NEW)
-    until(lambda: "a health" in log(folder), 120)
+    until(lambda: "a health" in log(directory), 120)
     assert "A rollout is under way on this host" in site(OLD, otp_allow_downgrade=True)
     (a.directory / "hold-health").unlink()
     assert cluster.play.result(run).code == 0 and a.is_settled_on(NEW)
@@ -228,12 +230,12 @@ def test_the_rolling_upgrade_example_rolls_back_and_stops(cluster, play, builds)
 
 
 @pytest.mark.slow
-def test_with_no_health_command_a_port_that_closes_later_is_rolled_back(cluster, folder):
+def test_with_no_health_command_a_port_that_closes_later_is_rolled_back(cluster, directory):
     a, b = cluster.add("a", "b")
     a.listen_until_closed(port := unused_fixed_port())
     (b.directory / "hold-check").touch()
     run = cluster.start(NEW, otp_rollout_health=[])
-    until(lambda: "b check" in log(folder), 120)
+    until(lambda: "b check" in log(directory), 120)
     (a.directory / "close").touch()
     until(lambda: not (a.directory / "close").exists())
     (b.directory / "hold-check").unlink()

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("leave_no_process")
 
 
 @pytest.fixture
-def small_home(folder):
-    with small_disk_at(folder / "a/home"):
+def small_home(directory):
+    with small_disk_at(directory / "a/home"):
         yield
 
 
@@ -36,11 +36,11 @@ def test_a_version_that_fills_the_disk_is_rolled_back(small_home, node, roll):
 
 
 @pytest.mark.slow
-def test_a_prune_keeps_the_way_back(node, roll, install, modules, folder, in_background):
+def test_a_prune_keeps_the_way_back(node, roll, install, modules, directory, in_background):
     install(node.home, NEW, activate=True)  # So the link `previous` will not lead to what the service runs.
     (node.directory / "hold-health").touch()
     rollout = in_background(roll, BAD, timeout=8)
-    until(lambda: "a health" in log(folder))
+    until(lambda: "a health" in log(directory))
     pruned = modules("otp_prune", home=str(node.home), keep=0)
     (node.directory / "hold-health").unlink()
     assert {tree["version"]: tree["reason"] for tree in pruned["kept"]}[OLD] == "a rollout may go back to it"
@@ -48,8 +48,8 @@ def test_a_prune_keeps_the_way_back(node, roll, install, modules, folder, in_bac
 
 
 @pytest.mark.slow
-def test_a_restart_that_starts_an_erlang_from_elsewhere_is_no_upgrade(node, roll, install, folder):
-    elsewhere = Node(folder / "elsewhere").create()
+def test_a_restart_that_starts_an_erlang_from_elsewhere_is_no_upgrade(node, roll, install, directory):
+    elsewhere = Node(directory / "elsewhere").create()
     install(elsewhere.home, OLD, activate=True)
     node.stop()
     result = roll(NEW, timeout=2, commands=elsewhere.commands())
@@ -57,8 +57,8 @@ def test_a_restart_that_starts_an_erlang_from_elsewhere_is_no_upgrade(node, roll
 
 
 @pytest.mark.slow
-def test_with_no_health_command_every_vm_must_come_back(node, roll, folder):
-    second = Node(folder / "second").create()
+def test_with_no_health_command_every_vm_must_come_back(node, roll, directory):
+    second = Node(directory / "second").create()
     second.home.symlink_to(node.home)
     second.start()
     dies = f"case $(readlink {node.home}/current) in */{NEW}-*) kill -9 $(cat {second.directory}/pid);; esac"
@@ -83,11 +83,11 @@ def test_with_no_health_command_every_port_must_come_back(node, roll):
 
 
 @pytest.mark.slow
-def test_a_link_that_moves_while_the_rollout_waits_is_no_upgrade(node, roll, folder, in_background):
+def test_a_link_that_moves_while_the_rollout_waits_is_no_upgrade(node, roll, directory, in_background):
     before = (node.home / "current").readlink()
     (node.directory / "hold-health").touch()
     rollout = in_background(roll, NEW)
-    until(lambda: "a health" in log(folder))
+    until(lambda: "a health" in log(directory))
     (node.home / "current").unlink()
     (node.home / "current").symlink_to(before)
     (node.directory / "hold-health").unlink()

@@ -48,9 +48,9 @@ class Sessions:
 
 
 class Redis:
-    def __init__(self, folder, *options, tls=False):
+    def __init__(self, directory, *options, tls=False):
         need("redis-server")
-        self.folder, self.options, self.tls, self.process = folder, options, tls, None
+        self.directory, self.options, self.tls, self.process = directory, options, tls, None
         self.port = None
 
     def start(self):
@@ -59,7 +59,7 @@ class Redis:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port = self.port or probe.getsockname()[1]
             ports = ["--port", 0, "--tls-port", port] if self.tls else ["--port", port]
-            argv = ["redis-server", "--bind", "127.0.0.1", "--save", "", "--dir", self.folder, *ports, *self.options]
+            argv = ["redis-server", "--bind", "127.0.0.1", "--save", "", "--dir", self.directory, *ports, *self.options]
             self.process = subprocess.Popen(list(map(str, argv)), stdout=subprocess.PIPE, text=True)
             if any("Ready to accept connections" in line for line in self.process.stdout):
                 self.port, self.url = port, f"redis{'s' * self.tls}://127.0.0.1:{port}/0"

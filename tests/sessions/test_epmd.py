@@ -19,7 +19,7 @@ class Host:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.modules, self.epmd = modules, runtime / "bin/epmd"
-        self.env = {"ERL_EPMD_PORT": self.port, "ERL_EPMD_ADDRESS": "127.0.0.1", "HOME": modules.folder}
+        self.env = {"ERL_EPMD_PORT": self.port, "ERL_EPMD_ADDRESS": "127.0.0.1", "HOME": modules.directory}
 
     def start(self, job, argv, **options):
         self.modules("session_backend", id=job, otp_version=VERSION)
@@ -50,7 +50,7 @@ def host(modules, runtime):
         *(pytest.param(how, marks=pytest.mark.slow) for how in ("exits", "runs out of memory", "loses its supervisor")),
     ],
 )
-def test_one_jobs_end_leaves_anothers_node_reachable(host, modules, folder, first_job):
+def test_one_jobs_end_leaves_anothers_node_reachable(host, modules, directory, first_job):
     grow = GATE.replace("halt()", "put(big, binary:copy(<<1>>, 300000000)), timer:sleep(infinity)")
     host.start_node("first", grow if first_job == "runs out of memory" else GATE, memory_limit="200MB")
     host.start_node("second")
@@ -58,18 +58,18 @@ def test_one_jobs_end_leaves_anothers_node_reachable(host, modules, folder, firs
         supervisor = processes.find(tool_of(modules, "first")["pid"]).parent
         processes.send(processes.identify(supervisor), signal.SIGKILL)
     elif first_job != "is cancelled":
-        (folder / "gate").touch()
+        (directory / "gate").touch()
         until(lambda: tool_of(modules, "first")["state"] == "ended")
     modules("session_backend", id="first", state="absent")
     assert "name second " in host.names() and "name first " not in host.names()
     ping = node("third", "io:write(net_adm:ping('second@127.0.0.1')), halt()")
     assert host.start("third", ping, wait=True)["output"] == "pong"
     modules("session_backend", id="second", state="absent")
-    assert not host.names() and not processes_of(folder)
+    assert not host.names() and not processes_of(directory)
 
 
 @pytest.mark.slow
-def test_epmd_stays_for_a_tool_that_has_yet_to_register_and_for_a_node_outside_sessions(host, modules, folder):
+def test_epmd_stays_for_a_tool_that_has_yet_to_register_and_for_a_node_outside_sessions(host, modules, directory):
     host.start_node("first")
     host.start("second", ["sleep", "600"])
     modules("session_backend", id="first", state="absent")

@@ -18,9 +18,9 @@ test() ->
 
 @pytest.mark.parametrize("ending", ["finishes", pytest.param("is cancelled", marks=pytest.mark.slow)])
 @pytest.mark.compat
-def test_a_job_keeps_its_runtime_from_a_prune_and_leaves_no_process(modules, play, home, folder, ending):
-    modules("otp_build", version=VERSION, src=stub_source(folder).path)
-    checkout = folder / "checkout"
+def test_a_job_keeps_its_runtime_from_a_prune_and_leaves_no_process(modules, play, home, directory, ending):
+    modules("otp_build", version=VERSION, src=stub_source(directory).path)
+    checkout = directory / "checkout"
     checkout.mkdir()
     (checkout / "job.erl").write_text(PROGRAM)
     job = {"job_id": "build 7", "job_otp": VERSION, "job_checkout": checkout, "otp_home": home}
@@ -36,5 +36,5 @@ def test_a_job_keeps_its_runtime_from_a_prune_and_leaves_no_process(modules, pla
         modules("session_backend", id="build 7", state="absent")
     played = play.result(running)
     assert (played.code == 0, "session_ended" in played.output) == (ending == "finishes", ending != "finishes")
-    until(lambda: not processes_of(folder))
+    until(lambda: not processes_of(directory))
     assert [removed["version"] for removed in modules("otp_prune")["removed"]] == [VERSION]

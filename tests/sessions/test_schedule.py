@@ -23,17 +23,17 @@ case $2 in enable) touch enabled;; disable) rm enabled;; is-*) test -e enabled;;
 
 
 @pytest.fixture
-def home(folder):
-    return folder / "a 100% odd 'home' $x"
+def home(directory):
+    return directory / "a 100% odd 'home' $x"
 
 
 @pytest.fixture
-def programs(folder):
-    (folder / "bin").mkdir()
+def programs(directory):
+    (directory / "bin").mkdir()
     for name, text in (("crontab", CRONTAB), ("systemctl", SYSTEMCTL)):
-        (folder / "bin" / name).write_text(text)
-        (folder / "bin" / name).chmod(0o755)
-    return folder / "bin"
+        (directory / "bin" / name).write_text(text)
+        (directory / "bin" / name).chmod(0o755)
+    return directory / "bin"
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def schedule(modules, programs):
     return lambda kind, run=modules, **more: run("session_backend", state="cleaned", schedule=kind, _env=env, **more)
 
 
-def test_the_cron_entry_sweeps_and_announces_without_ansible(modules, play, home, folder, programs, inbox):
+def test_the_cron_entry_sweeps_and_announces_without_ansible(modules, play, home, directory, programs, inbox):
     task = {
         "erlmcp.beam.session_backend": {"home": "{{ at }}", "state": "cleaned", "schedule": "cron"},
         "environment": {"PATH": f"{programs}:{os.environ['PATH']}"},
@@ -54,7 +54,7 @@ def test_the_cron_entry_sweeps_and_announces_without_ansible(modules, play, home
     assert times == ["*/5", "*", "*", "*", "*"] and "%" not in command.replace("\\%", "")
     assert sh("/bin/sh", "-c", command, env={"PATH": "/usr/bin:/bin"}) == ""
     assert inbox.wait_for("session.expired")["data"]["session"] == "s"
-    until_idle(folder)
+    until_idle(directory)
     (home / "sessions/sessions.db").write_text("torn" * 100)
     assert "is corrupt" in sh("/bin/sh", "-c", f"exec 2>&1; ! {command}", env={})
 
@@ -71,9 +71,9 @@ def test_the_users_own_cron_lines_are_kept(home, programs, schedule):
     assert (programs / "table").read_bytes() == own and not list((home / "sweepers").iterdir())
 
 
-def test_the_timer(modules, home, folder, programs, schedule):
+def test_the_timer(modules, home, directory, programs, schedule):
     need("unshare", "systemd-analyze", root=True)
-    units = folder / "units"
+    units = directory / "units"
     units.mkdir()
     private = {"_prefix": ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc/systemd/system && exec "$@"', units]}
     assert schedule("systemd", **private)["changed"] and not schedule("systemd", **private)["changed"]

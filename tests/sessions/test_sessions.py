@@ -85,16 +85,16 @@ class TestLifecycle:
 class TestHibernation:
     """Nothing is resident while idle, and a sweep gives space back."""
 
-    def test_after_store(self, modules, folder, home, inbox):
+    def test_after_store(self, modules, directory, home, inbox):
         inbox.register(home)
         modules("session_backend", id="s")
-        until_idle(folder)
+        until_idle(directory)
         assert inbox.names() == ["session.created"]
 
-    def test_after_fetch(self, modules, folder, home):
+    def test_after_fetch(self, modules, directory, home):
         modules("session_backend", id="s")
         modules("session_backend", id="s", state="accessed")
-        assert not processes_of(folder) and not (home / "sessions/sessions.db-wal").exists()
+        assert not processes_of(directory) and not (home / "sessions/sessions.db-wal").exists()
 
     def test_memory_reduction(self, modules, home):
         modules("session_backend", sessions=bulk(1200, timeout_ms=1))
@@ -102,11 +102,11 @@ class TestHibernation:
         assert len(modules("session_backend", state="cleaned")["removed"]) == 1200
         assert store_size(home) < full / 20
 
-    def test_after_cleanup(self, modules, folder, home, tool):
+    def test_after_cleanup(self, modules, directory, home, tool):
         tool(["sleep", "600"])
         modules("session_backend", id="s", timeout_ms=1)
         modules("session_backend", state="cleaned")
-        assert not processes_of(folder) and not list((home / "run/sessions/disk/tools").iterdir())
+        assert not processes_of(directory) and not list((home / "run/sessions/disk/tools").iterdir())
         assert modules("session_backend", id="s")["changed"]
 
 
@@ -119,7 +119,7 @@ class TestMemoryGuard:
         memory = tool(["true"], wait=True, memory_limit="context")["memory"]
         assert (memory["limit_bytes"], memory["warning_percent"]) == (800_000_000, 90)
 
-    def test_validation(self, modules, folder, tool):
+    def test_validation(self, modules, directory, tool):
         """The percentage is of the whole tree, here a shell with two children of 40 MB each."""
         child = f"{sys.executable} -c 'import time; kept = b\"x\" * 40_000_000; time.sleep(600)'"
         tool(["sh", "-c", f"{child} & setsid {child} & wait"], memory_limit="500MB")
@@ -138,9 +138,9 @@ class TestNominalTypes:
         assert modules("session_backend", id="007")["session"]["id"] == "007"
         assert not modules("session_info", id="7")["found"]
 
-    def test_type_safety(self, folder):
+    def test_type_safety(self, directory):
         package = "ansible_collections.erlmcp.beam.plugins.module_utils"
-        (folder / "swap.py").write_text(
+        (directory / "swap.py").write_text(
             f"from {package}._events.event import request_id\n"
             f"from {package}._sessions.session import SessionId, ToolName, session_id, tool_name\n"
             "def run(session: SessionId, tool: ToolName) -> None: ...\n"
@@ -150,7 +150,7 @@ class TestNominalTypes:
         )
         mypy = [sys.executable, "-m", "mypy", "--follow-imports=silent", f"--cache-dir={WORK}/mypy-types", "swap.py"]
         found = sh(
-            "sh", "-c", '"$@" || true', "sh", *mypy, cwd=folder, env={**os.environ, "MYPYPATH": str(COLLECTIONS)}
+            "sh", "-c", '"$@" || true', "sh", *mypy, cwd=directory, env={**os.environ, "MYPYPATH": str(COLLECTIONS)}
         )
         assert [line.split(":")[1] for line in found.splitlines() if "[arg-type]" in line] == ["5", "6"], found
 
@@ -178,15 +178,15 @@ class TestToolSpawning:
         assert exited.items() >= {**wanted, "reason": "exited", "rc": 0}.items()
         assert inbox.events("tool.started")[0]["data"].items() >= wanted.items()
 
-    def test_crash_handling(self, modules, folder, tool):
+    def test_crash_handling(self, modules, directory, tool):
         failed = tool([*ERL, "error(on_purpose)"], modules.fails, wait=True, _env={"ERL_CRASH_DUMP_SECONDS": 0})
         assert (failed["error"], failed["reason"], failed["rc"], failed["restarts"]) == ("tool_failed", "exited", 1, 0)
-        assert "on_purpose" in failed["output"] and not processes_of(folder)
+        assert "on_purpose" in failed["output"] and not processes_of(directory)
         assert tool_of(modules)["rc"] == 1
 
-    def test_memory_guard_enabled(self, modules, folder, tool):
+    def test_memory_guard_enabled(self, modules, directory, tool):
         tool([*ERL, IDLE])
-        until((folder / "up").exists)
+        until((directory / "up").exists)
         found = until(lambda: (found := tool_of(modules))["memory"]["percent"] > 3 and found)
         assert found["state"] == "running" and found["memory"]["percent"] < 85
 
@@ -199,13 +199,13 @@ class TestPriorityMessages:
             assert tool_of(modules)["state"] == "running"
             assert modules("session_tool", session="s", name="t", state="stopped")["reason"] == "stopped"
 
-    def test_urgent_message_handling(self, modules, home, folder, inbox):
+    def test_urgent_message_handling(self, modules, home, directory, inbox):
         inbox.register(home, "touch waiting; until [ -e gate ]; do sleep 0.02; done")
         modules("notification", name="app.running")
-        until((folder / "waiting").exists)
+        until((directory / "waiting").exists)
         modules("notification", name="app.queued")
         modules("notification", name="app.alarm", urgent=True)
-        (folder / "gate").touch()
+        (directory / "gate").touch()
         inbox.wait_for("app.queued")
         assert inbox.names() == ["app.running", "app.alarm", "app.queued"]
 
@@ -230,7 +230,7 @@ class TestErrorScenarios:
         assert modules("session_backend", state="cleaned")["removed"] == ["s"]
         assert not modules("session_backend", state="cleaned")["changed"]
 
-    def test_memory_limit_enforcement(self, modules, home, folder, inbox, tool):
+    def test_memory_limit_enforcement(self, modules, home, directory, inbox, tool):
         """A real VM leaks, is killed at its limit, and a handler hears of it."""
         inbox.register(home)
         failed = tool([*ERL, f"{LEAK}, L([])"], modules.fails, wait=True, memory_limit="150MB", tag="leaker")
@@ -238,7 +238,7 @@ class TestErrorScenarios:
         exited = inbox.wait_for("tool.exited")["data"]
         assert (exited["tag"], exited["reason"], exited["ref"]) == ("leaker", "memory_limit", failed["ref"])
         assert exited["memory"]["peak_bytes"] > 150_000_000
-        until_idle(folder)
+        until_idle(directory)
 
     def test_invalid_nominal_type_usage(self, modules, home):
         for id in ("", 7):

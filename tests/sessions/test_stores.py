@@ -98,9 +98,9 @@ class TestSqlite:
     def test_files_are_private(self, home, backend):
         sessions = Sessions(home, {"backend": backend})
         sessions.put("a")
-        folder = memory_directory(sessions.home) if backend == "memory" else home / "sessions"
+        directory = memory_directory(sessions.home) if backend == "memory" else home / "sessions"
         with sessions.host.open():
-            modes = {path.name: path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())}
+            modes = {path.name: path.stat().st_mode & 0o077 for path in (directory, *directory.iterdir())}
         assert "sessions.db-wal" in modes and not any(modes.values())
 
     def test_a_memory_directory_that_is_not_ours_is_refused(self, home):
@@ -143,12 +143,12 @@ class TestRedis:
     def test_bad_settings_are_refused(self, home, options):
         assert code_of(Sessions, home, {"backend": "redis", **options}) == "invalid_input"
 
-    def test_tls_with_a_client_certificate_and_an_acl_user(self, modules, home, folder):
-        tls = certificates(folder / "tls")
+    def test_tls_with_a_client_certificate_and_an_acl_user(self, modules, home, directory):
+        tls = certificates(directory / "tls")
         files = ["--tls-cert-file", tls / "server.pem", "--tls-key-file", tls / "server.key"]
         users = ["--requirepass", "other", "--user", "ci", "on", ">s3cret", "~erlmcp:*", "+@all", "-@dangerous"]
         more = ["--tls-ca-cert-file", tls / "ca.pem", "--bind", "127.0.0.1", "127.0.0.2"]
-        with Redis(folder, *files, *users, *more, tls=True) as server:
+        with Redis(directory, *files, *users, *more, tls=True) as server:
             good = on(server, redis_username="ci", redis_password="s3cret", redis_ca_path=f"{tls}/ca.pem")
             good.update(redis_client_cert=f"{tls}/server.pem", redis_client_key=f"{tls}/server.key")
             results = [modules("session_backend", id="s", **good)]
@@ -167,41 +167,41 @@ class TestRedis:
                 assert code_of(Sessions(home, {**good, **wrong}).get, "s") == code, wrong
 
     def test_a_fleet_shares_records_while_tools_and_holds_stay_on_each_host(
-        self, modules, home, folder, runtime, tmp_path
+        self, modules, home, directory, runtime, tmp_path
     ):
-        other = folder / "other"
+        other = directory / "other"
         link_runtime(other)
         with Redis(tmp_path) as server:
             modules("session_backend", id="s", otp_version=VERSION, home=other, **on(server))
             modules("session_tool", session="s", name="t", argv=["sleep", "600"], **on(server))
             assert held_versions(Home.at(str(home))) == {VERSION}
             modules("session_backend", id="s", state="absent", home=other, **on(server))
-            until_idle(folder)
+            until_idle(directory)
             assert modules("session_backend", state="cleaned", **on(server))["changed"]
             assert held_versions(Home.at(str(home))) == set()
 
-    def test_an_outage_ends_no_tool_and_does_not_stop_a_cancel_from_ending_it(self, modules, folder, tmp_path):
+    def test_an_outage_ends_no_tool_and_does_not_stop_a_cancel_from_ending_it(self, modules, directory, tmp_path):
         with Redis(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
             modules("session_backend", id="s", **on(server))
             modules(
                 "session_tool", session="s", name="t", argv=["sh", "-c", "sleep 3; touch up; sleep 600"], **on(server)
             )
             server.kill()
-            until((folder / "up").exists)
+            until((directory / "up").exists)
             server.start()
             assert tool_of(modules, **on(server))["state"] == "running"
             server.kill()
-            assert processes_of(folder)
+            assert processes_of(directory)
             assert (
                 modules.fails("session_backend", id="s", state="absent", **on(server))["error"] == "store_unavailable"
             )
-            until_idle(folder)
+            until_idle(directory)
 
-    def test_a_full_server_refuses_a_store_whole_and_allows_a_cancel(self, home, folder):
-        with Redis(folder, "--unixsocket", folder / "s"):
-            sessions = Sessions(home, {"backend": "redis", "redis_url": f"unix://{folder}/s"})
+    def test_a_full_server_refuses_a_store_whole_and_allows_a_cancel(self, home, directory):
+        with Redis(directory, "--unixsocket", directory / "s"):
+            sessions = Sessions(home, {"backend": "redis", "redis_url": f"unix://{directory}/s"})
             sessions.put("a", "b")
-            redis_py.Redis(unix_socket_path=f"{folder}/s").config_set("maxmemory", 1)
+            redis_py.Redis(unix_socket_path=f"{directory}/s").config_set("maxmemory", 1)
             assert code_of(sessions.put, "c") == "no_space"
             lifecycle.cancel(sessions.host, ["a"])
             assert sessions.ids() == ["b"]
@@ -216,23 +216,23 @@ class TestRedis:
             (["HSET", "{}:records", "a", "torn"], "corrupt_state"),
         ],
     )
-    def test_foreign_or_newer_keys_are_reported_and_kept(self, home, folder, redis, command, code):
+    def test_foreign_or_newer_keys_are_reported_and_kept(self, home, directory, redis, command, code):
         client = redis_py.Redis.from_url(redis.url)
-        client.execute_command(*(word.format(folder.name) for word in command))
-        before = {key: client.dump(key) for key in client.keys(f"{folder.name}:*")}
-        assert code_of(Sessions(home, on(redis, redis_prefix=folder.name)).put, "a") == code
-        assert {key: client.dump(key) for key in client.keys(f"{folder.name}:*")} == before
+        client.execute_command(*(word.format(directory.name) for word in command))
+        before = {key: client.dump(key) for key in client.keys(f"{directory.name}:*")}
+        assert code_of(Sessions(home, on(redis, redis_prefix=directory.name)).put, "a") == code
+        assert {key: client.dump(key) for key in client.keys(f"{directory.name}:*")} == before
 
-    def test_a_host_without_the_package_is_told_what_to_install(self, modules, folder):
-        (folder / "redis.py").write_text("raise ImportError")
+    def test_a_host_without_the_package_is_told_what_to_install(self, modules, directory):
+        (directory / "redis.py").write_text("raise ImportError")
         failed = modules.fails("session_info", backend="redis", redis_url="redis://127.0.0.1:9")
         assert failed["error"] == "missing_python_library"
 
 
 @pytest.mark.slow
-def test_a_redis_client_that_drops_passwords_is_named(modules, folder):
+def test_a_redis_client_that_drops_passwords_is_named(modules, directory):
     old = {"PYTHONPATH": f"{pip_packages('redis==3.5.3')}:{COLLECTIONS}"}
-    with Redis(folder, "--requirepass", "s3cret-word") as server:
+    with Redis(directory, "--requirepass", "s3cret-word") as server:
         store = {"backend": "redis", "redis_url": server.url, "redis_password": "s3cret-word"}
         refused = modules.fails("session_info", **store, _env=old)
     assert refused["error"] == "missing_python_library" and "3.5.3" in refused["msg"]

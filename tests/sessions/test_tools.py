@@ -35,13 +35,13 @@ def test_the_sessions_otp_comes_first_on_path_and_else_the_active_one(modules, h
     assert tool(where, wait=True)["output"].startswith(f"{home}/otp-{VERSION}/bin/erl\n")
 
 
-def test_stopping_takes_port_programs_and_daemons_that_ignore_sigterm(modules, home, folder, runtime, inbox, tool):
+def test_stopping_takes_port_programs_and_daemons_that_ignore_sigterm(modules, home, directory, runtime, inbox, tool):
     modules("session_backend", id="s", otp_version=VERSION)
     inbox.register(home, events=["tool.exited"])
-    (folder / "daemon").write_text("( setsid sh -c 'trap \"\" TERM; touch up; sleep 600' & ); sleep 600")
+    (directory / "daemon").write_text("( setsid sh -c 'trap \"\" TERM; touch up; sleep 600' & ); sleep 600")
     tool([*ERL, 'open_port({spawn, "sh daemon"}, []), timer:sleep(infinity)'])
-    until((folder / "up").exists)
-    ours = [processes.identify(pid) for pid in processes_of(folder)]
+    until((directory / "up").exists)
+    ours = [processes.identify(pid) for pid in processes_of(directory)]
     assert tool(state="stopped", _check=True)["changed"] and tool_of(modules)["state"] == "running"
     assert tool(state="stopped")["changed"]
     assert len(ours) >= 5 and not any(map(processes.is_alive, ours))
@@ -49,14 +49,14 @@ def test_stopping_takes_port_programs_and_daemons_that_ignore_sigterm(modules, h
     assert not tool(state="stopped")["changed"]
 
 
-def test_a_timeout(modules, folder, tool):
+def test_a_timeout(modules, directory, tool):
     assert tool(SLEEP, modules.fails, wait=True, timeout=0.2, restart="transient")["reason"] == "timeout"
-    assert not processes_of(folder)
+    assert not processes_of(directory)
 
 
-def test_a_running_tool_is_never_taken_for_another_command(modules, folder, runtime, tool):
-    ref = tool(SLEEP, chdir=str(folder))["ref"]
-    same = {"argv": SLEEP, "chdir": f"{folder}/.", "wait": True, "wait_timeout": 0.1}
+def test_a_running_tool_is_never_taken_for_another_command(modules, directory, runtime, tool):
+    ref = tool(SLEEP, chdir=str(directory))["ref"]
+    same = {"argv": SLEEP, "chdir": f"{directory}/.", "wait": True, "wait_timeout": 0.1}
     for name, value in {"argv": ["true"], "chdir": "/", "memory_limit": "1GB"}.items():
         refused = tool(run=modules.fails, **{**same, name: value})
         assert f"with another {name}. Stop it first" in refused["msg"]
@@ -75,49 +75,49 @@ def test_a_tool_that_an_earlier_release_started_is_known_by_its_arguments(module
     assert tool(SLEEP)["ref"] == ref and "with another argv" in tool(["true"], modules.fails)["msg"]
 
 
-def test_a_tool_is_awaited_later(modules, folder, tool):
+def test_a_tool_is_awaited_later(modules, directory, tool):
     assert tool(run=modules.fails, state="awaited")["error"] == "tool_not_found"
     ref = tool(["sh", "-c", "until [ -e gate ]; do sleep 0.02; done; echo done"])["ref"]
     assert tool(run=modules.fails, state="awaited", wait_timeout=0.1)["error"] == "wait_timeout"
-    (folder / "gate").touch()
+    (directory / "gate").touch()
     for _again in range(2):
         result = tool(state="awaited")
         assert (result["changed"], result["ref"], result["output"]) == (False, ref, "done\n")
 
 
-def test_waiting_renews_the_session(modules, folder, tool):
+def test_waiting_renews_the_session(modules, directory, tool):
     modules("session_backend", id="s", timeout_ms=20_000)
     waiter = tool(["sh", "-c", "touch up; until [ -e gate ]; do sleep 0.02; done"], modules.start, wait=True)
-    until((folder / "up").exists)
+    until((directory / "up").exists)
     seen = set()
     until(lambda: seen.add(modules("session_info", id="s")["session"]["last_accessed"]) or max(seen) - min(seen) > 3000)
-    (folder / "gate").touch()
+    (directory / "gate").touch()
     assert modules.result(waiter)["rc"] == 0
 
 
-def test_a_tool_ends_when_its_session_expires_with_no_sweep(modules, home, folder, store, inbox):
+def test_a_tool_ends_when_its_session_expires_with_no_sweep(modules, home, directory, store, inbox):
     inbox.register(home, events=["tool.exited"])
     modules("session_backend", id="s", **store)
     modules("session_tool", session="s", name="t", argv=["sh", "-c", "setsid sleep 600 & sleep 600"], **store)
     modules("session_backend", id="s", timeout_ms=1000, **store)
     assert inbox.wait_for("tool.exited")["data"]["reason"] == "session_ended"
-    until_idle(folder)
+    until_idle(directory)
     assert modules.fails("session_tool", session="s", name="t", argv=SLEEP, **store)["error"] == "session_not_found"
 
 
-def test_a_cancel_fails_the_task_that_waits(modules, folder, tool):
+def test_a_cancel_fails_the_task_that_waits(modules, directory, tool):
     waiter = tool(["sh", "-c", "touch up; sleep 600"], modules.start, wait=True)
-    until((folder / "up").exists)
+    until((directory / "up").exists)
     modules("session_backend", id="s", state="absent")
     failed = modules.result(waiter)
-    assert (failed["error"], failed["reason"], processes_of(folder)) == ("tool_failed", "session_ended", [])
+    assert (failed["error"], failed["reason"], processes_of(directory)) == ("tool_failed", "session_ended", [])
 
 
-def test_a_new_session_with_the_same_id_inherits_no_tool(modules, folder, tool):
+def test_a_new_session_with_the_same_id_inherits_no_tool(modules, directory, tool):
     tool(SLEEP)
     modules("session_backend", id="s", timeout_ms=1)
     modules("session_backend", id="s")
-    assert (modules("session_info", id="s")["tools"], processes_of(folder)) == ([], [])
+    assert (modules("session_info", id="s")["tools"], processes_of(directory)) == ([], [])
 
 
 def test_a_running_tool_keeps_the_version_that_its_session_gave_up(modules, home, runtime, tool):
@@ -155,15 +155,15 @@ def test_the_log_is_capped_and_private(home, tool):
     assert {path.stat().st_mode & 0o777 for path in logs} == {0o600}
 
 
-def test_a_killed_supervisor_is_mended_by_the_next_visitor(modules, home, folder, inbox, tool):
+def test_a_killed_supervisor_is_mended_by_the_next_visitor(modules, home, directory, inbox, tool):
     inbox.register(home, events=["tool.exited"])
     started = tool(["sh", "-c", "setsid sh -c 'touch up; sleep 600' & sleep 600"])
-    until((folder / "up").exists)
+    until((directory / "up").exists)
     os.kill(processes.find(started["pid"]).parent, signal.SIGKILL)
     until(lambda: tool_of(modules)["reason"] == "supervisor_lost")
     assert modules("session_backend", state="cleaned")["changed"]
     assert tool(run=modules.fails, state="awaited")["reason"] == "supervisor_lost"
-    until_idle(folder)
+    until_idle(directory)
     (event,) = inbox.events()
     assert (event["data"]["pid"], event["data"]["reason"]) == (started["pid"], "supervisor_lost")
 
@@ -178,23 +178,23 @@ def test_a_reused_pid_is_never_signalled(modules, tool):
     assert stranger.returncode == 0
 
 
-def test_check_mode_starts_nothing_even_before_the_session_exists(modules, home, folder, tool):
+def test_check_mode_starts_nothing_even_before_the_session_exists(modules, home, directory, tool):
     before = snapshot(home)
     assert tool(["touch", "ran"], wait=True, _check=True)["changed"]
     early = {"session": "later", "name": "t", "_check": True}
     assert modules("session_tool", argv=["touch", "ran"], **early)["warnings"]
     assert modules("session_tool", state="awaited", **early)["warnings"]
-    assert snapshot(home) == before and not (folder / "ran").exists()
+    assert snapshot(home) == before and not (directory / "ran").exists()
 
 
-def test_bad_input_starts_nothing(modules, folder, tool):
-    (folder / "script").write_text("#!/no/such/interpreter\n")
-    (folder / "script").chmod(0o755)
+def test_bad_input_starts_nothing(modules, directory, tool):
+    (directory / "script").write_text("#!/no/such/interpreter\n")
+    (directory / "script").chmod(0o755)
     for bad in ({"argv": []}, {"chdir": "/no/such"}, {"timeout": 0}, {"memory_limit": "400"}):
         assert tool(**{"argv": SLEEP, **bad}, run=modules.fails)["error"] == "invalid_input"
     assert tool(["no-such-program"], modules.fails)["error"] == "cannot_run"
     assert tool(["./script"], modules.fails, wait=True)["reason"] == "cannot_run"
-    assert not processes_of(folder)
+    assert not processes_of(directory)
 
 
 def test_sizes():

@@ -41,18 +41,18 @@ def until(condition, seconds=60):
     return value
 
 
-def snapshot(folder):
-    """Every path below a folder with its size and time, to show that nothing was written."""
-    return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in Path(folder).rglob("*")}
+def snapshot(directory):
+    """Every path below a directory with its size and time, to show that nothing was written."""
+    return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in Path(directory).rglob("*")}
 
 
-def processes_of(folder):
-    """The pids of all processes whose command line, environment or working folder names a test's folder."""
+def processes_of(directory):
+    """The pids of all processes whose command line, environment or working directory names a test's directory."""
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         try:
             facts = (entry / "cmdline").read_bytes() + (entry / "environ").read_bytes()
-            if os.fsencode(folder) in facts + os.fsencode(os.readlink(entry / "cwd")):
+            if os.fsencode(directory) in facts + os.fsencode(os.readlink(entry / "cwd")):
                 found.append(int(entry.name))
         except OSError:
             continue

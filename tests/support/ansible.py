@@ -28,7 +28,7 @@ def _unwrapped(output):
     return _WARNING.sub(lambda found: re.sub(r"(?<=\w-)\n|(?<=\S{79})\n", "", found[0]).replace("\n", " "), output)
 
 
-def environment(folder, **extra):
+def environment(directory, **extra):
     """Traffic that is not for loopback goes to a closed port on loopback, so no default URL is ever reached."""
     env = {key: value for key, value in os.environ.items() if not key.startswith(("ERLMCP_", "PYTHONDONTWRITE"))}
     return {
@@ -36,10 +36,10 @@ def environment(folder, **extra):
         "PATH": f"{Path(sys.executable).parent}:{env['PATH']}",
         "PYTHONPATH": str(COLLECTIONS),
         "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
-        "ANSIBLE_HOME": str(folder / "ansible"),
+        "ANSIBLE_HOME": str(directory / "ansible"),
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_PIPELINING": "1",
-        "XDG_CACHE_HOME": str(folder / "controller"),
+        "XDG_CACHE_HOME": str(directory / "controller"),
         "PYTHONPYCACHEPREFIX": str(WORK / "pycache"),
         "https_proxy": "http://127.0.0.1:9",
         "no_proxy": "127.0.0.1,localhost",
@@ -50,8 +50,8 @@ def environment(folder, **extra):
 class Modules:
     """modules("otp_info", version="27.3") runs the module in a process of its own, and returns its result."""
 
-    def __init__(self, folder, home):
-        self.folder, self.home = folder, home
+    def __init__(self, directory, home):
+        self.directory, self.home = directory, home
 
     def __call__(self, module, /, **args):
         result = self.result(self.start(module, **args))
@@ -66,11 +66,11 @@ class Modules:
 
     def start(self, module, /, _check=False, _env=None, _prefix=(), **args):
         args = {"home": str(self.home), "_ansible_check_mode": _check, "_ansible_diff": True, **args}
-        path = self.folder / f"args-{uuid.uuid4().hex}.json"
+        path = self.directory / f"args-{uuid.uuid4().hex}.json"
         path.write_text(json.dumps({"ANSIBLE_MODULE_ARGS": args}, default=str))
         argv = [*_prefix, sys.executable, "-m", f"ansible_collections.erlmcp.beam.plugins.modules.{module}", path]
-        env = environment(self.folder, **(_env or {}))
-        return subprocess.Popen(argv, env=env, cwd=self.folder, stdout=subprocess.PIPE, text=True)
+        env = environment(self.directory, **(_env or {}))
+        return subprocess.Popen(argv, env=env, cwd=self.directory, stdout=subprocess.PIPE, text=True)
 
     @staticmethod
     def result(process):
@@ -93,8 +93,8 @@ class Played:
 class Playbooks:
     """play([plays]) or play("erlmcp.beam.install", vars={...}) runs ansible-playbook; on localhost by default."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
 
     def __call__(self, *args, **options):
         played = self.result(self.start(*args, **options))
@@ -114,8 +114,8 @@ class Playbooks:
             playbook = self._write([{"hosts": "all", "gather_facts": False, **play} for play in playbook])
         return subprocess.Popen(
             ["ansible-playbook", "-i", inventory, "-e", f"@{self._write(vars or {})}", playbook, *args],
-            env=environment(self.folder, **(env or {})),
-            cwd=self.folder,
+            env=environment(self.directory, **(env or {})),
+            cwd=self.directory,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -130,7 +130,7 @@ class Playbooks:
     def _write(self, data):
         """Equal data gets the same file, as a user's inventory is the same from run to run."""
         text = yaml.safe_dump(json.loads(json.dumps(data, default=str)), sort_keys=False)
-        path = self.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:8]}.yml"
+        path = self.directory / f"{hashlib.sha256(text.encode()).hexdigest()[:8]}.yml"
         if not path.exists():
             path.write_text(text)
         return path

@@ -10,10 +10,10 @@ from pathlib import Path
 from . import sh
 
 
-def certificates(folder):
+def certificates(directory):
     """Make ca.pem, and server.pem with server.key for 127.0.0.1."""
     new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"]
-    folder.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True, exist_ok=True)
     sh(
         *new,
         "-subj",
@@ -24,12 +24,12 @@ def certificates(folder):
         "ca.key",
         "-out",
         "ca.pem",
-        cwd=folder,
+        cwd=directory,
     )
     leaf = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-keyout", "server.key", "-out", "server.pem"]
-    sh(*new, "-subj", "/CN=localhost", *leaf, *signed, cwd=folder)
-    return folder
+    sh(*new, "-subj", "/CN=localhost", *leaf, *signed, cwd=directory)
+    return directory
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -37,11 +37,11 @@ class Server(http.server.ThreadingHTTPServer):
 
     daemon_threads = True
 
-    def __init__(self, folder):
+    def __init__(self, directory):
         super().__init__(("127.0.0.1", 0), Request)
-        self.ca = str(certificates(folder) / "ca.pem")
+        self.ca = str(certificates(directory) / "ca.pem")
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(folder / "server.pem", folder / "server.key")
+        context.load_cert_chain(directory / "server.pem", directory / "server.key")
         self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.url = f"https://127.0.0.1:{self.server_port}"
         self.routes, self.requests = {}, []

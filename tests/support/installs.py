@@ -12,41 +12,41 @@ from .otp import runtime, stub_source
 
 
 @pytest.fixture
-def source(folder):
-    return stub_source(folder)
+def source(directory):
+    return stub_source(directory)
 
 
 @pytest.fixture
-def install(folder, modules):
+def install(directory, modules):
     """install("25.1") compiles a stub source with the modules alone, and makes it the active one."""
 
     def install(version="25.2.3", activate=True, **hooks):
-        result = modules("otp_build", version=version, src=stub_source(folder, version, **hooks).path)
+        result = modules("otp_build", version=version, src=stub_source(directory, version, **hooks).path)
         return modules("otp_switch", version=version) if activate else result
 
     return install
 
 
 @pytest.fixture
-def output(folder):
+def output(directory):
     """A directory in which a build can leave things for the test. Under root it runs as another user."""
-    (folder / "output").mkdir()
-    (folder / "output").chmod(0o777)
-    return folder / "output"
+    (directory / "output").mkdir()
+    (directory / "output").chmod(0o777)
+    return directory / "output"
 
 
 class BeforeErl:
     """A hook for a stub source's install. Its bin/erl then first runs whatever shell text `file` holds at the time."""
 
-    def __init__(self, folder):
-        self.file = folder / "before-erl"
+    def __init__(self, directory):
+        self.file = directory / "before-erl"
         self.file.touch()
         self.hook = f'sed -i "1a . {self.file}" "$root/bin/erl"'
 
 
 @pytest.fixture
-def before_erl(folder):
-    return BeforeErl(folder)
+def before_erl(directory):
+    return BeforeErl(directory)
 
 
 @pytest.fixture
@@ -76,11 +76,11 @@ def assert_tidy(home, trees):
 class Gate:
     """A hook for a stub source that counts the builds that reach it, and holds them there until opened."""
 
-    def __init__(self, folder, is_open=False):
-        self.arrivals, self.opening = folder / "arrivals", folder / "opening"
+    def __init__(self, directory, is_open=False):
+        self.arrivals, self.opening = directory / "arrivals", directory / "opening"
         self.arrivals.touch()
         self.arrivals.chmod(0o666)
-        wait = f"until [ -e {self.opening} ] || [ ! -d {folder} ]; do sleep 0.05; done"
+        wait = f"until [ -e {self.opening} ] || [ ! -d {directory} ]; do sleep 0.05; done"
         self.hook = f'echo "$PPID $(cat prefix)" >> {self.arrivals}; {wait}'
         if is_open:
             self.open()
@@ -126,13 +126,13 @@ def small_disk(home):
         yield
 
 
-def publish_prebuilt(https, folder, version, install=""):
-    """As Hex lays it out: one top folder, in which Install has not been run."""
-    top = folder / f"OTP-{version}"
+def publish_prebuilt(https, directory, version, install=""):
+    """As Hex lays it out: one top directory, in which Install has not been run."""
+    top = directory / f"OTP-{version}"
     shutil.copytree(runtime(), top)
     next(top.glob("releases/*/OTP_VERSION")).write_text(version + "\n")
     (top / "Install").write_text(f'[ "$1" = -minimal ] && sed -i "s;/usr/lib/erlang;$2;" bin/erl\n{install}\nexit 0\n')
-    sh("tar", "-I", "gzip -1", "-cf", folder / "prebuilt.tar.gz", "-C", folder, top.name)
-    body = https.routes[f"/OTP-{version}.tar.gz"] = (folder / "prebuilt.tar.gz").read_bytes()
+    sh("tar", "-I", "gzip -1", "-cf", directory / "prebuilt.tar.gz", "-C", directory, top.name)
+    body = https.routes[f"/OTP-{version}.tar.gz"] = (directory / "prebuilt.tar.gz").read_bytes()
     row = f"{'a' * 40} 2026-01-01T00:00:00Z"
     https.routes["/builds.txt"] = f"OTP-25.0 {row}\n\nOTP-{version} {row} {hashlib.sha256(body).hexdigest()}\n".encode()

@@ -16,17 +16,17 @@ NOBODY = pwd.getpwnam("nobody")
 
 
 @pytest.fixture
-def leave_no_process(folder):
+def leave_no_process(directory):
     yield
-    until(lambda: kill_all(folder))
+    until(lambda: kill_all(directory))
 
 
-def kill_all(folder):
+def kill_all(directory):
     """Kill what a test has started, and tell whether all of it is gone."""
-    for pid in processes_of(folder):
+    for pid in processes_of(directory):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-    return not processes_of(folder)
+    return not processes_of(directory)
 
 
 def script(path, text):
@@ -37,20 +37,20 @@ def script(path, text):
     return path
 
 
-def path_without(folder, *names):
+def path_without(directory, *names):
     """A PATH with all of the system's programs but these."""
-    (folder / "path").mkdir()
+    (directory / "path").mkdir()
     for entry in os.scandir("/usr/bin"):
         if entry.name not in names:
-            (folder / "path" / entry.name).symlink_to(entry.path)
-    return folder / "path"
+            (directory / "path" / entry.name).symlink_to(entry.path)
+    return directory / "path"
 
 
-def with_python(folder, code):
+def with_python(directory, code):
     """An environment in which every Python first runs `code`."""
-    (folder / "site").mkdir()
-    (folder / "site/sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": f"{folder}/site:{COLLECTIONS}"}
+    (directory / "site").mkdir()
+    (directory / "site/sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": f"{directory}/site:{COLLECTIONS}"}
 
 
 def pip_packages(*requirements):

@@ -17,21 +17,21 @@ PACKAGES = ["erlang-base", "erlang-crypto", "erlang-ssl", "erlang-public-key", "
 
 
 def kept(name, make):
-    """The folder that make(folder) fills, made once however many test processes ask."""
+    """The directory that make(directory) fills, made once however many test processes ask."""
     # Made again after an edit, or a broken recipe would pass everywhere but in a fresh clone.
     recipe = hashlib.sha256(Path(__file__).read_bytes() + Path(inspect.getfile(make)).read_bytes()).hexdigest()
-    folder = WORK / "kept" / name
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    done = folder.with_name(f"{name}.done")
-    with folder.with_name(f"{name}.lock").open("w") as lock:
+    directory = WORK / "kept" / name
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    done = directory.with_name(f"{name}.done")
+    with directory.with_name(f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists() or done.read_text() != recipe:
             done.unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            make(folder)
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            make(directory)
             done.write_text(recipe)
-    return folder
+    return directory
 
 
 def debian_mirror():
@@ -40,37 +40,37 @@ def debian_mirror():
     return next((row for row in rows if row.rstrip("/").endswith("/debian")), rows[0])
 
 
-def _private_apt(folder, line=None, options=()):
+def _private_apt(directory, line=None, options=()):
     """apt-get with lists of its own, which needs no root."""
-    (folder / "lists/partial").mkdir(parents=True)
-    argv = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
+    (directory / "lists/partial").mkdir(parents=True)
+    argv = ["apt-get", "-qq", "-o", f"Dir::State::Lists={directory}/lists", "-o", f"Dir::Cache={directory}/lists"]
     argv += [word for option in options for word in ("-o", option)]
     if line:
-        (folder / "sources.list").write_text(line + "\n")
-        argv += ["-o", f"Dir::Etc::SourceList={folder}/sources.list", "-o", "Dir::Etc::SourceParts=-"]
+        (directory / "sources.list").write_text(line + "\n")
+        argv += ["-o", f"Dir::Etc::SourceList={directory}/sources.list", "-o", "Dir::Etc::SourceParts=-"]
     sh("sh", "-c", '"$@" update || true', "sh", *argv)  # One unreachable source among several does no harm.
     return argv
 
 
 def debs():
-    """A folder with the distribution's Erlang packages."""
+    """A directory with the distribution's Erlang packages."""
     need("apt-get", "dpkg")
 
-    def make(folder):
-        sh(*_private_apt(folder), "download", *PACKAGES, cwd=folder)
-        shutil.rmtree(folder / "lists")
+    def make(directory):
+        sh(*_private_apt(directory), "download", *PACKAGES, cwd=directory)
+        shutil.rmtree(directory / "lists")
 
     return kept("debs", make)
 
 
 def runtime():
-    """The root folder (bin, erts-*, lib, releases) of a real, small Erlang, which has not been installed."""
+    """The root directory (bin, erts-*, lib, releases) of a real, small Erlang, which has not been installed."""
     packages = debs()
 
-    def make(folder):
+    def make(directory):
         for package in packages.glob("*.deb"):
-            sh("dpkg", "-x", package, folder)
-        for link in [path for path in (folder / "usr/lib/erlang").rglob("*") if path.is_symlink()]:
+            sh("dpkg", "-x", package, directory)
+        for link in [path for path in (directory / "usr/lib/erlang").rglob("*") if path.is_symlink()]:
             if not link.exists():
                 link.unlink()
 
@@ -104,19 +104,19 @@ class Source:
 def real_source(suite="trixie"):
     """Debian's copy of a real tag archive: 25 in bookworm, 27 in trixie, 29 or later in forky."""
 
-    def make(folder):
-        apt = _private_apt(folder, f"deb-src [trusted=yes] {debian_mirror()} {suite} main")
-        sh("sh", "-c", '"$@" || true', "sh", *apt, "source", "--download-only", "--tar-only", "erlang", cwd=folder)
-        (original,) = folder.glob("*.orig.tar.*")
-        (folder / "tree").mkdir()
-        sh("tar", "-xf", original, "-C", folder / "tree")
-        (top,) = (folder / "tree").iterdir()
+    def make(directory):
+        apt = _private_apt(directory, f"deb-src [trusted=yes] {debian_mirror()} {suite} main")
+        sh("sh", "-c", '"$@" || true', "sh", *apt, "source", "--download-only", "--tar-only", "erlang", cwd=directory)
+        (original,) = directory.glob("*.orig.tar.*")
+        (directory / "tree").mkdir()
+        sh("tar", "-xf", original, "-C", directory / "tree")
+        (top,) = (directory / "tree").iterdir()
         for name in ("jquery-latest.js", "jquery.tablesorter.min.js"):  # Debian removes these; make install wants them.
             (top / "lib/common_test/priv" / name).touch()
         version = (top / "OTP_VERSION").read_text().strip()
-        sh("tar", "-I", "gzip -1", "-cf", folder / f"OTP-{version}.tar.gz", "-C", top.parent, top.name)
-        shutil.rmtree(folder / "tree")
-        shutil.rmtree(folder / "lists")
+        sh("tar", "-I", "gzip -1", "-cf", directory / f"OTP-{version}.tar.gz", "-C", top.parent, top.name)
+        shutil.rmtree(directory / "tree")
+        shutil.rmtree(directory / "lists")
 
     (path,) = kept(f"source-{suite}", make).glob("OTP-*.tar.gz")
     return Source(re.fullmatch(r"OTP-(.*)\.tar\.gz", path.name)[1], path)
@@ -141,10 +141,10 @@ MAKEFILE = "all:\n\tsh make.sh\ninstall:\n\tsh install.sh\n"
 
 
 def stub_source(
-    folder, version="25.2.3", *, label=None, configure="", make="", install="", compression="gz", files=None
+    directory, version="25.2.3", *, label=None, configure="", make="", install="", compression="gz", files=None
 ):
     """A tiny source tarball that installs the real runtime, labelled as `version`. The hooks are shell text."""
-    real, spare = runtime(), Path(folder) / "runtime"  # Containers have the first. Another user may not reach it.
+    real, spare = runtime(), Path(directory) / "runtime"  # Containers have the first. Another user may not reach it.
     if not all(parent.stat().st_mode & 0o001 for parent in real.parents):
         shutil.copytree(real, spare, dirs_exist_ok=True)
     members = {
@@ -155,9 +155,9 @@ def stub_source(
         "install.sh": INSTALL.format(runtime=real, spare=spare, label=label or version, install=install),
         **(files or {}),
     }
-    folder = Path(folder) / f"source-{time.monotonic_ns()}"
-    folder.mkdir(parents=True)
-    path = folder / f"otp_src_{version}.tar.{compression}"
+    directory = Path(directory) / f"source-{time.monotonic_ns()}"
+    directory.mkdir(parents=True)
+    path = directory / f"otp_src_{version}.tar.{compression}"
     with tarfile.open(path, f"w:{compression}") as archive:
         for name, text in members.items():
             member = tarfile.TarInfo(f"otp_src_{version}/{name}")

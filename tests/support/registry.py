@@ -46,18 +46,18 @@ def layer(*members):
     return gzip.compress(data.getvalue(), compresslevel=1, mtime=0)
 
 
-def runtime_layer(runtime, folder, version):
-    top = folder / f"layer-{time.monotonic_ns()}"
+def runtime_layer(runtime, directory, version):
+    top = directory / f"layer-{time.monotonic_ns()}"
     stage_runtime(runtime, top / ROOT, f"/{ROOT}", version)
     return layer(top)
 
 
 class Registry:
-    def __init__(self, folder, tokens, auth):
-        self.folder, self.tokens, self.auth, self.ca = folder, tokens, auth, tokens.ca
+    def __init__(self, directory, tokens, auth):
+        self.directory, self.tokens, self.auth, self.ca = directory, tokens, auth, tokens.ca
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"
-        self.name, self.log = f"{self.address}/{REPOSITORY}", folder / "log"
+        self.name, self.log = f"{self.address}/{REPOSITORY}", directory / "log"
         tokens.routes["/token"] = self._issue
 
     def vars(self, version, tag="1", **more):
@@ -83,16 +83,16 @@ class Registry:
 
     def stored(self, data):
         """The file in which the registry keeps this blob."""
-        return next(self.folder.glob(f"data/**/blobs/sha256/*/{hashlib.sha256(data).hexdigest()}/data"))
+        return next(self.directory.glob(f"data/**/blobs/sha256/*/{hashlib.sha256(data).hexdigest()}/data"))
 
     def settings(self):
-        tls = {"certificate": f"{self.folder}/server.pem", "key": f"{self.folder}/server.key"}
-        storage = {"filesystem": {"rootdirectory": f"{self.folder}/data"}}
+        tls = {"certificate": f"{self.directory}/server.pem", "key": f"{self.directory}/server.key"}
+        storage = {"filesystem": {"rootdirectory": f"{self.directory}/data"}}
         settings = {"version": "0.1", "storage": storage, "http": {"addr": self.address, "tls": tls}}
         if self.auth == "basic":
             hashed = sh("perl", "-e", "print crypt($ARGV[0], '$2y$04$' . '.' x 22)", PASSWORD)
-            (self.folder / "htpasswd").write_text(f"{USER}:{hashed}\n")
-            settings["auth"] = {"htpasswd": {"realm": "test", "path": f"{self.folder}/htpasswd"}}
+            (self.directory / "htpasswd").write_text(f"{USER}:{hashed}\n")
+            settings["auth"] = {"htpasswd": {"realm": "test", "path": f"{self.directory}/htpasswd"}}
         elif self.auth:
             issuer = {"realm": f"{self.tokens.url}/token", "service": "test", "issuer": "test"}
             settings["auth"] = {"token": {**issuer, "rootcertbundle": self.ca}}
@@ -128,8 +128,8 @@ class Registry:
         request.reply(200, json.dumps({"token": self._token(["pull"] if allowed else [])}).encode())
 
     def _token(self, actions):
-        key = serialization.load_pem_private_key((self.folder / "server.key").read_bytes(), None)
-        certificate = x509.load_pem_x509_certificate((self.folder / "server.pem").read_bytes())
+        key = serialization.load_pem_private_key((self.directory / "server.key").read_bytes(), None)
+        certificate = x509.load_pem_x509_certificate((self.directory / "server.pem").read_bytes())
         chain = [base64.b64encode(certificate.public_bytes(serialization.Encoding.DER)).decode()]
         access = [{"type": "repository", "name": REPOSITORY, "actions": actions}]
         claims = {"iss": "test", "aud": "test", "exp": int(time.time()) + 300, "access": access}
@@ -139,14 +139,14 @@ class Registry:
 
 
 @contextlib.contextmanager
-def running(folder, auth=None):
+def running(directory, auth=None):
     """`auth` is None, "basic", "token" or "public"."""
     need("docker-registry", "perl")
-    folder = folder / "registry"
-    with Server(folder) as tokens:
-        registry = Registry(folder, tokens, auth)
-        (folder / "config.yml").write_text(yaml.safe_dump(registry.settings()))
-        argv = ["docker-registry", "serve", folder / "config.yml"]
+    directory = directory / "registry"
+    with Server(directory) as tokens:
+        registry = Registry(directory, tokens, auth)
+        (directory / "config.yml").write_text(yaml.safe_dump(registry.settings()))
+        argv = ["docker-registry", "serve", directory / "config.yml"]
         with (
             registry.log.open("w") as log,
             subprocess.Popen(argv, stdout=log, stderr=log, env={"PATH": "/usr/bin"}) as server,

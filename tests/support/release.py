@@ -16,10 +16,10 @@ _CHANGED = ("erts/emulator/beam/erl_bif_lists.c", "erts/emulator/beam/erl_proces
 
 def pack_release(build, source, path):
     """With OTP's own script for making a release archive out of a built tree."""
-    packing = build.folder / "packing"
+    packing = build.directory / "packing"
     packing.mkdir()
     pack = ["bash", build.top / "scripts/build-otp-tar", "-s", "-b", build.top, "-w", packing]
-    sh(*pack, "-o", packing / "clean.tar.gz", path, source.path, cwd=build.folder)
+    sh(*pack, "-o", packing / "clean.tar.gz", path, source.path, cwd=build.directory)
     return Source(source.version, path)
 
 
@@ -28,11 +28,11 @@ def release_archive():
     need("ccache")
     source = real_source()
 
-    def make(folder):
-        build = Build(folder, source)
+    def make(directory):
+        build = Build(directory, source)
         build(ccache_dir=CCACHE)
-        pack_release(build, source, folder / "release.tar.gz")
-        shutil.rmtree(build.folder)
+        pack_release(build, source, directory / "release.tar.gz")
+        shutil.rmtree(build.directory)
 
     return Source(source.version, kept(f"release-{source.version}", make) / "release.tar.gz")
 

@@ -29,27 +29,27 @@ PART = "%package {name}\nSummary: {name}\nAutoReqProv: no\n%description {name}\n
 
 
 class Repository:
-    def __init__(self, folder):
+    def __init__(self, directory):
         need("dnf", "rpmbuild", "rpmsign", "createrepo_c", "gpg")
-        self.folder = folder / "dnf"
-        self.packages = self.folder / "packages"
+        self.directory = directory / "dnf"
+        self.packages = self.directory / "packages"
         self.packages.mkdir(parents=True)
-        (self.folder / "gnupg").mkdir(0o700)
+        (self.directory / "gnupg").mkdir(0o700)
         for name in ("trusted", "stranger"):
             self._gpg("--passphrase", "", "--quick-generate-key", f"{name}@example.org", "rsa2048", "sign")
         self._stop_agent()
-        (self.folder / "key.asc").write_text(self._gpg("--armor", "--export", "trusted@example.org"))
-        (self.folder / "dnf.conf").write_text(
-            f"[main]\nreposdir=/nowhere\ncachedir={self.folder}/cache\nlogdir={self.folder}/log\n"
-            f"persistdir={self.folder}/state\nmetadata_expire=0\n"
-            f"[erlang]\nbaseurl=file://{self.packages}\ngpgcheck=1\ngpgkey=file://{self.folder}/key.asc\n"
+        (self.directory / "key.asc").write_text(self._gpg("--armor", "--export", "trusted@example.org"))
+        (self.directory / "dnf.conf").write_text(
+            f"[main]\nreposdir=/nowhere\ncachedir={self.directory}/cache\nlogdir={self.directory}/log\n"
+            f"persistdir={self.directory}/state\nmetadata_expire=0\n"
+            f"[erlang]\nbaseurl=file://{self.packages}\ngpgcheck=1\ngpgkey=file://{self.directory}/key.asc\n"
         )
         self.environment = {"PATH": str(self._path())}
         self.index()
 
     def publish(self, runtime, version, release="1.el9", split=False, signer="trusted", changes="Update"):
         """`runtime` is the root of an OTP that was installed for /usr/lib/erlang."""
-        top = self.folder / "rpmbuild"
+        top = self.directory / "rpmbuild"
         shutil.rmtree(top, ignore_errors=True)
         root = _stage(runtime, top / "staged", version)
         spec = HEAD.format(version=version, release=release, staged=top / "staged", changes=changes)
@@ -68,7 +68,7 @@ class Repository:
             settings = [
                 "__gpg /usr/bin/gpg",
                 f"_gpg_name {signer}@example.org",
-                f"_gpg_path {self.folder}/gnupg",
+                f"_gpg_path {self.directory}/gnupg",
                 f"_dbpath {top}/db",
             ]
             sh("rpmsign", *(f"--define={one}" for one in settings), "--addsign", *built)
@@ -81,19 +81,19 @@ class Repository:
         sh("createrepo_c", self.packages)
 
     def _gpg(self, *args):
-        return sh("gpg", "--homedir", self.folder / "gnupg", "--batch", *args)
+        return sh("gpg", "--homedir", self.directory / "gnupg", "--batch", *args)
 
     def _stop_agent(self):
-        sh("gpgconf", "--homedir", self.folder / "gnupg", "--kill", "all")
+        sh("gpgconf", "--homedir", self.directory / "gnupg", "--kill", "all")
 
     def _path(self):
         """All of the system's programs but apt's, with a dnf that knows only this repository."""
-        path = self.folder / "path"
+        path = self.directory / "path"
         path.mkdir()
         for entry in os.scandir("/usr/bin"):
             if not entry.name.startswith(("apt", "dpkg", "dnf")):
                 (path / entry.name).symlink_to(entry.path)
-        options = f"--config={self.folder}/dnf.conf --releasever=9 --setopt=cachedir={self.folder}/cache"
+        options = f"--config={self.directory}/dnf.conf --releasever=9 --setopt=cachedir={self.directory}/cache"
         (path / "dnf").write_text(f'#!/bin/sh\nexec {shutil.which("dnf")} {options} "$@"\n')
         (path / "dnf").chmod(0o755)
         return path

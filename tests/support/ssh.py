@@ -28,29 +28,29 @@ class Host:
 
 
 @contextlib.contextmanager
-def ssh_hosts(folder, count):
+def ssh_hosts(directory, count):
     """Yield hosts that root can log in to; `{host.name: host.vars}` is their inventory."""
     need("ip", "sshd", "ssh", root=True)
-    folder = folder / "ssh"
-    folder.mkdir()
+    directory = directory / "ssh"
+    directory.mkdir()
     os.makedirs("/run/sshd", exist_ok=True)
     for key in ("host", "user"):
-        sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
-    (folder / "sshd_config").write_text(
-        f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM yes\nPidFile none\n"
+        sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", directory / key)
+    (directory / "sshd_config").write_text(
+        f"HostKey {directory}/host\nAuthorizedKeysFile {directory}/user.pub\nStrictModes no\nUsePAM yes\nPidFile none\n"
         "PermitRootLogin yes\nKexAlgorithms curve25519-sha256\nSubsystem sftp internal-sftp\n"
     )
     taken = sh("ip", "-o", "address")
     block = random.choice([number for number in range(1, 250) if f" 198.18.{number}." not in taken])
     with contextlib.ExitStack() as stack:
-        yield [_start(stack, folder, block, index) for index in range(count)]
+        yield [_start(stack, directory, block, index) for index in range(count)]
 
 
-def _start(stack, folder, block, index):
+def _start(stack, directory, block, index):
     name = f"eb{block}x{index}"
     ours, theirs = (f"198.18.{block}.{index * 4 + offset}" for offset in (1, 2))
     options = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o ServerAliveInterval=2 -o LogLevel=ERROR"
-    login = {"ansible_host": theirs, "ansible_user": "root", "ansible_ssh_private_key_file": str(folder / "user")}
+    login = {"ansible_host": theirs, "ansible_user": "root", "ansible_ssh_private_key_file": str(directory / "user")}
     host = Host(f"host{index + 1}", name, name, {**login, "ansible_ssh_common_args": options})
     sh("ip", "netns", "add", name)
     stack.callback(sh, "ip", "netns", "delete", name)
@@ -63,7 +63,7 @@ def _start(stack, folder, block, index):
     host.set_link("up")
     script = f"address add {theirs}/30 dev eth0\nlink set eth0 up\nlink set lo up\n"
     sh("ip", "-n", name, "-batch", "-", input=script)
-    argv = ["ip", "netns", "exec", name, "/usr/sbin/sshd", "-D", "-f", folder / "sshd_config"]
+    argv = ["ip", "netns", "exec", name, "/usr/sbin/sshd", "-D", "-f", directory / "sshd_config"]
     stack.callback(subprocess.Popen(argv, stdin=subprocess.DEVNULL).wait)
     stack.callback(host.kill_all)
 

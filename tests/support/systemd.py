@@ -1,6 +1,6 @@
 """Disposable Debian hosts with systemd, Python, sudo and sshd, as containers of a private Podman.
 
-    with systemd_hosts(folder, 3, suite="trixie") as hosts:
+    with systemd_hosts(directory, 3, suite="trixie") as hosts:
         play(..., hosts={host.name: host.vars for host in hosts})
 
 The hosts share one bridge, on which they reach each other by name, and this machine. They have no other route.
@@ -42,8 +42,8 @@ def debian_root(suite="bookworm"):
     """A Debian root directory that boots, kept between runs. Do not write to it. It has the sudo user `deploy`."""
     need("debootstrap", root=True)
 
-    def make(folder):
-        root = folder / "root"
+    def make(directory):
+        root = directory / "root"
         include = "--include=" + ",".join(PACKAGES.split())
         # This machine may lack the keys of a newer suite. In a mount namespace, a killed debootstrap leaves no mount.
         bootstrap = ["debootstrap", "--variant=minbase", "--no-check-gpg", include, suite, root, debian_mirror()]
@@ -67,19 +67,19 @@ def debian_root(suite="bookworm"):
 class Podman:
     """podman("ps") runs a command of a Podman that shares nothing with any other."""
 
-    folder: Path
+    directory: Path
 
     def __call__(self, *args, **options):
         return sh(*self.argv, *args, env=self.environment, **options)
 
     @property
     def argv(self):
-        folder = self.folder
-        return ["podman", "--root", folder / "root", "--runroot", folder / "run", "--tmpdir", folder / "tmp"]
+        directory = self.directory
+        return ["podman", "--root", directory / "root", "--runroot", directory / "run", "--tmpdir", directory / "tmp"]
 
     @property
     def environment(self):
-        return {**os.environ, "CONTAINERS_CONF": str(self.folder / "containers.conf")}
+        return {**os.environ, "CONTAINERS_CONF": str(self.directory / "containers.conf")}
 
     def import_root(self, root, image):
         """Make an image of a root directory, and return its name."""
@@ -90,7 +90,7 @@ class Podman:
     @contextlib.contextmanager
     def api(self):
         """Serve the Docker API, and yield the value for DOCKER_HOST."""
-        path = self.folder / "api.sock"
+        path = self.directory / "api.sock"
         argv = [*self.argv, "system", "service", "--time=0", f"unix://{path}"]
         with subprocess.Popen(argv, env=self.environment, stdin=subprocess.DEVNULL) as service:
             try:
@@ -101,14 +101,14 @@ class Podman:
 
 
 @contextlib.contextmanager
-def private_podman(folder):
-    """Yield a Podman with its files in `folder`, whose path must be short. Its containers are removed at the end."""
+def private_podman(directory):
+    """Yield a Podman with its files in `directory`, whose path must be short. Its containers are removed at the end."""
     need("podman", "runc", root=True)
-    folder.mkdir(exist_ok=True)
-    (folder / "containers.conf").write_text(CONFIG)
-    podman = Podman(folder)
+    directory.mkdir(exist_ok=True)
+    (directory / "containers.conf").write_text(CONFIG)
+    podman = Podman(directory)
     with contextlib.ExitStack() as stack:
-        stack.callback(subprocess.run, ["umount", folder / "root/overlay"], capture_output=True)
+        stack.callback(subprocess.run, ["umount", directory / "root/overlay"], capture_output=True)
         stack.callback(podman, "rm", "--all", "--force", "--time=0")
         yield podman
 
@@ -139,7 +139,7 @@ class SystemdHost:
 
 
 @contextlib.contextmanager
-def systemd_hosts(folder, count=1, suite="bookworm", *, root=None, user="deploy", volumes=()):
+def systemd_hosts(directory, count=1, suite="bookworm", *, root=None, user="deploy", volumes=()):
     """Yield booted hosts named host1, host2 and so on; `{host.name: host.vars}` is their inventory.
 
     Each writes to an overlay of its own on `root`, by default debian_root(suite). `user` is `deploy` or `root`.
@@ -158,8 +158,8 @@ def systemd_hosts(folder, count=1, suite="bookworm", *, root=None, user="deploy"
         addresses = {f"host{number}": f"198.19.{block}.{10 + number}" for number in range(1, count + 1)}
         links = {name: _plug_in(stack, bridge, address) for name, address in addresses.items()}
 
-        podman = stack.enter_context(private_podman(folder / "systemd"))
-        key = podman.folder / "key"
+        podman = stack.enter_context(private_podman(directory / "systemd"))
+        key = podman.directory / "key"
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         login = {
             "ansible_user": user,
