@@ -83,6 +83,8 @@ def test_a_home_with_mixed_owners_is_given_to_its_owner(modules, install, play, 
     install(install=witness.hook)
     modules("notification_handler", name="h", events=["deploy.*"], argv=["sh", "-c", witness.text])
     modules("session_backend", id="s")
+    for ccache in home.glob("cache/ccache-*"):  # The build's user has its own, which 1.0.0 had not.
+        shutil.rmtree(ccache)
     give_to_nobody(home)  # Now it is as 1.0.0 left a user's home after a run as root.
     (directory / "roots").write_text("secret")
     os.link(directory / "roots", home / "logs/build-1.log")
@@ -176,7 +178,9 @@ def test_a_git_token_reaches_the_server_and_is_in_no_argv(role, https, directory
 def test_under_a_root_login_the_build_runs_as_a_user_that_nothing_else_has(modules, home, directory, output):
     need(root=True)
     source = stub_source(directory, configure=f"id -u >> {output}/uids", make=f"id -u >> {output}/uids")
-    tree = modules("otp_build", version="25.2.3", src=source.path, _env={"SUDO_UID": "0"})["tree"]
+    (directory / "tmp").mkdir(0o700)  # As pam_tmpdir gives root.
+    login = {"SUDO_UID": "0", "TMPDIR": directory / "tmp"}
+    tree = modules("otp_build", version="25.2.3", src=source.path, _env=login)["tree"]
     uids = set(map(int, (output / "uids").read_text().split()))
     assert len(uids) == 1 and not uids & {0, NOBODY.pw_uid}
     assert sh("find", tree, "!", "-user", "root") == ""

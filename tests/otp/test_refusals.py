@@ -58,7 +58,7 @@ def test_an_index_that_lags_changes_nothing(role, install, home, directory):
     install("25.2.9")
     (directory / "index").write_text("OTP-25.2.8 : erts-13 # :\n")
     latest = {"otp_version": "25.x", "otp_state": "latest", "otp_index_url": (directory / "index").as_uri()}
-    assert role(stub_source(directory, "25.2.8").vars(**latest)).count("changed") == 0
+    assert role({**latest, "otp_source_url": stub_source(directory, "25.2.8").path.as_uri()}).count("changed") == 0
     assert running_version(home / "current") == "25.2.9"
 
 

@@ -66,7 +66,10 @@ def examples(directory):
 @pytest.mark.compat
 @pytest.mark.parametrize("story", ORDER)
 def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, directory, story):
-    source, programs = full_source(directory, "28.3.1"), stand_in_conda(directory / "bin")
+    source = full_source(directory, "28.3.1")
+    # A binary is refused if it has less than the active runtime.
+    more = "common_test dialyzer edoc eunit inets mnesia runtime_tools snmp tools xmerl"
+    programs = stand_in_conda(directory / "bin", more=more)
     for name in ("systemctl", "rebar3"):
         script(programs / name, "exit 0")
     script(programs / "dpkg-query", "echo installed")

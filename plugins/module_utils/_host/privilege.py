@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
+import tempfile
 import typing as t
 from pathlib import Path
 
@@ -53,6 +53,10 @@ def become(user: User) -> None:
     os.initgroups(user.name, user.gid)  # Not setgroups: macOS refuses a list of over 16.
     os.setgid(user.gid)
     os.setuid(user.uid)
+    for name in ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "MAMBA_ROOT_PREFIX"):
+        if not os.access(os.environ.get(name, "/"), os.W_OK):
+            os.environ.pop(name, None)
+    tempfile.tempdir = None  # It remembers root's directory.
 
 
 def has_left_root() -> bool:
@@ -64,11 +68,6 @@ def _adopt_environment(user: User) -> None:
     global _left_root
     _left_root = True
     os.environ.update(HOME=user.directory, USER=user.name, LOGNAME=user.name)
-    for name in ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "MAMBA_ROOT_PREFIX"):
-        if not os.access(os.environ.get(name, "/"), os.W_OK):
-            os.environ.pop(name, None)
-    if "tempfile" in sys.modules:
-        sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]  # It remembers root's directory.
     reachable = [directory for directory in os.get_exec_path() if os.access(directory, os.X_OK)]
     os.environ["PATH"] = os.pathsep.join(reachable)
     if not os.access(os.getcwd(), os.X_OK):
