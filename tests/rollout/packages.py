@@ -11,7 +11,7 @@ from ..support.systemd import debian_root
 CONDA_OTP = "27.3.4"
 _WANTED = "rabbitmq-server elixir erlang-base erlang-dev erlang-nox python3-pika"
 # Downloaded without what they depend on, which is X11.
-_UNPACKED_ONLY = ("erlang-common-test", "erlang-megaco", "erlang-reltool")
+_UNPACKED_ONLY = ("erlang-common-test", "erlang-dialyzer", "erlang-megaco", "erlang-reltool")
 
 
 def apt_repository():
