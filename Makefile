@@ -25,7 +25,7 @@ slow: dev
 
 # Of the slow tests it measures only those that reach code which the quick ones cannot.
 coverage: dev
-	$(BIN)/python tools/check_coverage.py sh -c "$(MAKE) test && $(MAKE) slow ARGS=\"-m 'slow and measured'\""
+	$(BIN)/python tools/check_coverage.py sh -c "$(MAKE) test && $(MAKE) slow ARGS='-m measured'"
 
 compat: compat-oldest compat-newest
 

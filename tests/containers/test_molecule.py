@@ -13,8 +13,6 @@ from ..support.otp import stub_source
 from ..support.ssh import ssh_hosts
 from .engine import community_docker
 
-pytestmark = pytest.mark.slow
-
 
 def molecule(directory, scenario, settings, **env):
     """In a copy: Molecule would otherwise pack and install the whole checkout."""
@@ -34,6 +32,7 @@ def molecule(directory, scenario, settings, **env):
     return done.stdout
 
 
+@pytest.mark.extended
 def test_containers_of_two_releases_get_an_artifact_each(engine, directory):
     # Each build notes where it was made, and runs nowhere else: another release's would be discarded, with a warning.
     hook = """
@@ -57,6 +56,7 @@ def test_containers_of_two_releases_get_an_artifact_each(engine, directory):
     assert len(list(cache.glob("artifacts/*.tar.gz"))) == 2
 
 
+@pytest.mark.slow
 def test_ssh_hosts(directory, output):
     source = stub_source(directory, make=f"echo built >> {output}/builds")
     settings = source.vars(otp_home=f"{directory}/{{{{ inventory_hostname }}}}", otp_methods=["cache", "source"])

@@ -72,7 +72,7 @@ def test_the_cure_ends_it(disposable, directory, monkeypatch):
     disposable(only="Write the settings").run(web_site(directory, "erlmcp.beam.resume_handlers")).verify()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_reboot_stops_what_is_not_enabled(disposable, directory):
     start = {
@@ -84,7 +84,7 @@ def test_a_reboot_stops_what_is_not_enabled(disposable, directory):
     assert "unit idle.service is not running if the run dies after" in failure(sweep(fault="reboot"), None)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_package_install_is_killed_in_mid_task(disposable, directory):
     install = {"name": "Install", "apt": {"name": "webd", "update_cache": True}}
@@ -95,7 +95,7 @@ def test_a_package_install_is_killed_in_mid_task(disposable, directory):
     assert "FIRST_CRASH_TARGET=during:Install pytest" in text
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_groups_are_filled_in_and_a_daemon_lives_on_without_systemd(engine, disposable, directory):
     image = engine.without("plain", "/lib/systemd/systemd")
@@ -142,7 +142,7 @@ def test_a_task_leaves_its_container_for_the_controller_only_if_allowed(disposab
     assert (directory / "drained").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_molecule_scenario_gives_its_platforms(directory):
     scenario = directory / "molecule/default"

@@ -91,7 +91,7 @@ def test_the_guides_playbook_loses_its_handler(play, directory):
     assert again.returncode and "kill at 1 of 4 points: 1 trials passed, 1 failed" in again.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_molecule_scenario_passes_the_mended_playbook(directory):
     shutil.copytree(SCENARIO, directory / "molecule/crash")
     done = subprocess.run(

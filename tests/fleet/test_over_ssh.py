@@ -9,8 +9,6 @@ import pytest
 from ..support import need
 from ..support.ssh import ssh_hosts
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def hosts(request, fleet, directory):
@@ -20,6 +18,7 @@ def hosts(request, fleet, directory):
         yield {host.name: host for host in made}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("hosts", [11], indirect=True)
 def test_ten_hosts_cost_one_build_and_an_eleventh_none(fleet, hosts):
     fleet.run("--limit=!host11")
@@ -29,6 +28,7 @@ def test_ten_hosts_cost_one_build_and_an_eleventh_none(fleet, hosts):
     assert played.count("changed") == played.count("changed", "host11") > 0
 
 
+@pytest.mark.slow
 def test_the_others_converge_when_the_builder_dies(fleet, hosts):
     fleet.gate.opening.unlink()
     run = fleet.start(variables={"otp_reconnect_timeout": 3})
@@ -41,6 +41,7 @@ def test_the_others_converge_when_the_builder_dies(fleet, hosts):
     assert len(fleet.builders()) == 2 and fleet.versions(*set(hosts) - {lost}) == {"25.2.3"}
 
 
+@pytest.mark.extended
 def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, directory):
     fleet.gate.opening.unlink()
     run = fleet.start()
@@ -56,6 +57,7 @@ def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, direc
     assert fleet.builders() == [builder] and fleet.versions() == {"25.2.3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hosts", [2], indirect=True)
 def test_become_an_ordinary_user_with_no_pipelining(fleet, hosts, directory):
     need("sudo")

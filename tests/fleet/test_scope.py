@@ -32,7 +32,7 @@ def test_a_host_of_an_earlier_play_donates_nothing_to_a_later_one(fleet, play, d
     assert fleet.builders() == ["untrusted", "trusted"]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_failures_in_one_play_do_not_block_a_later_play_that_has_fixed_the_cause(fleet, play, directory):
     fleet.source = stub_source(
         directory, make=f"{fleet.gate.hook}; test -e {directory}/fixed || {{ echo 'a.c:1: error: x'; false; }}"

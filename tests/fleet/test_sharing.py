@@ -52,7 +52,7 @@ def test_the_cache_serves_a_later_run_and_a_sound_host_donates_to_an_empty_one(f
     assert fleet.builders() == ["old", "newer"] and fleet.versions() == {"25.2.3"}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_platforms_and_versions_build_side_by_side(fleet, directory):
     fleet.gate.opening.unlink()
     other = stub_source(directory, "25.1", make=fleet.gate.hook)
@@ -79,7 +79,7 @@ def test_another_takes_over_from_a_builder_that_fails_and_a_dead_cache_is_a_warn
     assert f"[WARNING]: The build cache {directory}/file/cache" in played.output
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_source_that_cannot_build_is_not_tried_on_every_host(fleet, directory):
     fleet.source = stub_source(directory, make=f"{fleet.gate.hook}; echo 'a.c:1:1: error: always'; false")
     fleet.add(*"abcde")
@@ -172,7 +172,7 @@ def test_under_any_errors_fatal_a_rescued_failure_stops_no_other_host(fleet):
     variables = fleet.source.vars(otp_methods=["cache", "source"], otp_download_retries=0)
     fleet.add("offline", **{**variables, "otp_source_url": "https://127.0.0.1:9/otp.tar.gz"})
     fleet.add("online", **variables)
-    played = fleet.run(variables=dict.fromkeys(variables), any_errors_fatal=True)
+    played = fleet.run("--forks=1", variables=dict.fromkeys(variables), any_errors_fatal=True)
     assert played.count("rescued", "offline") and fleet.builders() == ["online"] and fleet.versions() == {"25.2.3"}
 
 

@@ -129,8 +129,8 @@ def test_a_short_sequence(directory, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", seeds(2, 3))
-def test_longer_sequences(directory, seed):
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_longer_sequence(directory, seed):
     run_sequence(directory, seed, steps=60)
 
 
@@ -144,7 +144,12 @@ def test_new_sequences(directory, _turn):
 PLANTED = {
     "an older version is not refused": (10, rules, "_refuse_older", lambda _new, _old: None),
     "a removal ignores who needs a tree": (2, plan, "needed", lambda _observed: {}),
-    "a rollout never restarts": (11, Procedure, "_bring_up", lambda self, tree, _expected: _only_switch(self, tree)),
+    "a rollout never restarts": (
+        11,
+        Procedure,
+        "_bring_up",
+        lambda self, tree, *_args, **_more: _only_switch(self, tree),
+    ),
     "nothing is swept": (3, recovery, "sweep", lambda _home: None),
 }
 

@@ -66,7 +66,7 @@ def test_a_build_error_is_not_retried(survives, role, source, home, directory):
     survives(played, "build_failed", source.vars)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_version_mismatch_fetches_again_once(survives, role, https, source, directory):
     wrong = stub_source(directory, label="25.2.2")
@@ -92,7 +92,7 @@ def test_killed_workers_restart_the_block(role, play, install, home, directory):
     assert_tidy(home, trees=2)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_worker_that_is_always_killed_is_given_up(survives, role, source, directory):
     played = role.fails(stub_source(directory, configure="kill -9 $PPID").vars())

@@ -104,12 +104,11 @@ def tasks_of(step):
         yield {"set_fact": {"begun": "{{ result }}"}}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "story, owner",
     [
-        *(pytest.param(story, "caller", marks=pytest.mark.compat) for story in STORIES),
-        *((story, "nobody") for story in ("sharing", "sessions_and_events")),
+        *(pytest.param(story, "caller", marks=[pytest.mark.slow, pytest.mark.compat]) for story in STORIES),
+        *(pytest.param(story, "nobody", marks=pytest.mark.extended) for story in ("sharing", "sessions_and_events")),
     ],
 )
 def test_each_state_in_check_mode_for_real_and_again(play, home, directory, story, owner):

@@ -47,9 +47,8 @@ def sweep(first, rollout, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("version", "only"), [(NEW, "^current:renamed$"), (BAD, "^service:restart$")])
-def test_a_sample_of_points(first, directory, builds, version, only):
-    sweep(first, Rollout(directory, builds, version, "a"), only=only)
+def test_a_kill_just_after_the_switch(first, directory, builds):
+    sweep(first, Rollout(directory, builds, NEW, "a"), only="^current:renamed$")
 
 
 @pytest.mark.extended

@@ -11,8 +11,9 @@ from .provided import PackagedHome, make_install_root
 from .support import NEW, OLD
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("manager", [deb.Dpkg, rpm.Rpm])
+@pytest.mark.parametrize(
+    "manager", [pytest.param(deb.Dpkg, marks=pytest.mark.slow), pytest.param(rpm.Rpm, marks=pytest.mark.extended)]
+)
 def test_the_next_run_heals_an_install_a_switch_and_a_removal(first, install, home, manager):
     need("dpkg", "rpm", root=True)
     names = [install(home, version) for version in (OLD, NEW)]

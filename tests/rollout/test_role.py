@@ -122,9 +122,12 @@ def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, dire
     assert most_down(log(directory)) == 1 and a.starts() == b.starts() == [OLD, NEW]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "way", [{"roles": [ROLE]}, {"tasks": [{"include_role": {"name": ROLE}}]}], ids=["static", "dynamic"]
+    "way",
+    [
+        pytest.param({"roles": [ROLE]}, id="static", marks=pytest.mark.extended),
+        pytest.param({"tasks": [{"include_role": {"name": ROLE}}]}, id="dynamic", marks=pytest.mark.slow),
+    ],
 )
 def test_the_batches_of_a_serial_play_go_down_together(cluster, directory, way):
     nodes = a, b, _c = cluster.add("a", "b", "c")
