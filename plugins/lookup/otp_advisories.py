@@ -100,7 +100,7 @@ from ..plugin_utils._audit import sources
 from ..plugin_utils._audit.matching import Matcher, Subject
 from ..plugin_utils._audit.settings import max_age, source_list
 from ..plugin_utils._compat import require_supported_ansible, templated
-from ..plugin_utils._https import controller_ca
+from ..plugin_utils._play.config import controller_ca
 
 
 class LookupModule(LookupBase):

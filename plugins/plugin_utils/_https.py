@@ -17,11 +17,6 @@ def client(ca_path: str | None, timeout: float = 10) -> Client:
     return Client(named if named and os.path.isfile(named) else None, retries=2, retry_delay=0.25, timeout=timeout)
 
 
-def controller_ca(controller_ca_path: str | None, ca_path: str | None) -> str | None:
-    """`ca_path` is a file on the hosts. It serves the controller too if it is there, unless that has its own."""
-    return controller_ca_path or (ca_path if ca_path and os.path.isfile(os.path.expanduser(ca_path)) else None)
-
-
 def ca_file(ca_path: str | None) -> str | None:
     if not ca_path:
         return None

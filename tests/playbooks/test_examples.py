@@ -103,6 +103,7 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, dir
     defaults = {
         "group/erlmcp.beam.beam": {"home": home},
         "erlmcp.beam.otp_fetch": {"checksum": source.checksum, "ca_path": https.ca},
+        "erlmcp.beam.otp_switch": {"allow_incompatible": True},  # The Elixir that stands in is an old one.
         "erlmcp.beam.otp_artifact": {"source_checksum": source.checksum, "build_profile": "server"},
         "erlmcp.beam.otp_dependencies": {"build_env": {"CPPFLAGS": f"-I{directory}", "LDFLAGS": f"-L{directory}"}},
     }

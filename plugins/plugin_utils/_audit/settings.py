@@ -7,7 +7,7 @@ import typing as t
 from dataclasses import dataclass
 
 from ...module_utils._core.errors import BeamError, Code
-from .._https import controller_ca
+from .._play.config import controller_ca
 
 DEFAULT_MAX_AGE = 30  # days
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import typing as t
 
 from ...module_utils._host.arguments import Option
@@ -33,3 +34,8 @@ def load(spec: t.Mapping[str, Option], value_of: t.Callable[[str], object]) -> d
     """The validated values, by their fields' names."""
     given = {name: value for name in spec if (value := value_of(name)) != ""}
     return {name.removeprefix("otp_"): value for name, value in validated(spec, given).items()}
+
+
+def controller_ca(controller_ca_path: str | None, ca_path: str | None) -> str | None:
+    """`ca_path` is a file on the hosts. It serves the controller too if it is there, unless that has its own."""
+    return controller_ca_path or (ca_path if ca_path and os.path.isfile(os.path.expanduser(ca_path)) else None)

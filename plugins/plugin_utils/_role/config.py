@@ -11,8 +11,7 @@ from ...module_utils._host.arguments import WORDS, Option, OptionType, url_list
 from ...module_utils._otp.methods.registry import IMAGE, METHODS
 from ...module_utils._otp.model.option_table import BUILD_OPTIONS
 from ...module_utils._otp.model.request import REQUEST_OPTIONS
-from .._https import controller_ca
-from .._play.config import Arguments, load, spec_of
+from .._play.config import Arguments, controller_ca, load, spec_of
 
 _SPEC_BY_NAME: dict[str, Option] = {
     "methods": {"type": WORDS, "choices": list(METHODS), "default": []},
