@@ -151,11 +151,12 @@ def test_a_pinned_version_is_checked_against_its_pin(modules, directory):
 def test_a_handler_hears_of_a_downloads_progress(modules, https, args, directory, home):
     inbox, goes_on = Inbox(directory), threading.Event()
     inbox.register(home, events=["download.progress"])
-    serve(https, half(lambda: goes_on.wait(60)))
+    serve(https, half(lambda: goes_on.wait(60)), BODY)
     fetching = modules.start("otp_fetch", **args)
     until(inbox.events)
     goes_on.set()
-    assert modules.result(fetching)["changed"]
+    fetched = modules.result(fetching)
+    assert fetched.get("changed"), fetched
     progress = inbox.events()[0]["data"]
     assert 0 <= progress["bytes"] < progress["total"] == len(BODY)
 
