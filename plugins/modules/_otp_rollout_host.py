@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from ..module_utils._core.tree import placeholder
-
 DOCUMENTATION = r"""
 module: _otp_rollout_host
 short_description: One host's part in a rollout (private)
@@ -139,6 +137,7 @@ from ..module_utils._core.errors import BeamError, explain
 from ..module_utils._core.intent import Consent
 from ..module_utils._core.rollout_record import Footprint, tree_named
 from ..module_utils._core.system_links import LinkDirectories
+from ..module_utils._core.tree import placeholder
 from ..module_utils._host.arguments import OptionType, Params, pick
 from ..module_utils._host.change import Result
 from ..module_utils._host.home import Home
