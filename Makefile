@@ -43,7 +43,8 @@ compat-newest: $(COLLECTION)
 	$(MAKE) dev VENV=.work/newest PYTHON=.work/py3.14/bin/python
 	.work/newest/bin/pip install --quiet --upgrade ansible-core
 	.work/newest/bin/python tools/check_newest.py ansible-core
-	TEST_HOST_PYTHON=$(CURDIR)/.work/py3.9/bin/python $(MAKE) test VENV=.work/newest ARGS='-m compat $(ARGS)'
+	TEST_HOST_PYTHON=$(CURDIR)/.work/py3.9/bin/python PATH=$(CURDIR)/.work/newest/bin:$$PATH \
+		.work/newest/bin/pytest -n 2 --dist worksteal -m compat $(ARGS)
 
 sanity: dev
 	sh tools/sanity.sh $(ARGS)
