@@ -53,6 +53,7 @@ def test_build_and_runtime_can_be_had_apart(modules, host):
     assert "libsctp1" in modules("otp_dependencies", _env=env, _check=True, build=False, sctp=True)["packages"]
 
 
+@pytest.mark.slow
 def test_the_role_installs_patch_only_for_patches(play, host, directory, home):
     need(root=True)
     env = host("apt-get")

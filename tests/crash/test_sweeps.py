@@ -11,8 +11,8 @@ FAULTS = ["kill", "kill_worker", "error", "power"]
 
 
 def case(name, fault):
-    """`make slow` has time for two faults in each operation. `make crash` runs all."""
-    later = pytest.mark.slow if fault in ("kill", "power") else pytest.mark.extended
+    """`make slow` has time for one fault in each operation, and a power cut leaves the least. `make crash` runs all."""
+    later = pytest.mark.slow if fault == "power" else pytest.mark.extended
     return pytest.param(name, fault, marks=() if name == "upgrade" else later)
 
 

@@ -21,7 +21,7 @@ def other_platform(directory):
         ([], {}),
         pytest.param(["--forks=1"], {"strategy": "free"}, marks=pytest.mark.slow),
         pytest.param([], {"strategy": "free"}, marks=pytest.mark.extended),
-        pytest.param(["--forks=1"], {"serial": 2}, marks=pytest.mark.slow),
+        pytest.param(["--forks=1"], {"serial": 2}, marks=pytest.mark.extended),
     ],
     ids=["linear", "free-one-fork", "free", "serial-one-fork"],
 )

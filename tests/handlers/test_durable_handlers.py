@@ -76,6 +76,7 @@ def test_a_handler_that_includes_tasks_is_owed_until_they_have_run(site, directo
     assert site.run() == ["stop", "start"] and site.owed() == []
 
 
+@pytest.mark.slow
 def test_serial_limit_and_check(site):
     site.write({"serial": 1, "tasks": [change("reload"), FAIL, RESUME], "handlers": [handler("reload")]})
     assert site.run("--check", hosts=TWO_HOSTS, first=True) == ["reload@a", "reload@b"] and not site.journal.exists()

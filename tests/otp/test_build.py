@@ -129,6 +129,7 @@ pathlib.Path(sys.argv[1]).write_text(str(peak // 1024))
 """
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_download_or_the_log(modules, https, directory):
     def peak(module, **args):
         result = modules.result(modules.start(module, **args, _prefix=[sys.executable, "-c", PEAK, directory / "peak"]))

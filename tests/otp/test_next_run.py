@@ -23,6 +23,7 @@ def test_a_corrected_url_is_used_while_the_old_download_is_stalled(modules, http
     released.set()
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_killed_controller_stop_polling(play, home, directory):
     gate = Gate(directory)
     build = {"home": home, "version": "25.2.3", "src": stub_source(directory, make=gate.hook).path, "abandon_after": 5}

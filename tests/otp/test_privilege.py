@@ -44,6 +44,7 @@ def not_nobodys(home):
     return [path for path in (home, *home.rglob("*")) if not path.is_symlink() and path.stat().st_uid != NOBODY.pw_uid]
 
 
+@pytest.mark.slow
 @pytest.mark.compat
 def test_root_installs_into_a_service_users_home_as_that_user(role, play, home, directory, witness):
     give_to_nobody(home)

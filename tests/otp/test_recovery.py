@@ -100,6 +100,7 @@ def test_a_worker_that_is_always_killed_is_given_up(survives, role, source, dire
     survives(played, "worker_crashed", source.vars)
 
 
+@pytest.mark.slow
 def test_a_killed_playbook_leaves_a_build_that_the_next_run_attaches_to(role, play, home, directory):
     gate = Gate(directory)
     variables = stub_source(directory, make=gate.hook).vars()

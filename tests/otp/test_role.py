@@ -71,6 +71,7 @@ def test_an_upgrade_keeps_the_old_version_and_a_range_accepts_it_offline(role, i
     assert_tidy(home, trees=1)
 
 
+@pytest.mark.slow
 def test_latest_looks_for_a_newer_release_and_takes_the_source_from_the_controller(role, install, home, directory):
     install("25.1")
     (directory / "index").write_text(
@@ -121,6 +122,7 @@ def test_two_runs_at_once_build_once(role, play, home, directory):
     assert_tidy(home, trees=1)
 
 
+@pytest.mark.slow
 def test_a_version_that_no_method_can_give_lists_each_reason(role, home):
     played = role.fails({"otp_version": "28.99", "otp_download_retry_delay": 0}, env={"PATH": "/usr/bin:/bin:" + BIN})
     cause = played.output.rpartition("No method can give")[2]

@@ -32,6 +32,7 @@ def test_switching_and_rolling_back(modules, install, home):
     assert running_version(home / "current") == "25.9"
 
 
+@pytest.mark.slow
 def test_a_running_vm_outlives_an_upgrade_and_a_prune(modules, install, home):
     install("25.0")
     install("25.1")

@@ -72,6 +72,7 @@ def test_a_build_runs_under_async(play, home, directory):
     assert running_version(home / "otp-25.2.3") == "25.2.3" and "Remove async" in played.output
 
 
+@pytest.mark.slow
 def test_starting_after_the_roles_check_still_installs(role, source, home):
     role(source.vars(), "--start-at-task", "Install, switch or remove")
     assert running_version(home / "current") == "25.2.3"

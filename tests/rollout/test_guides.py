@@ -17,7 +17,7 @@ DIES_AT_BOOT = PROJECT.replace("[extra_applications", "[mod: {Absent, []}, extra
 SIZE_OF_A_HASH = "byte_size(:crypto.hash(:sha256, <<>>))"
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_release_runs_on_a_host_with_no_erlang_and_no_rollout_touches_it(directory, play):
     (directory / "shop").mkdir()
     (directory / "shop/mix.exs").write_text(PROJECT)

@@ -232,7 +232,7 @@ def test_the_rolling_upgrade_example_rolls_back_and_stops(cluster, play, builds)
     assert [node.starts() for node in (a, b, c)] == [[OLD, NEW], [OLD, NEW, OLD], [OLD]], played.output
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_with_no_health_command_a_port_that_closes_later_is_rolled_back(cluster, directory):
     a, b = cluster.add("a", "b")
     a.listen_until_closed(port := unused_fixed_port())
