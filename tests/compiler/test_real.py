@@ -1,12 +1,16 @@
 """Whole builds of real sources. Each takes minutes."""
 
 import difflib
+import json
 import re
+import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from ..support import need, processes_of, sh
+from ..support.machine import path_without
 from ..support.otp import erl, kept, real_source, running_version
 from ..support.release import CCACHE, pack_release, release_archive
 from .conftest import Build
@@ -53,6 +57,18 @@ def test_a_tag_archive_builds_and_a_release_made_of_it_keeps_its_modules(directo
     assert len(prebuilt) > 900
     assert [path.name for path, made in prebuilt.items() if path.stat().st_mtime != made] == []
     assert len(compiled(second)) < 10 < len(compiled(first))
+
+
+@pytest.mark.parametrize("suite", ["trixie", "forky"])
+def test_two_compiles_in_different_homes_give_one_digest_with_or_without_ccache(directory, play, modules, suite):
+    need("ccache")
+    source, homes = real_source(suite), [directory / "a", directory / "a/much/longer/path"]
+    without = {"PATH": f"{Path(sys.executable).parent}:{path_without(directory, 'ccache')}"}
+    for home, env in zip(homes, (without, {})):
+        play("erlmcp.beam.install", vars=source.vars(otp_home=home), env=env)
+    first, second = (json.loads((home / "current/.erlmcp/manifest.json").read_text())["files"] for home in homes)
+    assert [name for name in first if first[name] != second.get(name) and not name.endswith(("erl", "start"))] == []
+    assert len({modules("otp_info", home=str(home))["digest"] for home in homes}) == 1
 
 
 def test_a_header_patch_on_a_release_archive_is_seen_in_every_module_that_includes_it(directory, home, play):

@@ -42,10 +42,6 @@ def ccache(top: Path, env: dict[str, str], directory: Path) -> dict[str, str]:
             program = shlex.quote(shutil.which("ccache", path=env["PATH"]) or "ccache")
             (wrappers / name).write_text(_WRAPPER.format(ccache=program, compiler=shlex.quote(compiler)))
             (wrappers / name).chmod(0o755)
-    # Every C file reads this header. The line only has to change with the flags, but it names the build directory.
-    for header in top.glob("erts/*/config.h"):
-        line = re.compile(rb"^#define ERTS_EMU_CMDLINE_FLAGS .*", re.M)
-        header.write_bytes(line.sub(lambda found: found[0].replace(bytes(top), b"."), header.read_bytes()))
     return {
         "CCACHE_MAXSIZE": "500M",
         **env,
