@@ -54,13 +54,14 @@ def parts() -> dict[str, str]:
         "published.",
         "type": "list",
         "elements": "str",
-        "default": ["cache", "prebuilt", "package", "source"],
+        "default": ["cache", "prebuilt", "package", "image", "source"],
     }
     install = {
         "version": returned("The exact version.", "success"),
         "path": returned("The published path, C(<home>/otp-<version>). C(bin/erl) is below it.", "success"),
         "tree": returned("The directory in the store that holds the files.", "when there is one"),
         "method": returned(f"How the tree was made. One of {', '.join(METHODS)}.", "when there is a tree"),
+        "digest": returned("The C(sha256:<hex>) of its files, which is the same in any home.", "when there is a tree"),
     }
     job = {
         "running": returned("Whether the work goes on, after O(wait) ran out.", "when there was work", "bool"),
@@ -72,7 +73,7 @@ def parts() -> dict[str, str]:
         "methods": dump({"otp_methods": methods}),
         "build options": dump({f"otp_{name}": role_option(name) for name in TABLE}, flow=False),
         "build defaults": textwrap.indent(dump(defaults), "# "),
-        "build arguments": "".join(f'{name}: "{{{{ otp_{name} | default(omit) }}}}"\n' for name in TABLE),
+        "build arguments": "".join(f'{name}: "{{{{ __otp_compiler.request.{name} }}}}"\n' for name in TABLE),
         "install": dump(install, flow=False),
         "job": dump(job, flow=False),
     }

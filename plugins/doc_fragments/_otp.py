@@ -22,6 +22,12 @@ options:
       - The OTP version, in quotes, such as V("28.3.1"). V("28.3") is the release 28.3.
       - A YAML float is refused, because it may have lost a zero.
     type: raw
+  digest:
+    description:
+      - The runtime's C(sha256:<hex>), as results and lock files give it. An install with other files does not count.
+      - A new install with other files is discarded, with the error C(digest_mismatch).
+    type: str
+    version_added: 2.0.0
   source_checksum:
     description: C(sha256:<hex>) of the source tarball. An install that was compiled from another does not count.
     type: str

@@ -52,6 +52,12 @@ options:
     description: Whether it must be the active one.
     type: bool
     default: true
+  digests:
+    description: With a lock file, the digest that it must have on each platform.
+    type: dict
+  keep:
+    description: As C(otp_keep).
+    type: int
 """
 
 EXAMPLES = r"""
@@ -65,8 +71,12 @@ active:
   description: The active version.
   returned: success
   type: str
+platform:
+  description: The host's platform.
+  returned: success
+  type: dict
 tree:
-  description: The install's directory. The result then also describes it, and the platform.
+  description: The install's directory. The result then also describes it.
   returned: when there is nothing to do
   type: str
 """
@@ -91,6 +101,8 @@ def _act(module: AnsibleModule) -> dict[str, object]:
         recompiles=params["recompiles"],
         applications=params["applications"],
         features=params["require"],
+        digests=params["digests"],
+        keep=params["keep"],
     ).run()
 
 
@@ -106,6 +118,8 @@ def main() -> None:
             "applications": {"type": "list", "elements": "str", "default": []},
             "require": {"type": "list", "elements": "str", "default": []},
             "activate": {"type": "bool", "default": True},
+            "digests": {"type": "dict"},
+            "keep": {"type": "int"},
         },
         supports_check_mode=True,
     )

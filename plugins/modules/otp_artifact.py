@@ -29,6 +29,13 @@ options:
   dest:
     description: The file to write with O(state=packed).
     type: path
+  binaries:
+    description: With O(state=packed), the methods whose install will do as well as a compiled one.
+    type: list
+    elements: str
+    choices: [prebuilt, package, image]
+    default: []
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""
@@ -58,6 +65,10 @@ method:
   description: How the tree was made. One of cache, prebuilt, package, source, conda, image.
   returned: when there is a tree
   type: str
+digest:
+  description: The C(sha256:<hex>) of its files, which is the same in any home.
+  returned: when there is a tree
+  type: str
 # end generated
 checksum:
   description: The artifact's C(sha256:<hex>).
@@ -67,6 +78,11 @@ platform:
   description: The platform that the artifact is for.
   returned: for published and packed
   type: dict
+provenance:
+  description: Where the runtime came from; C(method), C(url), C(checksum), C(revision) and C(backports).
+  returned: for packed
+  type: dict
+  version_added: 2.0.0
 """
 
 from pathlib import Path
@@ -74,10 +90,11 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._core.errors import BeamError, Code
-from ..module_utils._host.arguments import Params, SecretUrls
+from ..module_utils._host.arguments import WORDS, Params, SecretUrls
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
 from ..module_utils._otp.methods.cache import pack
+from ..module_utils._otp.methods.registry import MOVABLE
 from ..module_utils._otp.model.request import CACHE_OPTIONS, DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
 
 
@@ -86,7 +103,7 @@ def act(home: Home, params: Params, check_mode: bool) -> dict[str, object]:
         raise BeamError(
             Code.INVALID_INPUT, "This state is the controller's work.", "Run the module as a task, without async."
         )
-    return pack(home, Request.from_params(params), Path(params["dest"]), check_mode)
+    return pack(home, Request.from_params(params), params["binaries"], Path(params["dest"]), check_mode)
 
 
 def main() -> None:
@@ -99,6 +116,7 @@ def main() -> None:
             "cache": SecretUrls().as_text(),
             "state": {"type": "str", "choices": ["published", "installed", "packed"], "default": "published"},
             "dest": {"type": "path"},
+            "binaries": {"type": WORDS, "elements": "str", "choices": list(MOVABLE), "default": []},
         },
         required_if=[("state", "packed", ["dest"])],
         supports_check_mode=True,

@@ -89,6 +89,10 @@ method:
   description: How the tree was made. One of cache, prebuilt, package, source, conda, image.
   returned: when there is a tree
   type: str
+digest:
+  description: The C(sha256:<hex>) of its files, which is the same in any home.
+  returned: when there is a tree
+  type: str
 # end generated
 # begin generated: job
 running:

@@ -41,9 +41,10 @@ options:
     type: float
     default: 3600
   state:
-    description: V(aborted) stops a running download of this O(version) and O(checksum).
+    description: V(checked) only asks whether the source and its checksum can be had.
+      V(aborted) stops a running download of this O(version) and O(checksum).
     type: str
-    choices: [present, aborted]
+    choices: [present, checked, aborted]
     default: present
 """
 
@@ -113,6 +114,8 @@ def _act(home: Home, params: Params, urls: list[str], check_mode: bool) -> Resul
         raise BeamError(Code.INVALID_INPUT, "src is the controller's work.", "Run the task without async.")
     version = versions.exact(params["version"])
     fetch = Fetch(version, urls, params["checksum"], client_for(params), pick(StepOptions, params))
+    if params["state"] == "checked":
+        return fetch.check(home)
     return fetch.abort(home, check_mode) if params["state"] == "aborted" else fetch.run(home, check_mode)
 
 
@@ -128,7 +131,7 @@ def main() -> None:
             "url": urls.as_list(),
             "src": {"type": "str"},
             "checksum": {"type": "str"},
-            "state": {"type": "str", "choices": ["present", "aborted"], "default": "present"},
+            "state": {"type": "str", "choices": ["present", "checked", "aborted"], "default": "present"},
         },
         supports_check_mode=True,
     )

@@ -65,7 +65,7 @@ home:
   returned: always
   type: str
 version:
-  description: The version that the next six values are about.
+  description: The version that the next seven values are about.
   returned: always
   type: str
 status:
@@ -84,6 +84,11 @@ method:
   description: How it was made.
   returned: always
   type: str
+digest:
+  description: The C(sha256:<hex>) of its files, which is the same in any home.
+  returned: always
+  type: str
+  version_added: 2.0.0
 last_verified:
   description: When its VM last passed verification, in UTC.
   returned: always
@@ -102,9 +107,9 @@ previous:
   returned: always
   type: str
 installs:
-  description: Every published tree, with C(version), C(path), C(tree), C(method), C(active), C(options), C(source),
-    C(url), C(size), C(installed_at), C(last_verified) and C(drift). It also has C(root), C(applications), C(origin),
-    C(revision) and C(backports), as in RV(vms).
+  description: Every published tree, with C(version), C(path), C(tree), C(method), C(digest), C(active), C(options),
+    C(patch_texts), C(source), C(source_chosen), C(url), C(checksum), C(size), C(installed_at), C(last_verified) and
+    C(drift). It also has C(root), C(applications), C(origin), C(revision) and C(backports), as in RV(vms).
   returned: always
   type: list
   elements: dict

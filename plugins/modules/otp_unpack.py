@@ -47,10 +47,18 @@ options:
     type: float
     default: 3600
   state:
-    description: V(aborted) stops a running unpack.
+    description: V(checked) only asks whether the method offers the version. V(aborted) stops a running unpack.
     type: str
-    choices: [present, aborted]
+    choices: [present, checked, aborted]
     default: present
+  revision:
+    description: For V(package) and V(conda), the revision or build to get. The default is the newest.
+    type: str
+    version_added: 2.0.0
+  newer_than:
+    description: With O(state=checked), for V(package) and V(conda), only a newer revision than this one counts.
+    type: str
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""
@@ -76,6 +84,10 @@ tree:
   type: str
 method:
   description: How the tree was made. One of cache, prebuilt, package, source, conda, image.
+  returned: when there is a tree
+  type: str
+digest:
+  description: The C(sha256:<hex>) of its files, which is the same in any home.
   returned: when there is a tree
   type: str
 # end generated
@@ -109,11 +121,12 @@ from ..module_utils._otp.transfer.download import CLIENT_OPTIONS, client_for, lo
 
 
 def _act(home: Home, params: Params, url: str | None, macos_url: str | None, check_mode: bool) -> Result:
-    name, origin = (
-        params["method"],
-        BinaryOrigin(url, params["checksum"], client_for(params), macos_url, params["image"]),
-    )
+    name = params["method"]
+    origin = BinaryOrigin(url, params["checksum"], client_for(params), macos_url, params["image"], params["revision"])
     method = BINARY_METHODS[name](name, home, Request.from_params(params), origin, pick(StepOptions, params))
+    if params["state"] == "checked":
+        method.refuse_unless_offered(params["newer_than"])
+        return {"version": method.request.version, "method": name}
     return method.step.abort(check_mode) if params["state"] == "aborted" else method.install(check_mode)
 
 
@@ -131,7 +144,9 @@ def main() -> None:
             "macos_url": macos_url.as_text(),
             "image": {"type": "str"},
             "checksum": {"type": "str"},
-            "state": {"type": "str", "choices": ["present", "aborted"], "default": "present"},
+            "state": {"type": "str", "choices": ["present", "checked", "aborted"], "default": "present"},
+            "revision": {"type": "str"},
+            "newer_than": {"type": "str"},
         },
         supports_check_mode=True,
     )

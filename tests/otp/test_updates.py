@@ -33,23 +33,30 @@ def two_revisions():
     return made, old, new
 
 
+class OfferedRevisions:
+    """An apt of a test's own, for hosts that get `env`. offer("old", "new") says which revisions it has."""
+
+    def __init__(self, directory):
+        self.directory, self.env = directory, {"APT_CONFIG": directory / "apt.conf"}
+        self.repositories, self.old, self.new = two_revisions()
+        self.version = self.old.partition(":")[2].partition("+")[0]
+        (directory / "lists/partial").mkdir(parents=True)
+        (directory / "apt.conf").write_text(
+            f'Dir::Etc::SourceList "{directory}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
+            f'Dir::State::Lists "{directory}/lists"; Dir::Cache "{directory}/lists"; APT::Sandbox::User "root";\n'
+        )
+
+    def offer(self, *names):
+        lines = (f"deb [trusted=yes] copy:{self.repositories}/{name} ./\n" for name in names)
+        (self.directory / "sources.list").write_text("".join(lines))
+        sh("env", f"APT_CONFIG={self.directory}/apt.conf", "apt-get", "update")
+
+
 @pytest.mark.slow
 @pytest.mark.measured
 def test_latest_takes_a_newer_package_revision_and_present_and_audit_mention_it(role, play, modules, home, directory):
-    repositories, old, new = two_revisions()
-    version = old.partition(":")[2].partition("+")[0]
-    (directory / "lists/partial").mkdir(parents=True)
-    (directory / "apt.conf").write_text(
-        f'Dir::Etc::SourceList "{directory}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Etc::Parts "-";'
-        f'Dir::State::Lists "{directory}/lists"; Dir::Cache "{directory}/lists"; APT::Sandbox::User "root";\n'
-    )
-    env = {"APT_CONFIG": directory / "apt.conf"}
-
-    def offer(*names):
-        (directory / "sources.list").write_text(
-            "".join(f"deb [trusted=yes] copy:{repositories}/{name} ./\n" for name in names)
-        )
-        sh("env", f"APT_CONFIG={directory}/apt.conf", "apt-get", "update")
+    apt = OfferedRevisions(directory)
+    version, old, new, env, offer = apt.version, apt.old, apt.new, apt.env, apt.offer
 
     def seal(link):
         return json.loads((home / link / ".erlmcp/install.json").read_text())

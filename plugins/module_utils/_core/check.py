@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from . import manifest, platform, rules
 from .files import read_note
 from .home import ReadOnlyHome, notes_dir
-from .intent import Use
+from .intent import Prune, Use
 from .observe import Observed, has_leftovers, observe
 from .owners import open_to_many, owner_on_the_way
 from .plan import plan
 from .store import ReadOnlyStore, failed_versions
 from .system_links import LinkDirectories
 from .tree import APT_URL, Match, Seal, Tree
+from .versions import Wanted
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,27 @@ class Check:
     recompiles: bool
     applications: t.Sequence[str]
     features: t.Sequence[str]
+    digests: t.Mapping[str, str] | None = None  # from a lock file, by platform
+    keep: int | None = None
 
     def run(self) -> dict[str, object]:
-        observed = observe(self.home)
-        answer: dict[str, object] = {"active": observed.active and observed.active.version}
+        observed, host = observe(self.home), platform.describe()
+        answer: dict[str, object] = {"active": observed.active and observed.active.version, "platform": host}
         for tree in observed.published:
             seal = observed.seals.get(tree)
-            if seal and self.match.accepts(seal):
-                if self._is_in_place(tree, observed) and self._is_plain() and self._is_sound(tree, seal):
+            if seal and self.match.accepts(seal) and self._has_locked_digest(tree, platform.label(host)):
+                is_settled = self._is_in_place(tree, observed) and self._is_pruned(tree, observed)
+                if is_settled and self._is_plain() and self._is_sound(tree, seal):
                     facts = {"source": seal.source, "source_chosen": seal.source_chosen}
-                    answer.update(ReadOnlyStore(self.home).describe(tree), **facts, platform=platform.describe())
+                    answer.update(ReadOnlyStore(self.home).describe(tree), **facts)
                 break
         return answer
+
+    def _has_locked_digest(self, tree: Tree, host: str) -> bool:
+        return self.digests is None or manifest.digest(tree) == self.digests.get(host, "")
+
+    def _is_pruned(self, tree: Tree, observed: Observed) -> bool:
+        return self.keep is None or not plan(Prune(self.keep, [Wanted(tree.version)]), observed).changes
 
     def _is_in_place(self, tree: Tree, observed: Observed) -> bool:
         use = Use(tree, self.activate)
@@ -73,7 +83,7 @@ class Check:
 
     def _may_have_newer_revision(self, seal: Seal) -> bool:
         """apt's last answer stands until its lists change."""
-        if not str(seal.url).startswith(APT_URL):
+        if self.digests is not None or not str(seal.url).startswith(APT_URL):
             return False
         note = read_note(notes_dir(self.home) / "offer")
         revision, lists, changed_at = note.get("question") or (None, "", None)

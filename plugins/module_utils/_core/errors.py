@@ -53,6 +53,7 @@ class Code(str, enum.Enum):
     BUILD_FAILED = "build_failed"
     BUILD_TOO_LARGE = "build_too_large"
     CHECKSUM_MISMATCH = "checksum_mismatch"
+    DIGEST_MISMATCH = "digest_mismatch"
     DOWNGRADE = "downgrade"
     IN_USE = "in_use"
     INSECURE_URL = "insecure_url"
@@ -82,6 +83,11 @@ class Code(str, enum.Enum):
     ARTIFACT_MISMATCH = "artifact_mismatch"
     BAD_SIGNATURE = "bad_signature"
     CACHE_UNAVAILABLE = "cache_unavailable"
+
+    # Lock files and bundles
+    BAD_BUNDLE = "bad_bundle"
+    BAD_LOCK_FILE = "bad_lock_file"
+    NOT_LOCKED = "not_locked"
 
     # Sessions, tools and notifications
     CANNOT_RUN = "cannot_run"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import json
 import os
+import re
 import stat
 import typing as t
 from pathlib import Path
@@ -11,6 +14,11 @@ from pathlib import Path
 from .files import open_regular, read_note, read_rebuildable
 from .home import ReadOnlyHome, notes_dir
 from .tree import OWN_DIRECTORY, Tree
+
+# The files that hold the tree's own path, and so differ from home to home.
+HOLDS_OWN_PATH = re.compile(r"lib/erlang/((erts-[^/]+/)?bin/(erl|start)|releases/RELEASES|dialyzer/otp\.plt)")
+# What we add to a runtime. Earlier releases added less.
+_ADDED = re.compile(r"bin/[^/]+|.*/erlmcp-package\.json")
 
 
 class Manifest(t.TypedDict):
@@ -45,6 +53,30 @@ def walk(directory: Path | str, below: str = "") -> t.Iterator[tuple[str, os.Dir
 def read(tree: Tree) -> Manifest | None:
     record = read_rebuildable(tree.manifest)
     return t.cast("Manifest", record) if record and record.keys() >= {"files", "links"} else None
+
+
+def digest(tree: Tree) -> str | None:
+    """The `sha256:<hex>` of the runtime's files and links, which is the same in any home. None with no manifest."""
+    if package := conda_package(tree):
+        return package
+    manifest = read(tree)
+    if not manifest:
+        return None
+    files = {
+        name: None if HOLDS_OWN_PATH.fullmatch(name) else [sha256, executable]
+        for name, (_size, sha256, executable) in manifest["files"].items()
+        if not _ADDED.fullmatch(name)
+    }
+    links = {name: target for name, target in manifest["links"].items() if not _ADDED.fullmatch(name)}
+    return "sha256:" + hashlib.sha256(json.dumps([files, links], sort_keys=True).encode()).hexdigest()
+
+
+def conda_package(tree: Tree) -> str | None:
+    """The checksum of a conda tree's erlang package. conda writes the tree's path into many files, programs too."""
+    for path in tree.path.glob("conda/conda-meta/erlang-[0-9]*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open_regular(path) as stream:
+            return f"sha256:{json.load(stream)['sha256']}"
+    return None
 
 
 def describe(tree: Tree) -> Manifest:

@@ -30,6 +30,11 @@ def describe() -> Platform:
     }
 
 
+def label(platform: Platform) -> str:
+    """The platform as lock files and reports name it."""
+    return "{distro} {release} {arch}, {libc}, openssl {openssl}".format_map(platform)
+
+
 def families() -> list[str]:
     """The distribution, and those that it derives from."""
     release = distro.os_release_info()

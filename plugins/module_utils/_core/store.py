@@ -12,6 +12,7 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import manifest
 from .files import read_rebuildable
 from .home import ReadOnlyHome
 from .tree import Description, Tree, is_name, tree_name
@@ -92,6 +93,7 @@ class ReadOnlyStore:
             "path": str(self.home.link(tree.version)),
             "tree": str(tree.path),
             "method": seal.method if seal else None,
+            "digest": manifest.digest(tree),
         }
 
     def next_tree(self, request_name: str) -> Tree:

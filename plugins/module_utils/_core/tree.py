@@ -64,10 +64,12 @@ class Seal(Build):
     size: int | None = None
     installed_at: str | None = None
     url: str | None = None
+    checksum: str | None = None  # of the binary that was downloaded
     revision: str | None = None  # the distribution's version of the package, conda's build, or the image's digest
     backports: list[str] | None = None  # the CVE ids that the package's changelog names
     verify_flags: list[str] | None = None  # what its VM needed in order to run here
     recompiled: bool | None = None  # for a tree from the cache: its artifact is known not to be 1.0.0's
+    patch_texts: list[str] | None = None  # so that the next patch release can be built with them
 
     @classmethod
     def read(cls, path: Path) -> Seal | None:
@@ -92,6 +94,7 @@ class Description(t.TypedDict):
     path: str
     tree: str
     method: str | None
+    digest: str | None
 
 
 @dataclass(frozen=True)

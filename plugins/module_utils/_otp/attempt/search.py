@@ -59,9 +59,10 @@ class Search:
         request, revision = self._no_older_than_active(store)
         tree, damaged = self._find(request, revision, warnings)
         method = None
-        if tree and self.revisions and self.revisions.needs_digest(tree):
+        revisions = None if request.digest else self.revisions
+        if tree and revisions and revisions.needs_digest(tree):
             return None
-        if tree and self.revisions and (offer := self.revisions.wanted_for(tree)):
+        if tree and revisions and (offer := revisions.wanted_for(tree)):
             request, revision, method = _exact(request, tree.version), offer, store.describe(tree)["method"]
             tree, damaged = self._find(request, revision, warnings)
         if tree:
@@ -77,6 +78,8 @@ class Search:
         """Damage to the active tree is a reason to repair it, and not to settle for an older version or revision."""
         active = store.links().get("current")
         seal = active and active.record()
+        if self.request.digest:
+            return self.request, None
         if active and (self.request.is_met_by(seal) if seal else self.request.wanted.accepts(active.version)):
             return _exact(self.request, active.version), seal.revision if seal else None
         return self.request, None
@@ -85,8 +88,8 @@ class Search:
         """The published tree that meets the request and is sound, and those that are not. Adds warnings."""
         store = Store(self.home)
 
-        def matches(_tree: Tree, seal: Seal) -> bool:
-            return request.is_met_by(seal) and revision in (None, seal.revision)
+        def matches(tree: Tree, seal: Seal) -> bool:
+            return request.is_met_by_tree(tree, seal) and revision in (None, seal.revision)
 
         def check(tree: Tree) -> None:
             verify(self.home, tree.path, Requirements.of(tree, request, self.hashes), remember=not self.check_mode)

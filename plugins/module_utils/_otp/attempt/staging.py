@@ -32,9 +32,11 @@ class Filled(t.TypedDict, total=False):
 
     source: str
     source_chosen: bool
-    url: str
-    revision: str
-    backports: list[str]
+    method: str  # of the original, if this is a copy of a binary
+    url: str | None
+    checksum: str | None
+    revision: str | None
+    backports: list[str] | None
     warnings: list[str]
 
 
@@ -108,20 +110,37 @@ class Staging:
         _link_programs(tree)
         listing = manifest.describe(tree)
         write_record(tree.manifest, listing, "manifest")
+        self._refuse_other_digest(tree)
         return Seal(
             version=self.request.version,
             options=self.request.options,
             source=filled.get("source", ""),
             source_chosen=filled.get("source_chosen", bool(self.request.source)),
-            method=self.step.kind,
+            method=filled.get("method", self.step.kind),
             size=sum(size for size, _sha256, _executable in listing["files"].values()),
             installed_at=clock.utc_now(),
             url=filled.get("url"),
+            checksum=filled.get("checksum"),
             revision=filled.get("revision"),
             backports=filled.get("backports"),
             verify_flags=list(self.request.verify_flags) or None,
             recompiled=self.request.recompiles or None,
+            patch_texts=list(self.request.patch_texts) or None,
         )
+
+    def _refuse_other_digest(self, tree: Tree) -> None:
+        """Before any of it is run."""
+        wanted, found = self.request.digest, manifest.digest(tree)
+        if wanted and found != wanted:
+            raise BeamError(
+                Code.DIGEST_MISMATCH,
+                f"The method {self.step.kind} gave an OTP {self.request.version} with the digest {found}, and "
+                f"{wanted} is locked.",
+                "Put the locked artifact back in the cache. Or, to accept other files, remove the entry from the lock "
+                "file and run erlmcp.beam.lock.",
+                expected=wanted,
+                found=found,
+            )
 
     def _seal(self, tree: Tree, seal: Seal, just_hashed: bool) -> None:
         request = self.request

@@ -28,6 +28,7 @@ from .runtime import Origin, Runtime
 from .view import View, as_text
 
 _SYSTEM_HOME = "/opt/erlmcp"
+_FROM_SEAL = ("options", "patch_texts", "source", "source_chosen", "url", "checksum", "size", "installed_at")
 _USUAL_ROOTS = ("usr/lib/erlang", "usr/lib64/erlang", "usr/local/lib/erlang", "opt/homebrew/lib/erlang")
 _MANAGERS = (".asdf/installs/erlang/*", ".local/share/mise/installs/erlang/*")
 
@@ -104,7 +105,7 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         "version": subject,
         "status": status,
         "failure": failure,
-        **{name: install.get(name) for name in ("path", "method", "last_verified", "drift")},
+        **{name: install.get(name) for name in ("path", "method", "digest", "last_verified", "drift")},
         "current": current and current.version,
         "previous": previous and previous.version,
         "installs": installs,
@@ -137,7 +138,7 @@ def _install(home: Home, tree: Tree, active: bool, hashes: bool) -> Result:
     return {
         **_runtime_of(tree).as_result(),
         **Store(home).describe(tree),
-        **{name: getattr(seal, name, None) for name in ("options", "source", "url", "size", "installed_at")},
+        **{name: getattr(seal, name, None) for name in _FROM_SEAL},
         "active": active,
         "last_verified": last_pass(home, tree),
         "drift": drift(home, tree, hashes)[:100],

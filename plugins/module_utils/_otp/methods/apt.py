@@ -26,15 +26,20 @@ class Debs:
     packages: tuple[str, ...]  # each as name=revision
 
     @classmethod
-    def choose(cls, version: str) -> Debs:
+    def choose(cls, version: str, revision: str | None = None) -> Debs:
         offers = revisions.apt_offers(*(f"erlang-{part}" for part in _PARTS.split()))
-        bases = [revision for name, revision in offers if name == "erlang-base"]
-        chosen = revisions.newest_of(version, bases)
+        bases = [offered for name, offered in offers if name == "erlang-base"]
+        if revision and revision not in bases:
+            raise BeamError(Code.UNAVAILABLE, f"The host's apt sources do not offer erlang-base {revision}.")
+        chosen = revisions.newest_of(version, [revision] if revision else bases)
         if not chosen:
             versions = ", ".join(dict.fromkeys(map(revisions.upstream_version, bases)))
             have = versions or "no Erlang (has apt-get update been run?)"
             raise BeamError(Code.UNAVAILABLE, f"The host's apt sources offer {have}, not {version}.")
-        return cls(chosen, tuple(sorted({f"{name}={revision}" for name, revision in offers if revision == chosen})))
+        return cls(chosen, tuple(sorted({f"{name}={offered}" for name, offered in offers if offered == chosen})))
+
+    def is_newer_than(self, revision: str) -> bool:
+        return revisions.is_newer(self.revision, revision)
 
     def unpack(self, scratch: Path, unpacked: Path) -> Filled:
         run(["apt-get", "--quiet", "download", *self.packages], scratch)  # apt checks them against its signed lists.

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import gzip
 import io
 import os
 import tarfile
+import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._core import files, manifest, platform
 from ..._core.errors import BeamError, Code
 from ..._core.files import read_record
-from ..._core.tree import BUILT_BY_1_0, OWN_DIRECTORY, Build, Seal, Tree, is_numbered
+from ..._core.tree import BUILT_BY_1_0, OWN_DIRECTORY, Build, Seal, Tree, is_numbered, placeholder
 from ..._host.home import Home
 from ..._host.records import encode_record
 from ..._host.supervisor import capture
 from ..attempt.staging import Filled
+from ..model.provenance import Provenance
 from ..model.request import Request
 from ..store.store import Store
 from ..transfer import archive
@@ -27,7 +30,9 @@ from .method import BinaryMethod
 
 _RECORD = f"{OWN_DIRECTORY}/artifact.json"
 _LARGEST_SCRIPT = 2**20
+_PLT = "lib/erlang/dialyzer/otp.plt"
 _PLT_TIMEOUT = 300
+_MEMBER_TIME = 1_700_000_000  # The same runtime then gives the same artifact on any day.
 _MOVE_PLT = (
     "[File, Old, New] = init:get_plain_arguments(), {ok, Bytes} = file:read_file(File), Plt = binary_to_term(Bytes), "
     "Moved = [{lists:flatten(string:replace(Path, Old, New)), Hash} || {Path, Hash} <- element(3, Plt)], "
@@ -39,12 +44,13 @@ _MOVE_PLT = (
 class ArtifactRecord(Build):
     """The record in an artifact's artifact.json."""
 
-    prefix: str  # where the tree was
+    prefix: str  # the path that stands for the tree's
     scripts: list[str]  # the files that name that path
+    provenance: dict[str, t.Any]
 
     @classmethod
     def read(cls, path: Path) -> ArtifactRecord | None:
-        record = read_record(path) or {}
+        record = {"provenance": {}, **(read_record(path) or {})}
         keys = [field.name for field in dataclasses.fields(cls)]
         return cls(**{key: record[key] for key in keys}) if record.keys() >= set(keys) else None
 
@@ -71,11 +77,13 @@ class CacheMethod(BinaryMethod):
         inside = [path for path in scripts if path.resolve().is_relative_to(tree.path.resolve())]
         rewrite(inside, record.prefix, str(tree.path))
         self._move_plt(tree, record.prefix)
-        return {"source": record.source, "source_chosen": record.source_chosen}
+        if record.source:
+            return {"source": record.source, "source_chosen": record.source_chosen}
+        return t.cast("Filled", Provenance.from_record(record.provenance)._asdict())
 
     def _move_plt(self, tree: Tree, old_prefix: str) -> None:
         """A PLT names each module by its full path, in a compressed term that only a VM can rewrite."""
-        plt = tree.path / "lib/erlang/dialyzer/otp.plt"
+        plt = tree.path / _PLT
         if not plt.is_file():
             return
         argv = [str(tree.path / "bin/erl"), *self.request.verify_flags, "+fnu", "-noinput", "-boot", "no_dot_erlang"]
@@ -90,34 +98,75 @@ class CacheMethod(BinaryMethod):
         raise BeamError(Code.SMOKE_FAILED, f"{cause} {ended.output[:300]}")
 
 
-def pack(home: Home, request: Request, dest: Path, check_mode: bool) -> dict[str, object]:
-    """Write a tree that is what building the request gives, every file hash-checked, to `dest`."""
-    tree, seal, listed = _shareable(home, request, check_mode)
-    result = {"changed": True, "version": tree.version, "platform": platform.describe(), "source": seal.source}
+def pack(home: Home, request: Request, binaries: t.Collection[str], dest: Path, check_mode: bool) -> dict[str, object]:
+    """Write a compile of the request, or a binary of one of those methods, to `dest`. Every file is checked."""
+    tree, seal, listed = _shareable(home, request, binaries, check_mode)
+    result = {
+        "changed": True,
+        "version": tree.version,
+        "platform": platform.describe(),
+        "digest": manifest.digest(tree),
+        "provenance": Provenance.of(seal)._asdict(),
+    }
     if check_mode:
         return result
-    prefix = bytes(tree.path)
-    scripts = []
     # Not durable, and not ours to keep: the controller takes it at once, and checks its hash.
-    with files.create(dest) as stream, tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as tar:
+    with files.create(dest) as stream, gzip.GzipFile("", "wb", 1, stream, mtime=0) as compressed:
+        scripts = _write_tar(t.cast("t.BinaryIO", compressed), tree, seal, listed)
+    return {
+        **result,
+        "dest": str(dest),
+        "checksum": f"sha256:{manifest.sha256_file(dest)}",
+        "unmovable": [name for name in scripts if not manifest.HOLDS_OWN_PATH.fullmatch(name)],
+    }
+
+
+def _write_tar(stream: t.BinaryIO, tree: Tree, seal: Seal, listed: manifest.Manifest) -> list[str]:
+    """Returns the scripts that name the tree's path."""
+    prefix, scripts = _prefix_in_artifact(tree), []
+    with tarfile.open(fileobj=stream, mode="w") as tar:
         for name, entry in manifest.walk(tree.path):
-            if name in listed["files"] or name in listed["links"] or entry.is_dir(follow_symlinks=False):
-                tar.add(entry.path, name, recursive=False, filter=_anonymous)
-            if name in listed["files"] and listed["files"][name][0] < _LARGEST_SCRIPT:
+            if name in listed["links"]:
+                tar.addfile(_member(name, tarfile.SYMTYPE, linkname=listed["links"][name]))
+            elif entry.is_dir(follow_symlinks=False):
+                tar.addfile(_member(name, tarfile.DIRTYPE))
+            elif name in listed["files"]:
                 data = Path(entry.path).read_bytes()
-                if prefix in data and b"\0" not in data:
+                if len(data) < _LARGEST_SCRIPT and bytes(tree.path) in data and b"\0" not in data:
                     scripts.append(name)
-        record = ArtifactRecord(seal.version, seal.options, seal.source, seal.source_chosen, str(tree.path), scripts)
+                    data = data.replace(bytes(tree.path), os.fsencode(prefix))
+                tar.addfile(_member(name, size=len(data), executable=listed["files"][name][2]), io.BytesIO(data))
+        provenance = Provenance.of(seal)._asdict()
+        record = ArtifactRecord(
+            seal.version, seal.options, seal.source, seal.source_chosen, prefix, scripts, provenance
+        )
         data = encode_record(dataclasses.asdict(record))
-        member = tarfile.TarInfo(_RECORD)
-        member.size = len(data)
-        tar.addfile(member, io.BytesIO(data))
-    return {**result, "dest": str(dest), "checksum": f"sha256:{manifest.sha256_file(dest)}"}
+        tar.addfile(_member(_RECORD, size=len(data), executable=False), io.BytesIO(data))
+    return scripts
 
 
-def _shareable(home: Home, request: Request, check_mode: bool) -> tuple[Tree, Seal, manifest.Manifest]:
+def _prefix_in_artifact(tree: Tree) -> str:
+    """The same for every home, unless the real path matters: a PLT holds it, and a name tells that 1.0.0 built it."""
+    if (tree.path / _PLT).exists() or not is_numbered(tree.path.name):
+        return str(tree.path)
+    return f"/erlmcp-home/store/{placeholder(tree.version)}"
+
+
+def _member(
+    name: str, kind: bytes = tarfile.REGTYPE, size: int = 0, executable: bool = True, linkname: str = ""
+) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.type, member.size, member.linkname = kind, size, linkname
+    member.mode, member.mtime = 0o755 if executable else 0o644, _MEMBER_TIME
+    return member
+
+
+def _shareable(
+    home: Home, request: Request, binaries: t.Collection[str], check_mode: bool
+) -> tuple[Tree, Seal, manifest.Manifest]:
     def matches(tree: Tree, seal: Seal) -> bool:
-        return tree.version == request.version and request.can_share(seal)
+        is_asked_for = bool(request.digest or seal.source) or seal.method in binaries
+        return is_asked_for and request.is_met_by_tree(tree, seal) and request.can_donate(seal, seal.method)
 
     def check(tree: Tree) -> None:
         verify(home, tree.path, Requirements.of(tree, request, hashes=True), remember=not check_mode)
@@ -131,10 +180,3 @@ def _shareable(home: Home, request: Request, check_mode: bool) -> tuple[Tree, Se
         "Install it with the method source.",
         platform=platform.describe(),
     )
-
-
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    member.mtime = int(member.mtime)  # A fraction would cost an extra header for each file.
-    return member

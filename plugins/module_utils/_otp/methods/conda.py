@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..._core import manifest
+from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..attempt.staging import Filled
 from . import conda_client, revisions
@@ -13,10 +15,16 @@ class CondaMethod(BinaryMethod):
         self.request.refuse_binaries_if_custom()
         conda_client.find()
 
+    def refuse_unless_offered(self, newer_than: str | None) -> None:
+        self.check()
+        offered = conda_client.build_on_offer(self.request.version)
+        if newer_than and revisions.conda_build_number(offered) <= revisions.conda_build_number(newer_than):
+            raise BeamError(Code.UNAVAILABLE, f"conda-forge offers no newer build than {newer_than}.")
+
     def unpack(self, tree: Tree) -> Filled:
         version = self.request.version
         # In a directory of its own, so that its perl and openssl do not come onto the user's PATH.
-        conda_client.create(tree.path / "conda", version)
+        conda_client.create(tree.path / "conda", version, build=self.origin.revision)
         (tree.path / "lib").mkdir()
         (tree.path / "lib/erlang").symlink_to("../conda/lib/erlang")
         warning = (
@@ -24,4 +32,8 @@ class CondaMethod(BinaryMethod):
             "includes its ERTS (mix release, rebar3 release) leaves that OpenSSL behind, and may have no crypto: on "
             "hosts that build releases, set otp_require: [bundling]."
         )
-        return {"revision": revisions.conda_build(tree), "warnings": [warning]}
+        return {
+            "revision": revisions.conda_build(tree),
+            "checksum": manifest.conda_package(tree),
+            "warnings": [warning],
+        }

@@ -36,11 +36,11 @@ def find() -> str:
     return client
 
 
-def create(prefix: Path, version: str, *more: str) -> str:
+def create(prefix: Path, version: str, *more: str, build: str | None = None) -> str:
     argv = [find(), "create", "--yes", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
     env = {f"{family}_{name}": value for family in ("CONDA", "MAMBA") for name, value in _SETTINGS.items()}
     try:
-        return run([*argv, *more, f"erlang=={version}"], None, **env)
+        return run([*argv, *more, f"erlang=={version}" + (f"={build}" if build else "")], None, **env)
     except BeamError as error:
         said = error.details.pop("output", "")
         if any(sign in said for sign in _NOT_OFFERED) and "not loaded" not in said:  # That is a dead network.

@@ -18,7 +18,7 @@ from ..model import backports
 from ..transfer import archive
 from ..transfer.download import read_text
 from .common import run, succeeded
-from .dnf_client import DNF, RpmOffer, newest, query
+from .dnf_client import DNF, RpmOffer, is_newer, newest, query
 from .revisions import upstream_version
 
 PROGRAMS = ("dnf", "rpm", "rpmkeys", "rpm2archive")
@@ -36,16 +36,21 @@ class Rpms:
     client: Client  # for the repository's keys
 
     @classmethod
-    def choose(cls, version: str, client: Client) -> Rpms:
+    def choose(cls, version: str, client: Client, revision: str | None = None) -> Rpms:
         offers = query(_SINGLE, *(f"erlang-{part}" for part in _PARTS.split()))
         whole = [rpm for rpm in offers if rpm.name in (_SPLIT, _SINGLE)]
-        matching = [rpm for rpm in whole if upstream_version(rpm.revision) == version]
+        matching = [
+            rpm for rpm in whole if upstream_version(rpm.revision) == version and revision in (None, rpm.revision)
+        ]
         if not matching:
             have = ", ".join(dict.fromkeys(upstream_version(rpm.revision) for rpm in whole)) or "no Erlang"
-            raise BeamError(Code.UNAVAILABLE, f"The host's dnf repositories offer {have}, not {version}.")
+            raise BeamError(Code.UNAVAILABLE, f"The host's dnf repositories offer {have}, not {revision or version}.")
         main = newest([rpm for rpm in matching if rpm.name == _SPLIT] or matching)
         parts = {rpm.name: rpm for rpm in offers if rpm.name != _SINGLE and rpm.revision == main.revision}
         return cls(main, tuple(parts.values()) if main.name == _SPLIT else (main,), client)
+
+    def is_newer_than(self, revision: str) -> bool:
+        return is_newer(self.main.revision, revision)
 
     def unpack(self, scratch: Path, unpacked: Path) -> Filled:
         self._download(scratch)

@@ -30,7 +30,7 @@ def newer_revision(version: str, name: str, installed: str) -> str | None:
     """The newest revision of that package for this OTP version, if it is newer than the installed one."""
     offers = [rpm for rpm in query(name) if upstream_version(rpm.revision) == version]
     found = newest(offers).revision if offers else installed
-    return found if _is_newer(found, installed) else None
+    return found if is_newer(found, installed) else None
 
 
 def parse_rpms(text: str) -> list[RpmOffer]:
@@ -44,10 +44,10 @@ def query(*names: str) -> list[RpmOffer]:
 
 
 def newest(rpms: list[RpmOffer]) -> RpmOffer:
-    return functools.reduce(lambda best, one: one if _is_newer(one.revision, best.revision) else best, rpms)
+    return functools.reduce(lambda best, one: one if is_newer(one.revision, best.revision) else best, rpms)
 
 
-def _is_newer(revision: str, other: str) -> bool:
+def is_newer(revision: str, other: str) -> bool:
     """Of two revisions of one version. Through the environment, so that rpm takes neither for a macro."""
     if revision == other:
         return False

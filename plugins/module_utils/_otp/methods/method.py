@@ -113,6 +113,7 @@ class BinaryOrigin:
     client: Client
     macos_url: str | None = None
     image: str | None = None
+    revision: str | None = None  # of a package, or a conda build. By default the newest.
 
 
 class BinaryMethod(Method):
@@ -128,6 +129,10 @@ class BinaryMethod(Method):
     @abc.abstractmethod
     def unpack(self, tree: Tree) -> Filled:
         """As fill(), in a supervised worker."""
+
+    def refuse_unless_offered(self, newer_than: str | None) -> None:
+        """As check(), without the shortcuts that an install takes because it will soon find out."""
+        self.check()
 
     def require_file(self, remedy: str) -> None:
         if not self.origin.url or not self.origin.checksum:

@@ -22,11 +22,16 @@ class PackageMethod(BinaryMethod):
     def check(self) -> None:
         self.request.refuse_binaries_if_custom()
         if all(map(shutil.which, apt.PROGRAMS)):
-            self.packages = apt.Debs.choose(self.request.version)
+            self.packages = apt.Debs.choose(self.request.version, self.origin.revision)
         elif all(map(shutil.which, dnf.PROGRAMS)):
-            self.packages = dnf.Rpms.choose(self.request.version, self.origin.client)
+            self.packages = dnf.Rpms.choose(self.request.version, self.origin.client, self.origin.revision)
         else:
             raise BeamError(Code.UNAVAILABLE, "The host has no apt, and no dnf.")
+
+    def refuse_unless_offered(self, newer_than: str | None) -> None:
+        self.check()
+        if newer_than and not self.packages.is_newer_than(newer_than):
+            raise BeamError(Code.UNAVAILABLE, f"The host's package sources offer nothing newer than {newer_than}.")
 
     def unpack(self, tree: Tree) -> Filled:
         scratch = Store(self.home).scratch_of(tree)

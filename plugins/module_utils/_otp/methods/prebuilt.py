@@ -12,6 +12,7 @@ from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..._host.urls import below, redact
 from ..attempt.staging import Filled
+from ..model.pins import BUILDS_URL, MACOS_URL
 from ..model.request import sha256_of
 from ..transfer import archive
 from ..transfer.download import Checksum, download, read_text
@@ -19,8 +20,6 @@ from . import relocation
 from .common import run
 from .method import BinaryMethod
 
-BUILDS_URL = "https://builds.hex.pm/builds/otp/{arch}/{os}"
-MACOS_URL = "https://github.com/erlef/otp_builds"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _MACOS_TARGETS = {"x86_64": "x86_64-apple-darwin", "arm64": "aarch64-apple-darwin"}
 
@@ -75,7 +74,7 @@ class PrebuiltMethod(BinaryMethod):
             if not (root / "Install").is_file():
                 raise BeamError(Code.UNAVAILABLE, f"{redact(url)} has no Install script, so it is not a build of OTP.")
             run(["sh", "./Install", "-minimal", str(root)], root)  # It always exits 0: verification decides.
-        return {"url": redact(url)}
+        return {"url": redact(url), "checksum": f"sha256:{self.checksum.sha256}"}
 
 
 def publisher_for(host: platform.Platform, ref: str, url: str | None, macos_url: str | None) -> Publisher:

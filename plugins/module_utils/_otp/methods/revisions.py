@@ -37,7 +37,7 @@ def upstream_version(revision: str) -> str:
 def newest_of(version: str, revisions: list[str]) -> str | None:
     """The highest of those Debian revisions that are of this OTP version."""
     matching = [revision for revision in dict.fromkeys(revisions) if upstream_version(revision) == version]
-    return functools.reduce(lambda best, one: one if _is_newer(one, best) else best, matching) if matching else None
+    return functools.reduce(lambda best, one: one if is_newer(one, best) else best, matching) if matching else None
 
 
 def newer_revision(installed: str | None) -> str | None:
@@ -82,5 +82,5 @@ def conda_build_number(build: str) -> int:
     return int(number) if number.isdecimal() else 0
 
 
-def _is_newer(revision: str, other: str) -> bool:
+def is_newer(revision: str, other: str) -> bool:
     return runner.run(["dpkg", "--compare-versions", revision, "gt", other]).code == 0

@@ -1,4 +1,4 @@
-"""SHA-256 of each release's otp_src_<version>.tar.gz.
+"""Where upstream publishes, and the SHA-256 of each release's otp_src_<version>.tar.gz.
 
 These are the values that erlang/docker-erlang-otp, docker-library/rabbitmq, nerves_system_br, Homebrew and other
 public projects pin, where they agree. They were not recomputed from the tarballs.
@@ -7,6 +7,8 @@ public projects pin, where they agree. They were not recomputed from the tarball
 from __future__ import annotations
 
 SOURCE_URL = "https://github.com/erlang/otp/releases/download/OTP-{version}/otp_src_{version}.tar.gz"
+BUILDS_URL = "https://builds.hex.pm/builds/otp/{arch}/{os}"
+MACOS_URL = "https://github.com/erlef/otp_builds"
 
 PINS = {
     "29.1.3": "44d8ee7f0964537ddb328fe2f6307d3338c3fdd1b2826938d490907771ba70d2",

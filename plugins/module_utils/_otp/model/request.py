@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ..._core import manifest
 from ..._core.errors import BeamError, Code
-from ..._core.tree import Build, Match, Recipe
+from ..._core.tree import Build, Match, Recipe, Seal, Tree
 from ..._core.versions import Wanted, exact
 from ..._host.arguments import FLAGS, WORDS, Option, Params
 from .option_table import BUILD_OPTIONS
@@ -23,6 +24,7 @@ BUNDLING = "bundling"  # It copies part of the runtime, so it is tried only on r
 DIRECTORY_OPTIONS: dict[str, Option] = {"cache_dir": {"type": "path"}, "build_dir": {"type": "path"}}
 REQUEST_OPTIONS: dict[str, Option] = {
     "version": {"type": "raw"},
+    "digest": {"type": "str"},
     "source_checksum": {"type": "str"},
     "patch_texts": {"type": "list", "elements": "str", "default": []},
     "git_ref": {"type": "str"},
@@ -50,6 +52,9 @@ class Request:
     verify_timeout: float = 30
     verify_flags: tuple[str, ...] = ()
     recompiles: bool = False  # Its patches or options change Erlang code.
+    digest: str = ""  # that the runtime must have, if the user cares
+    patch_texts: tuple[str, ...] = field(default=(), repr=False)
+    variant: str = ""  # Sets it apart from the user's own request for the same version.
 
     @classmethod
     def from_params(cls, params: Params) -> Request:
@@ -60,7 +65,7 @@ class Request:
         if build := build_options.identity():
             options["build"] = build
         if patches := params.get("patch_texts"):
-            options["patches"] = [hashlib.sha256(text.strip().encode()).hexdigest() for text in patches]
+            options["patches"] = [patch_hash(text) for text in patches]
         source = ""
         if params.get("git_ref"):
             options["git_ref"] = params["git_ref"]
@@ -75,6 +80,8 @@ class Request:
             verify_timeout=params.get("verify_timeout") or 30,
             verify_flags=tuple(params.get("verify_flags") or ()),
             recompiles=changes_erlang_code(build_options, patched_files(patches or ())),
+            digest=f"sha256:{sha256_of(params['digest'])}" if params.get("digest") else "",
+            patch_texts=tuple(patches or ()),
         )
 
     @property
@@ -93,8 +100,8 @@ class Request:
     @property
     def name(self) -> str:
         """The same for equal requests. Their attempts, jobs and trees are named after it, which is how they meet."""
-        digest = hashlib.sha256(json.dumps([self.options, self.source], sort_keys=True).encode()).hexdigest()
-        return f"{self.version}-{digest[:8]}"
+        parts = [self.options, self.source, *filter(None, (self.digest, self.variant))]
+        return f"{self.version}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]}"
 
     @property
     def expected_source(self) -> str:
@@ -115,11 +122,24 @@ class Request:
     def is_met_by(self, build: Build) -> bool:
         return Match(self.wanted, self.options, self.source, self.takes_binaries).accepts(build)
 
+    def is_met_by_tree(self, tree: Tree, seal: Seal) -> bool:
+        return self.is_met_by(seal) and (not self.digest or manifest.digest(tree) == self.digest)
+
+    def can_donate(self, build: Build, method: str) -> bool:
+        """Whether an install that meets this request can be packed for other hosts that make it."""
+        if not self.resolved or method == "conda":  # Its programs hold its path.
+            return False
+        return bool(self.digest) or not build.source or self.can_share(build)
+
     def can_share(self, build: Build) -> bool:
         """Whether an install is just what building this request would give."""
         if self.expected_source:
             return self.is_met_by(build) and build.source == self.expected_source
         return self.is_met_by(build) and bool(build.source) and not build.source_chosen
+
+
+def patch_hash(text: str) -> str:
+    return hashlib.sha256(text.strip().encode()).hexdigest()
 
 
 def sha256_of(checksum: str) -> str:

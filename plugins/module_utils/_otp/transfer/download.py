@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import typing as t
@@ -73,6 +74,24 @@ def download(
         partial.chmod(0o644)
         durable.publish_file(partial, path, "download")
     return redact(url)
+
+
+def refuse_absent(client: Client, urls: t.Sequence[str]) -> None:
+    """Raise as download() would, unless one of the mirrors has the file."""
+
+    def touch(url: str) -> None:
+        path = local_path(url)
+        (_open_local(path) if path else client.open(url, {"Range": "bytes=0-0"})).close()
+
+    failures = []
+    for url in urls:
+        try:
+            return client.retrying(url, functools.partial(touch, url))
+        except BeamError as error:
+            if error.code != Code.DOWNLOAD_FAILED:
+                raise
+            failures.append(error.message)
+    raise BeamError(Code.DOWNLOAD_FAILED, " ".join(failures))
 
 
 def local_path(url: str) -> Path | None:

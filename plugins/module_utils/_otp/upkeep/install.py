@@ -43,7 +43,7 @@ class Install:
             if not host.check_mode:
                 host.in_home(forget_failures)
             exact, seal = dataclasses.replace(request, wanted=Wanted(tree.version)), tree.record()
-            change.values["shareable"] = bool(seal and exact.resolved and exact.can_share(seal))
+            change.values["shareable"] = bool(seal and exact.can_donate(seal, seal.method))
         else:
             change = host.predict(dataclasses.replace(self._intent(tree), new_revision=finding.method is not None))
             note = self._lease_note(lease)

@@ -42,7 +42,7 @@ def _wipe(home: Home, check_mode: bool) -> Change:
     change = Change(
         bool(found) or _is_empty_shell(home), before={"files": [str(path) for path in found]}, after={"files": []}
     )
-    change.values.update(version=None, path=None, tree=None, method=None, status="not_installed")
+    change.values.update(version=None, path=None, tree=None, method=None, digest=None, status="not_installed")
     homes = [home, Home.at(str(home.root / "builder"))]
     if check_mode or not found:
         for one in homes:

@@ -39,7 +39,7 @@ def uninstall(host: Host, wanted: Wanted) -> Change:
         return host.change(Uninstall([tree for tree in known if wanted.accepts(tree.version)]))
 
     change = _between_recoveries(host, remove)
-    change.values.update(version=str(wanted), path=None, tree=None, method=None, status="not_installed")
+    change.values.update(version=str(wanted), path=None, tree=None, method=None, digest=None, status="not_installed")
     return change
 
 

@@ -21,7 +21,7 @@ from ...attempt.lease import Lease
 from ...attempt.steps import JobStep, Overtaken, StepOptions, announced, route_of
 from ...model.pins import PINS, SOURCE_URL
 from ...model.request import sha256_of
-from ...transfer.download import Checksum, download, is_cached, local_files, local_path, read_text
+from ...transfer.download import Checksum, download, is_cached, local_files, local_path, read_text, refuse_absent
 
 _USUAL_SIZE = 100 * 2**20  # Stands in for a size that the server does not give.
 
@@ -40,6 +40,14 @@ class Fetch:
 
     def abort(self, home: Home, check_mode: bool) -> Result:
         return self._step(home).abort(check_mode)
+
+    def check(self, home: Home) -> Result:
+        """Raise unless the source is here, or a mirror has it. Nothing is downloaded."""
+        known = known_checksum(home, self.version, self.checksum)
+        if not known or not is_cached(_path(home, self.version, known), known):
+            known = known or _upstream_checksum(self.client, self.urls)
+            refuse_absent(self.client, self.urls)
+        return _result(home, self.version, known, None)
 
     def run(self, home: Home, check_mode: bool) -> Result:
         version, step = self.version, self._step(home)
