@@ -25,6 +25,7 @@
     - name: Match the runtimes against the advisories # noqa: run-once[task]
       erlmcp.beam._otp_audit:
         sources: "{{ otp_audit_sources | default([]) }}"
+        bundle: "{{ otp_bundle | default('') }}"
         ca_path: "{{ otp_ca_path | default('') }}"
         controller_ca_path: "{{ otp_controller_ca_path | default('') }}"
         max_age: "{{ otp_audit_max_age | default(30) }}"

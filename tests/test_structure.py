@@ -24,8 +24,11 @@ LAYERS = """
     plugin_utils/_terminal plugin_utils/_validation plugin_utils/_version_file plugin_utils/_task_environment
     plugin_utils/_play
     plugin_utils/_git plugin_utils/_releases plugin_utils/_remote plugin_utils/_cache plugin_utils/_image
-    plugin_utils/_artifacts plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
+    plugin_utils/_artifacts
+    plugin_utils/_lockfile
+    plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
     plugin_utils/_role plugin_utils/_rollout plugin_utils/_worker_action
+    plugin_utils/_locking
     action callback connection lookup pytest test
 """
 HEIGHTS = {package: height for height, line in enumerate(LAYERS.splitlines()) for package in line.split()}

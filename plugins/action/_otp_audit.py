@@ -16,6 +16,7 @@ from ..plugin_utils._audit.inventory import Surveyed
 from ..plugin_utils._audit.outputs import Outputs
 from ..plugin_utils._audit.report import Audit
 from ..plugin_utils._audit.settings import AuditSettings
+from ..plugin_utils._lockfile.bundle import ADVISORIES, Bundle
 from ..plugin_utils._remote import Action, Remote
 
 
@@ -26,7 +27,10 @@ class ActionModule(Action):
         variables = remote.task_vars
         outputs = Outputs.parse(args)
         settings = AuditSettings.parse(args)
-        data = sources.gather_once(settings.sources, settings.ca_path)
+        if args["bundle"]:
+            data = sources.Gathered.read(Bundle.checked(args["bundle"]).root / ADVISORIES)
+        else:
+            data = sources.gather_once(settings.sources, settings.ca_path)
         hosts = [
             Surveyed.parse(name, variables["hostvars"][name].get("__otp_info", {}))
             for name in variables["ansible_play_hosts_all"]

@@ -9,15 +9,18 @@ import typing as t
 
 from ansible.utils.display import Display
 
+from ..module_utils._core import platform
 from ..plugin_utils import _reports
+from ..plugin_utils._audit.advice import listed
 from ..plugin_utils._remote import Action, Remote
-from ..plugin_utils._terminal import columns
+from ..plugin_utils._terminal import columns, printable
 
 _HEADINGS = (
     "HOST",
     "VERSION",
     "STATUS",
     "METHOD",
+    "DIGEST",
     "LAST VERIFIED",
     "DRIFT",
     "RUNNING",
@@ -37,7 +40,10 @@ class ActionModule(Action):
             _row(name, variables["hostvars"][name].get("__otp_info", {}))
             for name in variables["ansible_play_hosts_all"]
         ]
-        Display().display(_table(fleet))
+        differences = _differences(fleet)
+        for row in fleet:
+            row["differs"] = (row["platform"], row["version"]) in differences
+        Display().display("\n".join([_table(fleet), *map(printable, differences.values())]))
         if path := _reports.path_of(args["json"], "otp_status_json"):
             _reports.write(path, json.dumps(fleet, indent=2) + "\n")
         return {"fleet": fleet}
@@ -56,6 +62,8 @@ def _row(name: str, info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
         "version": info.get("current"),
         "status": info.get("status", trouble),
         "method": info.get("method"),
+        "digest": info.get("digest"),
+        "platform": info.get("platform") and platform.label(info["platform"]),
         "last_verified": info.get("last_verified"),
         "drift": list(info.get("drift") or ()),
         "failure": failure,
@@ -76,12 +84,33 @@ def _table(fleet: list[dict[str, t.Any]]) -> str:
             _label(host) if host["version"] else None,
             host["status"],
             host["method"],
+            _short(host["digest"]),
             host["last_verified"],
             drift,
         ]
         inactive = ", ".join(map(_label, host["inactive"]))
         rows.append([host["host"], *active, _running(host), inactive, host["home"], failure])
     return columns(rows)
+
+
+def _differences(fleet: list[dict[str, t.Any]]) -> dict[tuple[str, str], str]:
+    """A sentence for each platform and version of which the hosts have different files."""
+    hosts: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for row in fleet:
+        if row["version"] and row["digest"]:
+            hosts.setdefault((row["platform"], row["version"]), {}).setdefault(row["digest"], []).append(row["host"])
+    sentences = {}
+    for (label, version), by_digest in hosts.items():
+        if len(by_digest) > 1:
+            kinds = "; ".join(f"{_short(digest)} on {listed(names)}" for digest, names in by_digest.items())
+            sentences[label, version] = (
+                f"OTP {version} differs between hosts of {label}: {kinds}. See erlmcp.beam.lock."
+            )
+    return sentences
+
+
+def _short(digest: str | None) -> str | None:
+    return digest and digest.removeprefix("sha256:")[:12]
 
 
 def _running(host: t.Mapping[str, t.Any]) -> str:

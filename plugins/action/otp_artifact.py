@@ -52,8 +52,8 @@ class ActionModule(Action):
             }
         for install in host["installs"]:
             build = Build(install["version"], install["options"], install["source"], source_chosen=False)
-            if request.is_met_by(build) and not install["drift"]:
-                return {name: install[name] for name in ("version", "path", "tree", "method")}
+            if request.is_met_by(build) and request.digest in ("", install["digest"]) and not install["drift"]:
+                return {name: install[name] for name in ("version", "path", "tree", "method", "digest")}
         entry = cache.find(identity)
         if not entry:
             raise BeamError(
@@ -61,9 +61,7 @@ class ActionModule(Action):
                 f"{cache.location} has no such OTP {request.version} for this platform.",
                 "Publish one first.",
             )
-        artifact = _artifacts.Artifact(
-            entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry)
-        )
+        artifact = _artifacts.Artifact.in_cache(cache, entry)
         installed = _change(identity) if remote.check_mode else _artifacts.install(remote, for_host, artifact)
         return {**installed, "checksum": f"sha256:{entry.sha256}"}
 
@@ -75,7 +73,7 @@ def _publish(remote: Remote, args: Variables, cache: Cache, identity: Identity) 
         return _change(identity)
     with tempfile.TemporaryDirectory(dir=run_dir()) as scratch:
         packed = _artifacts.collect(remote, args, Path(scratch, "artifact"))
-        cache.publish(identity, Path(scratch, "artifact"), {"source": packed["source"]})
+        cache.publish(identity, Path(scratch, "artifact"), packed["provenance"])
     return {**_change(identity), "checksum": packed["checksum"]}
 
 

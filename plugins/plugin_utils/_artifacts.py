@@ -10,7 +10,11 @@ from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.manifest import sha256_file
 from ..module_utils._core.platform import Platform
 from ..module_utils._host.change import Result
+from ..module_utils._otp.methods.registry import SOURCE
+from ..module_utils._otp.model.provenance import Provenance
 from ..module_utils._otp.model.request import Request
+from ._cache.cache import Cache, CacheEntry
+from ._play.shared import run_dir
 from ._remote import Remote
 
 
@@ -18,12 +22,21 @@ class Artifact(t.NamedTuple):
     sha256: str
     file: t.Callable[[], Path]  # Gives a checked copy on the controller.
     url: str | None = None  # Where a host may get it directly.
+    provenance: Provenance = Provenance(SOURCE)
+
+    @classmethod
+    def in_cache(cls, cache: Cache, entry: CacheEntry) -> Artifact:
+        provenance = Provenance.from_record(entry.manifest.get("facts") or {})
+        return cls(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry), provenance)
 
 
-def identity_of(request: Request, platform: Platform) -> dict[str, object]:
+def identity_of(request: Request, platform: Platform, method: str = SOURCE) -> dict[str, object]:
     """All that two hosts must agree on to share a build."""
     source = request.expected_source.removeprefix("sha256:")
-    return {"version": request.version, "platform": dict(platform), "options": request.options, "source": source}
+    identity: dict[str, object] = {"version": request.version, "platform": dict(platform), "options": request.options}
+    if request.digest:
+        identity["digest"] = request.digest
+    return {**identity, "source": source} if method == SOURCE else {**identity, "method": method}
 
 
 def collect(remote: Remote, args: t.Mapping[str, object], path: Path) -> Result:

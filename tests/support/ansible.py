@@ -93,8 +93,8 @@ class Played:
 class Playbooks:
     """play([plays]) or play("erlmcp.beam.install", vars={...}) runs ansible-playbook; on localhost by default."""
 
-    def __init__(self, directory):
-        self.directory = directory
+    def __init__(self, directory, prefix=()):
+        self.directory, self.prefix = directory, prefix
 
     def __call__(self, *args, **options):
         played = self.result(self.start(*args, **options))
@@ -113,7 +113,7 @@ class Playbooks:
         if not isinstance(playbook, (str, Path)):
             playbook = self._write([{"hosts": "all", "gather_facts": False, **play} for play in playbook])
         return subprocess.Popen(
-            ["ansible-playbook", "-i", inventory, "-e", f"@{self._write(vars or {})}", playbook, *args],
+            [*self.prefix, "ansible-playbook", "-i", inventory, "-e", f"@{self._write(vars or {})}", playbook, *args],
             env=environment(self.directory, **(env or {})),
             cwd=self.directory,
             stdin=subprocess.DEVNULL,

@@ -45,6 +45,7 @@ class Deployed:
     backports: list[str] | None
     container: bool
     newer_revision: str | None = None
+    digest: str | None = None  # of a managed tree
     active: bool = False
     vms: list[Node] = field(default_factory=list)
     epmd: bool = False  # Only its epmd runs, and that is what `vms` has.
@@ -112,6 +113,7 @@ class Surveyed:
         for found in [*info["installs"], *info["runtimes"]]:
             runtime = add(found)
             runtime.active = runtime.active or bool(found.get("active"))
+            runtime.digest = runtime.digest or found.get("digest")
             runtime.newer_revision = runtime.newer_revision or found.get("newer_revision")
         for vm in info["vms"] or ():
             add(vm).vms.append(Node(*(vm[key] for key in Node._fields)))

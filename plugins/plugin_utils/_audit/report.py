@@ -138,6 +138,7 @@ class Audit:
             "epmd": runtime.epmd,
             "state": runtime.use.value,
             "active": runtime.active,
+            "digest": runtime.digest,
             "revision": runtime.revision,
             "newer_revision": runtime.newer_revision,
             "applications": runtime.applications,

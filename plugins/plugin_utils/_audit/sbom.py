@@ -42,6 +42,7 @@ def _document(audit: Audit, host: str, one: Assessed) -> dict[str, object]:
     runtime, release = one.runtime, one.exposure.release or ""
     applications = runtime.applications or {}
     facts = {"host": host, "root": runtime.root, "state": runtime.use.value, "revision": runtime.revision}
+    facts["digest"] = runtime.digest
     facts["advisory-data-date"] = audit.data.date
     facts["covered-by-advisory-data"] = str(one.exposure.covered).lower()
     vulnerabilities = [_vulnerability(finding, applications) for finding in one.open]

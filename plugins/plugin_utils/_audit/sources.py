@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.files import parse_record
+from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._play.shared import once, run_dir
 from .._releases import INDEX_URL
@@ -52,6 +54,14 @@ class Gathered:
         days = (downloads.today() - datetime.date.fromisoformat(self.date)).days if self.date else None
         return None if days is None or days < -1 else max(0, days)
 
+    def encode(self) -> bytes:
+        return encode_record({**vars(self), "facts": table.encode(self.facts)})
+
+    @classmethod
+    def read(cls, path: Path) -> Gathered:
+        fields = parse_record(path.read_bytes(), str(path))
+        return cls(**{**fields, "facts": table.decode(fields["facts"].encode(), str(path))})
+
     def is_older_than(self, days: int) -> bool:
         return self.age_days is None or self.age_days > days
 
@@ -72,14 +82,9 @@ class Gathered:
 def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
     """As gather(). All hosts and tasks of a run get the same answer, from one fetch."""
 
-    def fill(stream: t.BinaryIO) -> None:
-        gathered = gather(sources, ca_path)
-        stream.write(json.dumps({**vars(gathered), "facts": table.encode(gathered.facts)}).encode())
-
     name = hashlib.sha256(json.dumps([list(sources), ca_path]).encode()).hexdigest()[:16]
-    path = once(run_dir() / f"advisories-{name}", fill)
-    fields = json.loads(path.read_bytes())
-    return Gathered(**{**fields, "facts": table.decode(fields["facts"].encode(), str(path))})
+    path = once(run_dir() / f"advisories-{name}", lambda stream: stream.write(gather(sources, ca_path).encode()))
+    return Gathered.read(path)
 
 
 def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:

@@ -15,6 +15,7 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
+from ...module_utils._otp.transfer.archive import MAX_BYTES
 from .._play.shared import once
 from .bucket import Bucket
 from .directory import Directory
@@ -53,10 +54,12 @@ class Cache:
         signing_key: str | None = None,
         ca_path: str | None = None,
         endpoint_url: str | None = None,
+        locked: bool = False,
     ) -> Cache:
         """Check the settings. Nothing is contacted or written.
 
         With no location, each `audience` has a directory of its own: a build is as trusted as the host that made it.
+        What is `locked` is found by its checksum, which needs no trusted keys.
         """
         location = location or str(
             _own_directory() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
@@ -68,7 +71,7 @@ class Cache:
         store = _store_at(location, endpoint_url, ca_path)
         if isinstance(store, Directory):
             return cls(str(store.root), store, trusted, signer or OwnSigner(str(_own_directory() / "signing-key")))
-        if not trusted:
+        if not trusted and not locked:
             raise BeamError(
                 Code.INVALID_INPUT,
                 f"The build cache {redact(location)} is remote, so it needs trusted keys.",
@@ -111,6 +114,21 @@ class Cache:
             )
         return entry
 
+    def find_if_trusted(self, identity: Identity) -> CacheEntry | None:
+        """As find(), but an entry that no trusted key has signed is a miss."""
+        try:
+            return self.find(identity)
+        except BeamError as error:
+            if error.code is not Code.BAD_SIGNATURE:
+                raise
+            return None
+
+    def find_by_checksum(self, sha256: str) -> CacheEntry | None:
+        """For a caller that has the artifact's checksum from a source that it trusts."""
+        entry = CacheEntry({"identity": {}, "sha256": sha256, "size": MAX_BYTES, "published_at": "", "facts": {}})
+        with self._outages():
+            return entry if self._store.copy(entry.artifact_name, io.BytesIO(), 0) else None
+
     def direct_url(self, entry: CacheEntry) -> str | None:
         """An HTTPS address for hosts. It may be presigned: keep it out of logs."""
         return self._store.url(entry.artifact_name)
@@ -124,11 +142,12 @@ class Cache:
             stream.flush()
             found = _sha256(Path(stream.name))
             if found != entry.sha256:
+                is_signed_for = bool(entry.manifest["identity"])
                 raise BeamError(
                     Code.CHECKSUM_MISMATCH,
-                    f"{self._origin(entry.artifact_name)} has been changed: its SHA-256 is {found}, and its signed "
-                    f"manifest says {entry.sha256}.",
-                    f"Remove {entry.manifest_name} from the cache to build it again.",
+                    f"{self._origin(entry.artifact_name)} has been changed: its SHA-256 is {found}, and "
+                    f"{'its signed manifest' if is_signed_for else 'the lock file'} says {entry.sha256}.",
+                    f"Remove {entry.manifest_name if is_signed_for else 'it'} from the cache to build it again.",
                 )
 
         with self._outages():
@@ -155,7 +174,8 @@ class Cache:
         entry = CacheEntry.parse(manifest, origin)
         with self._outages():
             signature = self._signer.sign(manifest)
-            if not self._is_trusted(manifest, signature):
+            # With no trusted keys at all, a remote cache serves only lock files.
+            if self._trusted and not self._is_trusted(manifest, signature):
                 raise BeamError(
                     Code.INVALID_INPUT,
                     "The signing key is not among the trusted keys, so every later run would refuse what it signs.",

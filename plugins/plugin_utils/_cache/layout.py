@@ -35,7 +35,7 @@ class SignedManifest(t.TypedDict):
     sha256: str
     size: int
     published_at: str
-    facts: dict[str, str]
+    facts: dict[str, t.Any]
 
 
 @dataclass(frozen=True)

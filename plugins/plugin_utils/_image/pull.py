@@ -73,12 +73,14 @@ class Pull:
         path = once(self._path("tag", image.tagged), functools.partial(self.registry.copy_manifest, None))
         return dataclasses.replace(image, digest=f"sha256:{sha256_file(path)}")
 
+    def refuse_other_processor(self, host: Platform) -> None:
+        """From the manifests alone."""
+        self._layers(self.resolved(), _processor_of(host))
+
     def runtime(self, host: Platform, version: str) -> Path:
         """A tar of the image's OTP."""
         image = self.resolved()
-        if host["distro"] == "darwin":
-            raise BeamError(Code.UNAVAILABLE, "An image's programs are for Linux, and the host is macOS.")
-        processor = _PROCESSORS.get(host["arch"], _Processor(host["arch"]))
+        processor = _processor_of(host)
 
         def fill(target: t.BinaryIO) -> None:
             top = layers.flatten([self._blob(layer) for layer in self._layers(image, processor)])
@@ -123,6 +125,12 @@ class Pull:
 
     def _path(self, kind: str, name: str) -> Path:
         return self.directory / f"{kind}-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+
+
+def _processor_of(host: Platform) -> _Processor:
+    if host["distro"] == "darwin":
+        raise BeamError(Code.UNAVAILABLE, "An image's programs are for Linux, and the host is macOS.")
+    return _PROCESSORS.get(host["arch"], _Processor(host["arch"]))
 
 
 @contextlib.contextmanager

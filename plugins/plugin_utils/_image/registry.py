@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import re
 import typing as t
@@ -22,6 +23,8 @@ _MANIFEST_TYPES = (
 )
 LARGEST_DOCUMENT = 4 * 2**20
 _LONGEST_RETRY_AFTER = 60  # seconds. A limit on pulls lasts for hours.
+_TAGS_PER_PAGE = 1000
+_LARGEST_TAG_LIST = 32 * 2**20  # Some registries ignore the paging.
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Registry:
     image: ImageName
     client: Client
     login: Login | None = None  # Without one, a stored login is looked for once the registry asks.
+    waits_out_limits: bool = True  # If another method is waiting, a rate limit ends the pull at once.
 
     def __post_init__(self) -> None:
         self._authorization: dict[str, str] = {}
@@ -39,6 +43,17 @@ class Registry:
 
     def copy_blob(self, digest: str, size: int, target: t.BinaryIO) -> None:
         self._copy(f"blobs/{digest}", digest, size, target)
+
+    def tags(self, after: str) -> list[str]:
+        """At least those that follow `after` in lexical order, as far as one page goes."""
+        listing = io.BytesIO()
+        query = urllib.parse.urlencode({"n": _TAGS_PER_PAGE, "last": after})
+        self._copy(f"tags/list?{query}", None, _LARGEST_TAG_LIST, listing)
+        try:
+            return [str(tag) for tag in json.loads(listing.getvalue())["tags"] or ()]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            cause = f"{self.image.registry} gave no list of tags."
+            raise BeamError(Code.DOWNLOAD_FAILED, cause, "Check otp_image_repository, and any proxy.") from None
 
     def _copy(self, path: str, digest: str | None, limit: int, target: t.BinaryIO) -> None:
         host = "registry-1.docker.io" if self.image.registry == DOCKER_HUB else self.image.registry
@@ -78,7 +93,7 @@ class Registry:
                 self._authorization = self._answer(refusal.challenge)
                 return self.client.open(url, {**accept, **self._authorization})
         except TransientError as error:
-            if error.status == 429 and (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
+            if error.status == 429 and (not self.waits_out_limits or (error.retry_after or 0) > _LONGEST_RETRY_AFTER):
                 raise self._rate_limited() from None
             raise
 

@@ -6,7 +6,7 @@ import dataclasses
 
 from ...module_utils._core.tree import Build
 from ...module_utils._host.change import Result
-from . import companions, notices, outcome, peers, wanted
+from . import companions, locking, notices, outcome, peers, wanted
 from .context import RoleContext, Target
 
 
@@ -14,27 +14,32 @@ def check(context: RoleContext) -> Result:
     config = context.config
     notices.misspelt_variables(context)
     notices.unused_image(context)
-    context.target = Target(str(wanted.wanted(context)))
+    version = wanted.wanted(context)
+    context.target = Target(str(version))
     work: Result = {"status": "installing", "version": context.target.version}
     if config.state in outcome.REMOVING:
         return work
     wanted.refuse_fork_without_source(context, context.target.version)
     companions.mention_ignored(context)
-    # These ask more of the host than the check reads.
-    if config.state == "latest" or config.verify_hashes or config.uses_image or config.provide_packages:
+    digests = locking.digests(context, version)
+    # These ask more of the host than the check reads. With a lock file there is nothing newer to look for.
+    may_update = digests is None and (config.state == "latest" or config.uses_image)
+    if may_update or config.verify_hashes or config.provide_packages or context.overridden:
         return work
-    found = ask_host(context)
+    found = ask_host(context, digests)
     if not found.get("tree") or companions.wanted(context):
         return work
     context.target = dataclasses.replace(context.target, version=found["version"], platform=found["platform"])
+    if digests is not None:
+        context.target = locking.target(context, version, found["platform"])
     request = context.request()
     build = Build(found["version"], request.options, found["source"], found["source_chosen"])
-    peers.introduce(context, can_donate=request.resolved and request.can_share(build))
-    return outcome.shown(context, {**found, "status": "installed", "changed": False})
+    peers.introduce(context, can_donate=request.can_donate(build, found["method"]))
+    return {**outcome.shown(context, {**found, "status": "installed", "changed": False}), "in_place": True}
 
 
-def ask_host(context: RoleContext) -> Result:
-    """The result has the `active` version, and a `tree` if there is nothing to do."""
+def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Result:
+    """The result has the `platform` and the `active` version, and a `tree` if there is nothing to do."""
     config, request = context.config, context.request()
     return context.remote.call_until_it_lives(
         "_otp_check",
@@ -49,4 +54,6 @@ def ask_host(context: RoleContext) -> Result:
         recompiles=request.recompiles,
         applications=request.build_options.required_applications(),
         require=list(request.require),
+        digests=digests,
+        keep=config.keep,
     )

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import typing as t
+from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.versions import major
 from ...module_utils._host.change import Result
+from ...module_utils._otp.model.request import sha256_of
+from .._lockfile.bundle import Bundle, companion_name
+from .._lockfile.entries import CompanionKey, LockedCompanion
 from .._version_file import version_of_tool
+from . import locking
 from .context import RoleContext
 
 
@@ -14,6 +21,12 @@ class Companion(t.NamedTuple):
     version: object
     checksum: str | None
     url: str | None
+
+    def key(self, otp_version: str) -> CompanionKey:
+        return CompanionKey(self.name, str(self.version).strip().removeprefix("v"), str(major(otp_version)))
+
+    def is_locked_as(self, entry: LockedCompanion | None) -> bool:
+        return entry is not None and (not self.checksum or sha256_of(self.checksum) == sha256_of(entry.checksum))
 
 
 def wanted(context: RoleContext) -> list[Companion]:
@@ -30,7 +43,7 @@ def wanted(context: RoleContext) -> list[Companion]:
 
 def mention_ignored(context: RoleContext) -> None:
     config = context.config
-    if config.elixir_version is not None or config.elixir_from_version_file:
+    if config.elixir_version is not None or context.overridden or config.elixir_from_version_file:
         return
     if version := _elixir_in_version_file(context):
         context.warn(
@@ -39,10 +52,33 @@ def mention_ignored(context: RoleContext) -> None:
         )
 
 
+def locked(context: RoleContext, companion: Companion, otp_version: str) -> LockedCompanion | None:
+    """None if the run is not locked. Raises if the lock lacks it."""
+    lock, key = locking.lock_of(context.config), companion.key(otp_version)
+    if lock is not None and not companion.is_locked_as(lock.companions.get(key)):
+        raise locking.lacking(context.config, f"{key} with that checksum" if key in lock.companions else key)
+    return None if lock is None else lock.companions[key]
+
+
 def install(context: RoleContext, companions: list[Companion], otp_version: str) -> list[Result]:
-    arguments = {"home": context.config.home, "ca_path": context.config.ca_path, "otp_version": otp_version}
-    call = context.remote.call_until_it_lives
-    return [call("otp_companion", **companion._asdict(), **arguments) for companion in companions]
+    return [_install(context, companion, otp_version) for companion in companions]
+
+
+def _install(context: RoleContext, companion: Companion, otp_version: str) -> Result:
+    config, call = context.config, context.remote.call_until_it_lives
+    entry = locked(context, companion, otp_version)
+    arguments = {**companion._asdict(), "home": config.home, "ca_path": config.ca_path, "otp_version": otp_version}
+    if entry:
+        arguments["checksum"] = entry.checksum
+    if not entry or not config.bundle:
+        return call("otp_companion", **arguments)
+    path = Bundle.checked(config.bundle).root / companion_name(entry)
+    try:  # A host that has it reads no file, and one that is the controller reads the bundle's.
+        return call("otp_companion", **{**arguments, "url": path.as_uri()})
+    except BeamError as error:
+        if error.code not in (Code.DOWNLOAD_FAILED, Code.PERMISSION_DENIED, Code.CHECKSUM_MISMATCH):
+            raise
+    return call("otp_companion", **{**arguments, "url": Path(context.remote.push(path)).as_uri()})
 
 
 def _elixir_in_version_file(context: RoleContext) -> str | None:

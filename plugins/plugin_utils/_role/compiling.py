@@ -8,7 +8,7 @@ import time
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.manifest import sha256_file
 from ...module_utils._host.change import Result
-from ...module_utils._otp.methods.registry import IMAGE
+from ...module_utils._otp.methods.registry import IMAGE, SOURCE
 from .. import _git
 from .._play.config import Arguments
 from .._remote import Variables
@@ -34,7 +34,7 @@ def ask_builder(context: RoleContext, _args: Variables) -> Result:
             sharing.refuse_other_platform(info["platform"])
             # Apart from its own installs, which may meet the request with a binary, and must not change.
             directories = dataclasses.replace(directories, home=f"{info['home']}/builder")
-            _preflight(context, directories.arguments())
+            preflight(context, directories.arguments())
         except BeamError as error:
             why = builders_refusal(name, Why(error.code, error.message))
         else:
@@ -52,7 +52,7 @@ def choose_fetcher(context: RoleContext, args: Variables) -> Result:
     move = fleet.who_fetches(host, sharing.fleet(host))
     if isinstance(move, Build) and move.builder == host.name:
         try:
-            _preflight(context, context.attempt_arguments())
+            preflight(context, context.attempt_arguments())
             source_of(context)
         except BeamError as error:
             why = Why(error.code, error.message)
@@ -84,14 +84,14 @@ def choose_compiler(context: RoleContext, args: Variables) -> Result:
         if not isinstance(move, Build):
             return {}
         _claim(sharing, move)
-    return {"build": args["build"], "patch_texts": context.patch_texts}
+    return {"build": args["build"], "request": context.request_arguments()}
 
 
 def share(context: RoleContext, args: Variables) -> Result:
     """Bring the verified build to the controller, from the task's host or its delegate."""
     sharing, build = Sharing(context), args["build"]
     with sharing.transfer_lock():
-        if sharing.record().made:
+        if SOURCE in sharing.record().made:
             return {}
         sharing.take_from_host(Directories(*(build.get(name) for name in ("home", "cache_dir", "build_dir"))))
     return {"changed": True}
@@ -124,16 +124,17 @@ def source_of(context: RoleContext) -> Arguments:
     if config.git_ref:
         tarball = _git.export(str(config.git_url), str(target.git_commit))
         return {"src": str(tarball), "checksum": sha256_file(tarball)}
+    checksum = (context.locked and context.locked.checksum) or config.source_checksum or ""
     if not config.source_file:
-        return {"src": "", "checksum": config.source_checksum or ""}
-    if not context.request().expected_source:
+        return {"src": "", "checksum": checksum}
+    if not checksum and not context.request().expected_source:
         raise BeamError(
             Code.CHECKSUM_MISSING,
             f"OTP {target.version} has no built-in checksum.",
             "Give otp_source_file's in otp_source_checksum.",
         )
     tarball = context.remote.find_file("otp_source_file", config.source_file)
-    return {"src": str(tarball), "checksum": config.source_checksum or ""}
+    return {"src": str(tarball), "checksum": checksum}
 
 
 def builders_refusal(builder: str, why: Why) -> Why:
@@ -146,7 +147,7 @@ def has_no_room(context: RoleContext, failure: Result) -> bool:
     return failure.get("phase") == "preflight" and len(context.remote.task_vars["ansible_play_hosts"]) > 1
 
 
-def _preflight(context: RoleContext, where: Arguments) -> None:
+def preflight(context: RoleContext, where: Arguments) -> None:
     """Before anything is downloaded: whether the task's host could compile."""
     arguments = {**where, **context.request_arguments(), **context.config.builder_arguments()}
     context.remote.call("otp_build", **arguments, state="checked")

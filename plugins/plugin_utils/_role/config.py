@@ -38,6 +38,8 @@ class Directories:
 class RoleConfig:
     version: object  # Not yet text, since a YAML float must be refused.
     version_file: str | None
+    lock_file: str | None
+    bundle: str | None
     state: str
     home: str | None
     cache_dir: str | None
@@ -48,6 +50,7 @@ class RoleConfig:
     allow_incompatible: bool
     link_dir: str | None
     profile_dir: str | None
+    keep: int | None
     provide_packages: bool | None
     install_dependencies: bool
     dependencies_become: bool
@@ -68,6 +71,7 @@ class RoleConfig:
     prebuilt_checksum: str | None
     prebuilt_macos_url: str | None
     image: str | None
+    image_repository: str | None
     image_username: str | None
     image_password: str | None = dataclasses.field(repr=False)
     ca_path: str | None
@@ -114,6 +118,8 @@ class RoleConfig:
             raise BeamError(
                 Code.INVALID_INPUT, f"otp_git_ref reads as the number {values['git_ref']}.", "Put it in quotes."
             )
+        if (values["keep"] or 0) < 0:
+            raise BeamError(Code.INVALID_INPUT, f"otp_keep is {values['keep']}.", "Give 0 or more.")
         build_options = {name: values.pop(name) for name in BUILD_OPTIONS}
         return cls(**values, build_options=build_options)
 
@@ -124,6 +130,11 @@ class RoleConfig:
     @property
     def uses_image(self) -> bool:
         return bool(self.image) and IMAGE in self.methods
+
+    @property
+    def names_own_source(self) -> bool:
+        """Whether the user has said where OTP or its index comes from."""
+        return bool(self.source_url or self.source_file or self.git_ref or self.prebuilt_url or self.index_url)
 
     @property
     def controller_ca(self) -> str | None:

@@ -7,17 +7,25 @@ import functools
 import shlex
 import typing as t
 from dataclasses import dataclass
+from pathlib import Path
+
+from ansible.module_utils.common.yaml import yaml_load
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.rules import RECIPE_OPTIONS
 from ...module_utils._host.change import Result
+from ...module_utils._otp.methods.registry import CACHE
 from ...module_utils._otp.model.request import Request
+from .._lockfile.entries import LockedRuntime
+from .._play import overrides
 from .._play.config import Arguments
 from .._play.shared import SharedState
 from .._remote import Remote
 from .config import Directories, RoleConfig
 from .fleet import HostState, Why
+
+_DEFAULTS = Path(__file__).parents[3] / "roles/otp/defaults/main.yml"
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Target:
     platform: Platform | None = None
     attempt: str | None = None
     method: str | None = None  # The only one to try, for a newer revision of an installed package.
+    locked: dict[str, str] | None = None  # the fields of a LockedRuntime
 
 
 @dataclass
@@ -37,10 +46,21 @@ class RoleContext:
     remote: Remote
     config: RoleConfig
     target: Target
+    overridden: t.Mapping[str, t.Any]
 
     @classmethod
-    def of(cls, remote: Remote, target: t.Mapping[str, t.Any] | None = None) -> RoleContext:
-        context = cls(remote, RoleConfig.load(remote.variable), Target(**target) if target else Target(""))
+    def of(
+        cls,
+        remote: Remote,
+        target: t.Mapping[str, t.Any] | None = None,
+        overridden: t.Mapping[str, t.Any] | None = None,
+    ) -> RoleContext:
+        overridden = overrides.of(remote.task_vars) if overridden is None else overridden
+        # The playbooks `lock` and `patch` read these variables outside the role too.
+        defaults = {} if remote.action._task._role else _role_defaults()
+        unset = {name: value for name, value in defaults.items() if name not in remote.task_vars}
+        config = RoleConfig.load(overrides.reader({**unset, **overridden}, remote.variable))
+        context = cls(remote, config, Target(**target) if target else Target(""), overridden)
         remote.reached = bool(target) and remote.name == context.name
         return context
 
@@ -57,14 +77,29 @@ class RoleContext:
         """What the role otp_rollout has told this one, if it has included it."""
         return self.remote.variable("__otp_for_rollout")
 
+    @property
+    def locked(self) -> LockedRuntime | None:
+        return LockedRuntime(**self.target.locked) if self.target.locked else None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Those to try for the target, in order."""
+        allowed = self.config.methods
+        if self.config.bundle:
+            return (CACHE,)
+        if locked := self.locked:
+            return (CACHE, locked.method) if locked.method in allowed else (CACHE,)
+        if self.target.method:
+            return (CACHE, self.target.method) if CACHE in allowed else (self.target.method,)
+        return tuple(allowed)
+
     def warn(self, text: str) -> None:
         """Ansible shows equal warnings once, however many hosts give them."""
         self.remote.warnings.append(text)
 
     def host_state(self, tried: t.Mapping[str, t.Any] | None) -> HostState:
         """The reverse of as_tried()."""
-        methods = (self.target.method,) if self.target.method else tuple(self.config.methods)
-        state = HostState(self.name, methods, tuple(self.config.builders))
+        state = HostState(self.name, self.methods, tuple(self.config.builders))
         if not tried:
             return state
         return dataclasses.replace(
@@ -92,6 +127,7 @@ class RoleContext:
         return {
             **config.build_options,
             "version": self.target.version,
+            "digest": self.locked and self.locked.digest,
             "source_checksum": config.source_checksum,
             "git_ref": config.git_ref,
             "git_commit": self.target.git_commit,
@@ -103,6 +139,8 @@ class RoleContext:
 
     @functools.cached_property
     def patch_texts(self) -> list[str]:
+        if overrides.PATCH_TEXTS in self.overridden:
+            return list(self.overridden[overrides.PATCH_TEXTS])
         return [self._patch_text(path.strip()) for path in self.config.build_patches]
 
     def directories_of(self, name: str) -> Directories:
@@ -113,11 +151,14 @@ class RoleContext:
     def has_chosen_version(self) -> bool:
         """False while otp_version is still the role's own default, the very same object."""
         role, given = self.remote.action._task._role, self.remote.task_vars.get("otp_version")
-        return role is None or given is not role.get_default_vars()["otp_version"]
+        if "otp_version" in self.overridden:
+            return True
+        return given is not None if role is None else given is not role.get_default_vars()["otp_version"]
 
     def defaulted(self) -> list[str]:
         """The settings that nobody has chosen. The role has no default variables for a build's, so that it can tell."""
-        unset = [name for name in RECIPE_OPTIONS if f"otp_{name}" not in self.remote.task_vars]
+        given = {*self.remote.task_vars, *self.overridden}
+        unset = [name for name in RECIPE_OPTIONS if f"otp_{name}" not in given]
         return unset if self.has_chosen_version() or self.config.version_file else ["version", *unset]
 
     def _patch_text(self, path: str) -> str:
@@ -127,6 +168,10 @@ class RoleContext:
             raise BeamError(
                 Code.INVALID_INPUT, f"otp_build_patches: {path} is not UTF-8 text.", "Save it so."
             ) from None
+
+
+def _role_defaults() -> dict[str, object]:
+    return t.cast("dict[str, object]", yaml_load(_DEFAULTS.read_text("utf-8")))
 
 
 def as_tried(state: HostState) -> Result:

@@ -2,53 +2,127 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import typing as t
+from dataclasses import dataclass
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.manifest import sha256_file
 from ...module_utils._core.platform import Platform
+from ...module_utils._core.tree import IMAGE_URL
 from ...module_utils._host.change import Result
 from ...module_utils._otp.model.images import ImageName
 from .. import _https
 from .._artifacts import file_url
+from .._image import search
 from .._image.logins import Login
 from .._image.pull import Pull
 from .._image.registry import Registry
 from .._play.config import Arguments
-from .._play.shared import run_dir
+from .._play.shared import SharedState, run_dir
 from .config import RoleConfig
 from .context import RoleContext
 
+_SEARCH_TIMEOUT = 5  # seconds. A closed network may drop packets in silence, and the next method is waiting.
+
+
+@dataclass
+class _Repository:
+    """What this run has learnt of a repository that it searches."""
+
+    outage: str | None = None
+    found: dict[str, ImageName | None] = dataclasses.field(default_factory=dict)  # by the tags' prefix
+
 
 def resolved(config: RoleConfig) -> str:
-    return str(_pull(config).resolved())
+    return str(_pull(config, ImageName.parse(str(config.image))).resolved())
+
+
+def check(context: RoleContext) -> None:
+    """Raise unless an image has the target. Only a tag that we chose tells its version without a download."""
+    host = t.cast("Platform", context.target.platform)
+    with _image_for(context) as pull:
+        if context.config.image:
+            pull.runtime(host, context.target.version)
+        else:
+            pull.refuse_other_processor(host)
 
 
 def install(context: RoleContext, arguments: Arguments) -> Result:
-    target = context.target
-    if not context.config.image:
-        raise BeamError(Code.UNAVAILABLE, "otp_image is not set.")
-    context.request().refuse_binaries_if_custom()
-    pull = _pull(context.config)
-    runtime = pull.runtime(t.cast(Platform, target.platform), str(target.version))
+    with _image_for(context) as pull:
+        runtime = pull.runtime(t.cast("Platform", context.target.platform), context.target.version)
+        image = str(pull.resolved())
     origin = {
-        "image": str(pull.resolved()),
+        "image": image,
         "url": file_url(context.remote.push(runtime)),
         "checksum": f"sha256:{sha256_file(runtime)}",
     }
     return context.remote.finish("otp_unpack", {**arguments, **origin}, quiet_for=120)
 
 
-def _pull(config: RoleConfig) -> Pull:
-    if bool(config.image_username) != bool(config.image_password):
-        raise BeamError(
-            Code.INVALID_INPUT, "Only one of otp_image_username and otp_image_password is set.", "Set both."
-        )
-    # A password that was read from a file ends with its newline.
-    login = (
-        Login(config.image_username, config.image_password.strip())
-        if config.image_username and config.image_password
-        else None
-    )
+@contextlib.contextmanager
+def _image_for(context: RoleContext) -> t.Iterator[Pull]:
+    config, locked = context.config, context.locked
+    context.request().refuse_binaries_if_custom()
+    if locked:
+        # The variables say where, which may be a mirror, and the lock says what.
+        named = config.image or config.image_repository or locked.origin.removeprefix(IMAGE_URL)
+        tag = ImageName.parse(locked.origin.removeprefix(IMAGE_URL)).tag
+        yield _pull(config, dataclasses.replace(ImageName.parse(named), tag=tag, digest=locked.revision))
+    elif config.image:
+        yield _pull(config, ImageName.parse(config.image))
+    else:
+        with _searched(context) as pull:
+            yield pull
+
+
+@contextlib.contextmanager
+def _searched(context: RoleContext) -> t.Iterator[Pull]:
+    """Nobody has named this image, so a registry that cannot give it has only made the method unavailable."""
+    config, version = context.config, context.target.version
+    if config.names_own_source and not config.image_repository:
+        cause = "You have named your own source or mirror, so Docker Hub is not asked."
+        raise BeamError(Code.UNAVAILABLE, cause, "To use images, set otp_image_repository.")
+    repository = ImageName.parse(config.image_repository or search.DEFAULT_REPOSITORY)
+    prefix = search.tag_prefix(t.cast("Platform", context.target.platform), version)
+    name, shared = f"{repository.registry}/{repository.repository}", SharedState(run_dir() / "repositories")
+    with shared.changing(_Repository, name) as known:
+        if not known.outage and prefix not in known.found:
+            try:
+                known.found[prefix] = _find(config, repository, prefix)
+            except BeamError as error:
+                known.outage = error.message
+    if known.outage:
+        raise BeamError(Code.UNAVAILABLE, known.outage)
+    image = known.found[prefix]
+    if not image:
+        raise BeamError(Code.UNAVAILABLE, f"{name} has no tag that begins with {prefix}")
+    try:
+        yield _pull(config, image, waits_out_limits=False)
+    except BeamError as error:
+        if error.code is not Code.DOWNLOAD_FAILED:
+            raise
+        with shared.changing(_Repository, name) as known:
+            known.outage = error.message
+        raise BeamError(Code.UNAVAILABLE, error.message) from None
+
+
+def _find(config: RoleConfig, repository: ImageName, prefix: str) -> ImageName | None:
+    """With its digest."""
+    client = dataclasses.replace(_https.client(config.controller_ca, _SEARCH_TIMEOUT), retries=0)
+    image = search.find(Registry(repository, client, _login(config), waits_out_limits=False), prefix)
+    return image and Pull(Registry(image, client, _login(config), False), run_dir() / "images").resolved()
+
+
+def _pull(config: RoleConfig, image: ImageName, waits_out_limits: bool = True) -> Pull:
     client = _https.client(config.controller_ca, config.download_stall_timeout or 30)
-    return Pull(Registry(ImageName.parse(str(config.image)), client, login), run_dir() / "images")
+    return Pull(Registry(image, client, _login(config), waits_out_limits), run_dir() / "images")
+
+
+def _login(config: RoleConfig) -> Login | None:
+    if bool(config.image_username) != bool(config.image_password):
+        cause = "Only one of otp_image_username and otp_image_password is set."
+        raise BeamError(Code.INVALID_INPUT, cause, "Set both.")
+    # A password that was read from a file ends with its newline.
+    return Login(config.image_username, str(config.image_password).strip()) if config.image_username else None

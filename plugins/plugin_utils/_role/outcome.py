@@ -9,11 +9,11 @@ from . import companions
 from .context import RoleContext
 
 REMOVING = ("absent", "purged")
-_SHOWN = ("version", "path", "tree", "method", "status", "changed")
+_SHOWN = ("version", "path", "tree", "method", "digest", "status", "changed")
 
 
 def shown(context: RoleContext, result: Result) -> Result:
-    facts = {name: result[name] for name in _SHOWN}
+    facts = {name: result.get(name) for name in _SHOWN}
     for_rollout = {"consent": consent(context)} if context.rollout is not None else {}
     return {**facts, **for_rollout, "ansible_facts": {"otp_result": facts}}
 

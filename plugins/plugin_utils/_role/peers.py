@@ -21,15 +21,18 @@ class Peer:
     directories: Directories
     can_donate: bool = False
     may_compile: bool = False
+    installing: bool = False
 
 
 def build_key(request: Request, platform: Platform) -> str:
     return json.dumps(identity_of(request, platform), sort_keys=True)
 
 
-def introduce(context: RoleContext, can_donate: bool = False, may_compile: bool = False) -> None:
+def introduce(
+    context: RoleContext, can_donate: bool = False, may_compile: bool = False, installing: bool = False
+) -> None:
     request = context.request()
     if request.resolved:
         key = build_key(request, t.cast("Platform", context.target.platform))
-        peer = Peer(context.name, request.name, key, context.config.directories, can_donate, may_compile)
+        peer = Peer(context.name, request.name, key, context.config.directories, can_donate, may_compile, installing)
         context.shared.save(context.name, peer)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
-from ...module_utils._otp.methods.registry import CACHE, IMAGE, SOURCE
+from ...module_utils._otp.methods.registry import CACHE, IMAGE, MOVABLE, PACKAGE, PREBUILT, SOURCE
 from .. import _artifacts
 from .._play.config import Arguments
 from .._remote import Variables
-from . import fleet, images
+from . import fleet, images, origins
 from .context import RoleContext, as_tried
-from .fleet import Fail, Fleet, FromSource, Skip, Unpack, Why
+from .fleet import Fail, Fleet, FromSource, HostState, Skip, Unpack, Why
 from .peers import Peer
 from .sharing import Sharing
 
@@ -28,14 +30,14 @@ def ask_donor(context: RoleContext, _args: Variables) -> Result:
     """On behalf of the task's host, ask its delegate for the build. Not to have it is no failure."""
     sharing, donor = Sharing(context), context.remote.name
     with sharing.transfer_lock():
-        record = sharing.record()
-        if record.made or donor in record.asked:
+        if sharing.has_made() or donor in sharing.record().asked:
             return {}
         with sharing.changing() as build:
             build.asked.add(donor)
         peer = context.shared.read(Peer, donor)
         try:
-            sharing.take_from_host(peer.directories if peer and peer.can_donate else context.directories_of(donor))
+            directories = peer.directories if peer and peer.can_donate else context.directories_of(donor)
+            sharing.take_from_host(directories, origins.binaries(context))
         except BeamError as error:
             if error.code not in _NO_DONATION and not error.code.is_bad_runtime:
                 context.warn(f"{donor} could not give its build, so it comes from elsewhere. {error.message}")
@@ -54,14 +56,75 @@ def use_ready_build(context: RoleContext, args: Variables) -> Result:
             return {"tried": as_tried(host), "builders": _builders_to_ask(sharing, host)}
         if isinstance(move, Unpack):
             try:
-                return _ready(_unpack(context, move.method))
+                if result := _obtain_once(sharing, host, move.method):
+                    return result
             except BeamError as error:
                 if error.code not in _NOT_AVAILABLE:
                     raise _discarded(f"The {move.method} build", error, method=move.method) from None
                 move = Skip(move.method, Why(error.code, error.message))
-        if not isinstance(move, Skip):
+        if isinstance(move, Skip):
+            host = fleet.after_skipping(host, move)
+        elif sharing.found and _is_superseded(context, host, sharing.found):
+            host = dataclasses.replace(host, rejected=(*host.rejected, sharing.found.sha256))
+        else:
             return use_artifact(sharing)
-        host = fleet.after_skipping(host, move)
+
+
+def ask_method(context: RoleContext, method: str, newer_than: str | None = None) -> None:
+    """Raise unless a binary method offers the target on this host. Nothing is installed."""
+    if method == IMAGE:
+        images.check(context)
+    else:
+        context.remote.call("otp_unpack", **_method_arguments(context, method), state="checked", newer_than=newer_than)
+
+
+def offers_newer(context: RoleContext, method: str, revision: str) -> bool:
+    try:
+        ask_method(context, method, revision)
+    except BeamError as error:
+        if error.code not in _NOT_AVAILABLE:
+            raise
+        return False
+    return True
+
+
+def _obtain_once(sharing: Sharing, host: HostState, method: str) -> Result | None:
+    """Unpack a binary, and share it. None if another host has done that, and its artifact is `sharing.found`."""
+    context = sharing.context
+    if method not in MOVABLE or method not in sharing.origins:
+        return _ready(_unpack(context, method))
+    # The holder is running, so nobody waits for a task that has no fork.
+    with sharing.shared.lock(f"{method} {sharing.key}"):
+        sharing.found = sharing.artifact([method], host.rejected)
+        if sharing.found and sharing.found.sha256 not in host.rejected:
+            return None
+        with sharing.changing() as build:
+            is_first = method not in build.tried
+            build.tried.add(method)
+        if is_first:
+            return _unpack_and_share(sharing, method)
+    # The first has failed. The rest find out side by side whether they can, and not in turn.
+    return _unpack_and_share(sharing, method)
+
+
+def _unpack_and_share(sharing: Sharing, method: str) -> Result:
+    context = sharing.context
+    result = _unpack(context, method)
+    # If one that was shared did not work here, this copy is no better for the others.
+    is_newer = method == PACKAGE and not context.locked
+    if (is_newer or method not in sharing.record().made) and sharing.is_worth_packing():
+        try:
+            sharing.take_from_host(context.config.directories, [method], result["digest"])
+        except BeamError as error:
+            context.warn(f"The {method} build could not be shared, so each host fetches its own. {error.message}")
+    return _ready(result)
+
+
+def _is_superseded(context: RoleContext, host: HostState, artifact: _artifacts.Artifact) -> bool:
+    """A new host must not get a shared package when its own sources have a revision with more fixes."""
+    method, revision = artifact.provenance.method, artifact.provenance.revision
+    may_do_better = method == PACKAGE and PACKAGE in host.methods and PACKAGE not in host.skipped
+    return may_do_better and not context.locked and offers_newer(context, PACKAGE, str(revision))
 
 
 def use_artifact(sharing: Sharing) -> Result:
@@ -74,7 +137,7 @@ def use_artifact(sharing: Sharing) -> Result:
         raise _discarded("The shared build", error, artifact=artifact.sha256) from None
 
 
-def _builders_to_ask(sharing: Sharing, host: fleet.HostState) -> list[str]:
+def _builders_to_ask(sharing: Sharing, host: HostState) -> list[str]:
     if not host.shares:
         return []
     with sharing.changing() as build:
@@ -83,14 +146,19 @@ def _builders_to_ask(sharing: Sharing, host: fleet.HostState) -> list[str]:
 
 
 def _unpack(context: RoleContext, method: str) -> Result:
-    config, arguments = context.config, {**_unpack_arguments(context), "method": method}
-    if method == IMAGE:
-        return images.install(context, arguments)
-    if method == "prebuilt":
-        arguments.update(
-            url=config.prebuilt_url, checksum=config.prebuilt_checksum, macos_url=config.prebuilt_macos_url
-        )
-    return context.remote.finish("otp_unpack", arguments)
+    arguments = _method_arguments(context, method)
+    return images.install(context, arguments) if method == IMAGE else context.remote.finish("otp_unpack", arguments)
+
+
+def _method_arguments(context: RoleContext, method: str) -> Arguments:
+    config, locked = context.config, context.locked
+    arguments = {**_unpack_arguments(context), "method": method}
+    if method == PREBUILT:
+        checksum = (locked and locked.checksum) or config.prebuilt_checksum
+        arguments.update(url=config.prebuilt_url, checksum=checksum, macos_url=config.prebuilt_macos_url)
+    elif locked and method != IMAGE:
+        arguments["revision"] = locked.revision or None
+    return arguments
 
 
 def _unpack_arguments(context: RoleContext) -> Arguments:

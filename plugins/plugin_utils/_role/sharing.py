@@ -9,21 +9,30 @@ from dataclasses import dataclass, field
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
-from ...module_utils._otp.methods.registry import CACHE
+from ...module_utils._otp.methods.registry import CACHE, SOURCE
+from ...module_utils._otp.model.provenance import Provenance
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache
-from .._play.shared import run_dir
+from . import caches, origins
 from .config import Directories
 from .context import RoleContext
 from .fleet import Claim, Fleet, HostState, Why
 from .peers import Peer, build_key
 
 
+class Made(t.NamedTuple):
+    """An artifact that this play has brought to the controller."""
+
+    sha256: str
+    provenance: Provenance
+
+
 @dataclass
 class BuildRecord:
     """One request on one platform."""
 
-    made: str | None = None  # the hash of this play's artifact
+    made: dict[str, Made] = field(default_factory=dict)  # by the method that obtained it
+    tried: set[str] = field(default_factory=set)  # the binary methods that some host has begun
     claim: Claim | None = None
     searched: bool = False  # Hosts that the role had not reached have been asked.
     anyone_unable: bool = False
@@ -44,9 +53,20 @@ class Sharing:
     def __init__(self, context: RoleContext) -> None:
         self.context, self.shared = context, context.shared
         self.platform = t.cast("Platform", context.target.platform)
-        self.identity = identity_of(context.request(), self.platform)
         self.key = build_key(context.request(), self.platform)
         self.found: Artifact | None = None  # the one that fleet() last named
+
+    @functools.cached_property
+    def origins(self) -> list[str]:
+        """The methods whose artifact will do for this host, best first."""
+        context = self.context
+        if context.locked:
+            return [context.locked.method]
+        return [*([] if context.target.method else [SOURCE]), *origins.binaries(context)]
+
+    def has_made(self) -> bool:
+        """Whether this play has an artifact that will do."""
+        return any(self._made(method) for method in self.origins)
 
     def record(self) -> BuildRecord:
         return self.shared.read(BuildRecord, self.key) or BuildRecord()
@@ -63,18 +83,19 @@ class Sharing:
         if not host.shares:
             return Fleet()
         remote, build = self.context.remote, self.record()
-        artifact = self.found = self._artifact(build.made)
+        artifact = self.found = self.artifact(self.origins, host.rejected)
+        made = SOURCE in build.made
         if artifact and artifact.sha256 not in host.rejected:
-            return Fleet(artifact.sha256, made=bool(build.made))
+            return Fleet(artifact.sha256, made=made)
         peers = [peer for peer in self.shared.every(Peer) if peer.name != host.name]
         alike = [peer for peer in peers if peer.build == self.key]
         seen = {peer.name for peer in peers if peer.request == self.context.request().name}
         in_play, batch = remote.task_vars["ansible_play_hosts"], remote.task_vars["ansible_play_batch"]
-        claim, outage = build.claim, self._outage()
+        claim = build.claim
         return Fleet(
             artifact=artifact.sha256 if artifact else None,
-            miss="Its build does not work on this host." if artifact else outage.message if outage else Fleet.miss,
-            made=bool(build.made),
+            miss="Its build does not work on this host." if artifact else self._why_missed(),
+            made=made,
             donors=tuple(peer.name for peer in alike if peer.can_donate),
             unseen=() if build.searched else tuple(str(name) for name in in_play if name not in seen),
             asked=build.asked,
@@ -86,16 +107,45 @@ class Sharing:
             lockstep=remote.is_linear,
         )
 
-    def take_from_host(self, directories: Directories) -> None:
-        """Bring the build of the task's host to the controller, for this play and for the cache. Hold the lock."""
-        remote, path = self.context.remote, self.shared.path("artifact", self.key)
-        packed = collect(remote, {**directories.arguments(), **self.context.request_arguments()}, path)
+    def artifact(self, methods: t.Sequence[str], rejected: t.Container[str]) -> Artifact | None:
+        """The best that is not rejected; or else a rejected one, if there is any."""
+        refused = None
+        for artifact in filter(None, map(self._artifact, methods)):
+            if artifact.sha256 not in rejected:
+                return artifact
+            refused = refused or artifact
+        return refused
+
+    def is_worth_packing(self) -> bool:
+        """Whether another host will want a binary. Packing takes seconds, and a later run can still ask for it."""
+        context = self.context
+        if context.locked or (context.config.artifact_cache and self._cache and self._cache.writable):
+            return True
+        peers = {peer.name: peer for peer in self.shared.every(Peer)}
+        others = (peers.get(name) for name in context.remote.task_vars["ansible_play_hosts"] if name != context.name)
+        return any(peer is None or (peer.installing and peer.build == self.key) for peer in others)
+
+    def take_from_host(
+        self, directories: Directories, binaries: t.Sequence[str] = (), digest: str | None = None
+    ) -> None:
+        """Bring the build of the task's host to the controller, for this play and for the cache."""
+        context = self.context
+        arguments = {**directories.arguments(), **context.request_arguments(), "binaries": list(binaries)}
+        draft = self.shared.path("packing", context.name)
+        packed = collect(context.remote, {**arguments, "digest": digest or arguments["digest"]}, draft)
         self.refuse_other_platform(packed["platform"])
-        with self._cache_or_warning() as cache:
-            if cache and cache.writable:
-                cache.publish(self.identity, path, {"source": packed["source"]})
+        made = Made(packed["checksum"].removeprefix("sha256:"), Provenance(**packed["provenance"]))
+        path = draft.replace(self.shared.path("artifact", made.sha256))
+        if context.locked:
+            caches.for_locks(context).store(context.locked, path)
+        elif not origins.fits(context, made.provenance):
+            raise BeamError(Code.UNAVAILABLE, f"Its build is from {made.provenance.url}.")
+        else:
+            with self._cache_or_warning() as cache:
+                if cache and cache.writable:
+                    cache.publish(self._identity(made.provenance.method), path, made.provenance._asdict())
         with self.changing() as build:
-            build.made = packed["checksum"].removeprefix("sha256:")
+            build.made[context.locked.method if context.locked else made.provenance.method] = made
 
     def refuse_other_platform(self, platform: Platform) -> None:
         if platform != self.platform:
@@ -107,30 +157,43 @@ class Sharing:
             if build.claim and build.claim.claimant == self.context.name:
                 build.claim = None
 
-    def _artifact(self, made: str | None) -> Artifact | None:
+    def _artifact(self, method: str) -> Artifact | None:
         """The one that this play made, or else the cache's."""
-        cached = None
-        with self._cache_or_warning() as cache:
-            if cache and (entry := cache.find(self.identity)):
-                cached = Artifact(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry))
+        cached, made = self._cached(method), self._made(method)
         if not made:
             return cached
-        url = cached.url if cached and cached.sha256 == made else None
-        return Artifact(made, lambda: self.shared.path("artifact", self.key), url)
+        url = cached.url if cached and cached.sha256 == made.sha256 else None
+        return Artifact(made.sha256, lambda: self.shared.path("artifact", made.sha256), url, made.provenance)
+
+    def _made(self, method: str) -> Made | None:
+        made = self.record().made.get(method)
+        return made if made and (self.context.locked or origins.fits(self.context, made.provenance)) else None
+
+    def _cached(self, method: str) -> Artifact | None:
+        if self.context.locked:
+            return caches.for_locks(self.context).find(self.context.locked)
+        with self._cache_or_warning() as cache:
+            if cache and (entry := cache.find(self._identity(method))):
+                artifact = Artifact.in_cache(cache, entry)
+                return artifact if origins.fits(self.context, artifact.provenance) else None
+        return None
+
+    def _identity(self, method: str) -> dict[str, object]:
+        return identity_of(self.context.request(), self.platform, method)
+
+    def _why_missed(self) -> str:
+        locked = self.context.locked
+        if not locked:
+            outage = self._outage()
+            return outage.message if outage else Fleet.miss
+        said = f"It lacks the locked artifact {locked.artifact}." if locked.artifact else "The lock names no artifact."
+        if locked.method not in self.context.methods:
+            said += f" To fetch the runtime from its origin, add {locked.method} to otp_methods."
+        return said
 
     @functools.cached_property
     def _cache(self) -> Cache | None:
-        config = self.context.config
-        if CACHE not in config.methods:
-            return None
-        return Cache.open(
-            config.artifact_cache,
-            audience=self.context.remote.audience,
-            trusted_keys=[key.strip() for key in config.artifact_trusted_keys],
-            signing_key=config.artifact_signing_key,
-            ca_path=config.controller_ca,
-            endpoint_url=config.artifact_endpoint_url,
-        )
+        return caches.shared(self.context) if CACHE in self.context.config.methods else None
 
     def _outage(self) -> Outage | None:
         return self.shared.read(Outage, self._cache.location) if self._cache else None

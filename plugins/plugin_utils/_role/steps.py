@@ -8,12 +8,12 @@ import time
 from ...module_utils._core.errors import BeamError, Code, Policy
 from ...module_utils._host.arguments import pick
 from ...module_utils._host.change import Result
-from ...module_utils._otp.methods.registry import SOURCE
+from ...module_utils._otp.methods.registry import CONDA, PACKAGE, SOURCE
 from ...module_utils._otp.model.images import ImageName
 from .._audit.warning import install_warning
 from .._play.config import Arguments
 from .._remote import Variables
-from . import checking, companions, compiling, notices, outcome, peers, policy, resolving, wanted
+from . import availability, checking, companions, compiling, locking, notices, outcome, peers, policy, resolving, wanted
 from .context import RoleContext, Target, as_tried
 from .fleet import HostState, Why
 from .policy import Failure, RestartLimits, Restarts
@@ -40,7 +40,11 @@ def _find_or_open(context: RoleContext) -> Result:
         arguments = {**config.directories.arguments(), **config.link_arguments(), "version": str(version)}
         return _finish(context, context.remote.call_until_it_lives("otp_attempt", **arguments, state=config.state))
 
-    if config.state == "latest":
+    if locking.is_locked(context):
+        context.target = locking.target(context, version, checking.ask_host(context)["platform"])
+        for companion in companions.wanted(context):  # A lock that lacks one fails before the host changes.
+            companions.locked(context, companion, context.target.version)
+    elif config.state == "latest":
         active = None if version.exact else checking.ask_host(context)["active"]
         context.target = resolving.resolved(context, version, active)
     result = _ask_host(context)
@@ -52,10 +56,27 @@ def _find_or_open(context: RoleContext) -> Result:
         peers.introduce(context, can_donate=bool(result["shareable"]))
         return _finish(context, result)
     if context.remote.check_mode:
-        _warn_of_advisories(context, result)
-        return _finish(context, {**result, "status": "not_installed", "running": False})
+        return _predict(context, result)
     context.target = dataclasses.replace(context.target, attempt=result["attempt"], method=result["method"])
     return _installing(context, context.host_state(None))
+
+
+def _predict(context: RoleContext, result: Result) -> Result:
+    """In check mode. If this host cannot get the runtime, the result has `unavailable`, for the next task to judge."""
+    context.target = dataclasses.replace(context.target, method=result["method"])
+    method = availability.first_method(context)
+    peers.introduce(context, can_donate=not isinstance(method, Why) and method != CONDA)
+    _warn_of_advisories(context, result)
+    finished = _finish(context, {**result, "status": "not_installed", "running": False})
+    if isinstance(method, Why):
+        finished.update(unavailable=[str(method.code), method.message], target=dataclasses.asdict(context.target))
+    return finished
+
+
+def refuse_unavailable(context: RoleContext, args: Variables) -> Result:
+    code, message = args["why"]
+    availability.refuse_unless_shared(context, Why(Code(code), message))
+    return {}
 
 
 def commit(context: RoleContext, _args: Variables) -> Result:
@@ -106,7 +127,8 @@ def fail(_context: RoleContext, args: Variables) -> Result:
 
 
 def _installing(context: RoleContext, host: HostState) -> Result:
-    peers.introduce(context, may_compile=host.may_compile and SOURCE in host.methods and SOURCE not in host.skipped)
+    may_compile = host.may_compile and SOURCE in host.methods and SOURCE not in host.skipped
+    peers.introduce(context, may_compile=may_compile, installing=True)
     return {"status": "installing", "target": dataclasses.asdict(context.target), "tried": as_tried(host)}
 
 
@@ -118,7 +140,7 @@ def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Ar
 
 def _ask_host(context: RoleContext, companions_done: bool = False) -> Result:
     config = context.config
-    updatable = [method for method in config.methods if method in ("package", "conda")]
+    updatable = [method for method in config.methods if method in (PACKAGE, CONDA)]
     return context.remote.call_until_it_lives(
         "otp_attempt",
         **config.directories.arguments(),
@@ -168,7 +190,7 @@ def _warn_of_advisories(context: RoleContext, result: Result) -> None:
 
 
 def _finish(context: RoleContext, result: Result) -> Result:
-    """Add the companions, wait for the handlers that are marked `wait`, and make `otp_result`."""
+    """Add the companions, prune, wait for the handlers that are marked `wait`, and make `otp_result`."""
     config, remote = context.config, context.remote
     results = [result]
     if config.state not in outcome.REMOVING and (chosen := companions.wanted(context)):
@@ -176,6 +198,9 @@ def _finish(context: RoleContext, result: Result) -> Result:
         if config.activate and result["status"] == "installed" and not remote.check_mode:
             result = _ask_host(context, companions_done=True)
             results.append(result)
+    if config.keep is not None and result["status"] == "installed" and context.rollout is None:
+        kept = {"keep": config.keep, "keep_versions": [result["version"]]}
+        results.append(remote.call_until_it_lives("otp_prune", **config.directories.arguments(), **kept))
     waiting = result["running"] and not remote.check_mode
     while waiting:
         arguments = {**config.directories.arguments(), "state": "notified", "wait": 20}

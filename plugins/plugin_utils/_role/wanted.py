@@ -29,7 +29,7 @@ def wanted(context: RoleContext) -> Wanted:
 def refuse_fork_without_source(context: RoleContext, version: str) -> None:
     config = context.config
     named = config.source_url or config.source_file or config.source_checksum or config.git_ref or config.prebuilt_url
-    if is_fork(version) and not named and not config.uses_image:
+    if is_fork(version) and not (named or config.uses_image or config.lock_file or config.bundle):
         raise BeamError(
             Code.INVALID_VERSION,
             f"{version} is not a release of upstream OTP.",

@@ -2,16 +2,19 @@
 # Each is described in meta/argument_specs.yml.
 otp_version: "28.3.1"
 otp_version_file: null
+otp_lock_file: null
+otp_bundle: null
 otp_state: present
 otp_home: null
 otp_cache_dir: null
 otp_build_dir: null
-otp_methods: [cache, prebuilt, package, source]
+otp_methods: [cache, prebuilt, package, image, source]
 otp_activate: true
 otp_allow_downgrade: false
 otp_allow_incompatible: false
 otp_link_dir: null
 otp_profile_dir: null
+otp_keep: null
 otp_provide_packages: null
 otp_install_dependencies: false
 otp_dependencies_become: true
@@ -30,6 +33,7 @@ otp_prebuilt_url: null
 otp_prebuilt_checksum: null
 otp_prebuilt_macos_url: null
 otp_image: null
+otp_image_repository: null
 otp_image_username: null
 otp_image_password: null
 otp_ca_path: null

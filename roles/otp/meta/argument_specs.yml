@@ -16,6 +16,16 @@ argument_specs:
         description: A C(.tool-versions), C(mise.toml) or C(mise.lock) on the controller. If O(otp_version) is set
           too, the two must agree.
         type: str
+      otp_lock_file:
+        description: A lock file on the controller, which the playbook C(erlmcp.beam.lock) has written. The host gets
+          exactly the runtime that it names, or fails. A relative path begins at the working directory.
+        type: str
+        version_added: 2.0.0
+      otp_bundle:
+        description: A directory on the controller, which the playbook C(erlmcp.beam.bundle) has written. The runtime,
+          Elixir and rebar3 come from there, by the bundle's own lock file, and from nowhere else.
+        type: str
+        version_added: 2.0.0
       otp_state:
         description: V(present) accepts an installed match of a range or git ref, offline. V(latest) looks for a
           newer one, and for a newer package revision or conda build. V(absent) removes every match. V(purged) removes
@@ -40,7 +50,7 @@ argument_specs:
           builds are neither shared nor published.
         type: list
         elements: str
-        default: [cache, prebuilt, package, source]
+        default: [cache, prebuilt, package, image, source]
       # end generated
       otp_activate:
         description: Point C(current) at the install, and write C(env.sh).
@@ -65,6 +75,11 @@ argument_specs:
       otp_profile_dir:
         description: A directory, such as V(/etc/profile.d), that gets the link C(erlmcp.sh) to C(env.sh).
         type: str
+      otp_keep:
+        description: After a success, remove the installs that nothing needs, but for this many of the newest. The
+          active and the previous one always stay. If this is unset, nothing is removed.
+        type: int
+        version_added: 2.0.0
       otp_provide_packages:
         description: V(true) installs a small deb or rpm, so that apt and dnf accept the active OTP and services find it
           in C(/usr/bin). This needs root. V(false) removes it. If this is unset, a package that is there follows every
@@ -144,8 +159,14 @@ argument_specs:
         version_added: 1.1.0
       otp_image:
         description: For the method V(image), the OCI image that has C(otp_version), named as in a Dockerfile.
+          If this is unset, the image for the host's distribution is looked for in C(otp_image_repository).
         type: str
         version_added: 1.1.0
+      otp_image_repository:
+        description: A repository whose tags are named as Hex's are. The default is Hex's own, C(hexpm/erlang) on Docker
+          Hub, unless you have named your own source, mirror or index.
+        type: str
+        version_added: 2.0.0
       otp_image_username:
         description: For the image's registry. The default is the controller's C(docker login) or C(podman login).
         type: str

@@ -7,6 +7,13 @@
     restarted: "{{ __otp_retry is defined }}"
   register: otp_result
 
+- name: attempt | In check mode, refuse a version that no host can get
+  erlmcp.beam._otp_step:
+    step: refuse_unavailable
+    target: "{{ otp_result.target }}"
+    why: "{{ otp_result.unavailable }}"
+  when: otp_result.unavailable is defined
+
 # Any failure of the attempt goes to the rescue, which applies the error's policy. It is the role's only loop.
 - name: attempt | Supervise
   block:

@@ -1,0 +1,23 @@
+---
+# ansible-playbook -i inventory erlmcp.beam.lock -b -e otp_lock_file=otp.lock
+- name: Lock Erlang/OTP for each request and platform
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Read each host's request and platform
+      erlmcp.beam._otp_lock: {step: survey}
+
+    - name: Choose a host for each entry to be made # noqa: run-once[task]
+      erlmcp.beam._otp_lock: {step: plan_lock}
+      register: __otp_obtaining
+      run_once: true
+
+    - name: Obtain those runtimes
+      ansible.builtin.include_tasks: tasks/obtain.yml
+      loop: "{{ __otp_obtaining.rounds if inventory_hostname in __otp_obtaining.hosts else [] }}"
+      loop_control: {loop_var: __otp_round}
+
+    - name: Write the lock file # noqa: run-once[task]
+      erlmcp.beam._otp_lock: {step: write_lock}
+      run_once: true

@@ -1,0 +1,59 @@
+"""What a lock file says: for each request and platform one runtime, and one download for each companion."""
+
+from __future__ import annotations
+
+import typing as t
+from dataclasses import dataclass, field
+
+
+class RuntimeKey(t.NamedTuple):
+    request: str  # the version or range, as the variables give it
+    options: str  # Names and a hash of all else that they ask for. Empty for the defaults.
+    platform: str
+
+    def __str__(self) -> str:
+        options = f" with {self.options}" if self.options else ""
+        return f"OTP {self.request}{options} on {self.platform}"
+
+
+class LockedRuntime(t.NamedTuple):
+    version: str
+    method: str
+    digest: str
+    origin: str = ""
+    checksum: str = ""  # of the origin; git:<commit> for a git ref
+    revision: str = ""
+    artifact: str = ""  # Its sha256:<hex>. Empty for a runtime that cannot be moved.
+
+    @property
+    def artifact_sha256(self) -> str:
+        return self.artifact.removeprefix("sha256:")
+
+
+class CompanionKey(t.NamedTuple):
+    name: str
+    version: str
+    otp_major: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} for OTP {self.otp_major}"
+
+
+class LockedCompanion(t.NamedTuple):
+    origin: str
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Lock:
+    runtimes: dict[RuntimeKey, LockedRuntime] = field(default_factory=dict)
+    companions: dict[CompanionKey, LockedCompanion] = field(default_factory=dict)
+
+    def updated(self, other: Lock) -> Lock:
+        return Lock({**self.runtimes, **other.runtimes}, {**self.companions, **other.companions})
+
+    def only(self, keys: t.Container[RuntimeKey | CompanionKey]) -> Lock:
+        return Lock(
+            {key: entry for key, entry in self.runtimes.items() if key in keys},
+            {key: entry for key, entry in self.companions.items() if key in keys},
+        )

@@ -1,0 +1,51 @@
+"""Reading and replacing a lock file on the controller."""
+
+from __future__ import annotations
+
+import os
+import stat
+import typing as t
+from pathlib import Path
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.files import open_regular
+from ...module_utils._host import durable
+from ...module_utils._host.locks import locked
+from . import text
+from .entries import Lock
+
+_LARGEST = 4 * 2**20
+
+
+def path_of(value: str) -> Path:
+    """A relative path begins at the working directory, for every playbook alike."""
+    return Path(os.path.realpath(os.path.expanduser(value.strip())))
+
+
+def read(path: Path) -> Lock | None:
+    """None if there is no such file."""
+    try:
+        with open_regular(path) as stream:
+            data = stream.read(_LARGEST + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        cause = f"Cannot read the lock file {path} on the controller: {error.strerror}."
+        raise BeamError(Code.BAD_LOCK_FILE, cause, "Check otp_lock_file.") from None
+    if len(data) > _LARGEST:
+        raise BeamError(Code.BAD_LOCK_FILE, f"{path} is over {_LARGEST >> 20} MB.", "Check otp_lock_file.")
+    return text.parse(data, str(path))
+
+
+def update(path: Path, change: t.Callable[[Lock], Lock]) -> tuple[Lock, Lock]:
+    """Replace the file, whole, with what `change` makes of it now. Returns the lock before and after."""
+    durable.make_dirs(path.parent, "lock")
+    # The directory is what is locked, so that no file of ours is left in the user's repository.
+    with locked(path.parent, create=False):
+        durable.remove(durable.draft_of(path), "lock-leftover")
+        before = read(path) or Lock()
+        after = change(before)
+        if after != before:
+            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
+            durable.write_file(path, text.render(after).encode(), "lock", mode)
+    return before, after

@@ -1,0 +1,182 @@
+"""The steps of the playbook `bundle`. It contacts hosts only if an artifact has to be obtained again."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import typing as t
+from pathlib import Path
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.manifest import sha256_file
+from ...module_utils._host import durable
+from ...module_utils._host.change import Result
+from ...module_utils._host.locks import locked
+from ...module_utils._host.records import encode_record
+from .._audit import sources
+from .._audit.settings import DEFAULT_MAX_AGE, source_list
+from .._lockfile import bundle, file, text
+from .._lockfile.bundle import Bundle
+from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
+from .._play import overrides
+from .._remote import Remote, Variables
+from .._role import caches, locking
+from .._role.context import RoleContext
+from . import collection, companion_files, obtaining, wishes
+from .obtaining import Job
+
+Contents = dict[str, t.Union[bytes, Path]]  # by the name in the bundle
+
+
+def look(remote: Remote, _args: Variables) -> Result:
+    """The result says whether any artifact is `missing` from the cache."""
+    context = _context(remote)
+    _refuse_to_replace(_destination(remote))
+    return {"missing": bool(_missing(context, _lock(context)))}
+
+
+def plan(remote: Remote, _args: Variables) -> Result:
+    context = _context(remote)
+    groups = {key: group for (_path, key), group in wishes.by_entry(wishes.of_play(remote)).items()}
+    jobs = [
+        Job(_job_name(key), [wish.host for wish in groups[key]], settings={overrides.LOCKED: entry})
+        for key, entry in _missing(context, _lock(context)).items()
+        if key in groups
+    ]
+    return obtaining.assign(jobs)
+
+
+def write(remote: Remote, _args: Variables) -> Result:
+    context, root = _context(remote), _destination(remote)
+    lock = _lock(context)
+    if remote.check_mode and _missing(context, lock):
+        return {"changed": True}
+    contents = _contents(context, lock)
+    index = {name: _sha256(content) for name, content in sorted(contents.items())}
+    before = _index_if_whole(root)
+    if not remote.check_mode:
+        durable.make_dirs(root.parent, "bundle")
+        with locked(root.parent, timeout=3600, create=False):
+            for leftover in (durable.draft_of(root), _old(root)):
+                durable.remove(leftover, "bundle-leftover")
+            if before != index:
+                _replace(root, {**contents, bundle.INDEX: encode_record({"files": index})})
+                remote.say(f"{root} has {', '.join(map(str, [*lock.runtimes, *lock.companions]))}.")
+    return {"changed": before != index, "diff": {"before": before, "after": index}}
+
+
+def _context(remote: Remote) -> RoleContext:
+    """Here the bundle is the output."""
+    return RoleContext.of(remote, overridden={"otp_bundle": None})
+
+
+def _destination(remote: Remote) -> Path:
+    if not (value := remote.variable("otp_bundle")):
+        raise BeamError(Code.INVALID_INPUT, "otp_bundle is not set.", "Set it to the directory to write.")
+    return file.path_of(str(value))
+
+
+def _lock(context: RoleContext) -> Lock:
+    path = wishes.lock_path(context)
+    lock = t.cast("Lock", locking.lock_of(context.config))
+    if not lock.runtimes:
+        raise BeamError(Code.NOT_LOCKED, f"{path} locks no runtime.", "Run erlmcp.beam.lock first.")
+    for key, entry in lock.runtimes.items():
+        if not entry.artifact:
+            cause = f"{key} is from {entry.method}, whose runtime cannot be moved, so it cannot go into a bundle."
+            raise BeamError(Code.UNSUPPORTED, cause, "Remove that entry, and lock it with other otp_methods.")
+    return lock
+
+
+def _missing(context: RoleContext, lock: Lock) -> dict[RuntimeKey, LockedRuntime]:
+    artifacts = caches.for_locks(context)
+    return {key: entry for key, entry in lock.runtimes.items() if not artifacts.find(entry)}
+
+
+def _job_name(key: RuntimeKey) -> str:
+    return f"bundle {key}"
+
+
+def _contents(context: RoleContext, lock: Lock) -> Contents:
+    contents: Contents = {}
+    runtimes = {}
+    for key, entry in lock.runtimes.items():
+        artifact = caches.for_locks(context).find(entry)
+        if not artifact:
+            job = obtaining.outcome_of(_job_name(key))
+            why = job.failure if job else "No host that answered has that platform and those variables."
+            raise BeamError(
+                Code.UNAVAILABLE, f"No cache has the artifact of {key}, and it was not obtained again. {why}"
+            )
+        runtimes[key] = entry._replace(artifact=f"sha256:{artifact.sha256}")
+        contents[bundle.artifact_name(runtimes[key])] = artifact.file()
+    for name, companion in lock.companions.items():
+        contents[bundle.companion_name(companion)] = companion_files.fetched(context.remote, name, companion)
+    contents[bundle.LOCK] = text.render(Lock(runtimes, lock.companions)).encode()
+    contents[bundle.ADVISORIES] = _advisories(context)
+    contents.update([collection.tarball()])
+    return contents
+
+
+def _advisories(context: RoleContext) -> bytes:
+    named = source_list(context.remote.variable("otp_audit_sources"), "otp_audit_sources")
+    data = sources.gather_once(named, context.config.controller_ca)
+    for warning in filter(None, [*data.warnings, data.staleness(DEFAULT_MAX_AGE)]):
+        context.warn(warning)
+    data.warnings = []  # They are about this controller's network.
+    return data.encode()
+
+
+def _sha256(content: bytes | Path) -> str:
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else sha256_file(content)
+
+
+def _index_if_whole(root: Path) -> dict[str, str]:
+    try:
+        Bundle(root).check()
+    except BeamError as error:
+        if error.code is Code.NEWER_FORMAT:
+            raise
+        return {}
+    return Bundle(root).index() or {}
+
+
+def _refuse_to_replace(root: Path) -> None:
+    """The whole directory is replaced, so it must hold nothing of the user's."""
+    if not os.path.lexists(root):
+        return
+    if not root.is_dir() or root.is_mount():
+        cause = f"{root} is a file or a mount point, so it cannot be replaced by a bundle."
+        raise BeamError(Code.INVALID_INPUT, cause, "Set otp_bundle to a new directory, which may be below it.")
+    index = Bundle(root).index()
+    known = {bundle.INDEX, *index} if index is not None else set()
+    names = (str(path.relative_to(root)) for path in sorted(root.rglob("*")) if not path.is_dir())
+    if foreign := [name for name in names if name not in known]:
+        cause = f"{root} has {foreign[0]}, which is not known to be part of a bundle, and would be lost."
+        raise BeamError(Code.INVALID_INPUT, cause, "Move or remove it, or set otp_bundle to a new directory.")
+
+
+def _old(root: Path) -> Path:
+    return root.with_name(f".{root.name}.old")
+
+
+def _replace(root: Path, contents: Contents) -> None:
+    """A kill leaves the old bundle, the new one or none."""
+    _refuse_to_replace(root)
+    draft = durable.draft_of(root)
+    try:
+        durable.make_dirs(draft, "bundle")
+        for name, content in contents.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            if isinstance(content, bytes):
+                (draft / name).write_bytes(content)
+            else:
+                shutil.copyfile(content, draft / name)
+        durable.sync_tree(draft, "bundle")
+        if root.exists():
+            durable.publish_file(root, _old(root), "bundle-old")
+        durable.publish_file(draft, root, "bundle")
+    finally:
+        durable.remove(draft, "bundle-leftover")
+    durable.remove(_old(root), "bundle-old")

@@ -1,0 +1,168 @@
+"""Having one host obtain a runtime, without activating it, and making that a lock entry with its artifact.
+
+playbooks/tasks/obtain.yml runs these steps around the role. If a host fails, the next round tries another.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import typing as t
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.platform import Platform
+from ...module_utils._core.versions import Wanted
+from ...module_utils._host.change import Result
+from ...module_utils._host.urls import redact
+from ...module_utils._otp.methods.registry import CONDA, IMAGE, PACKAGE, SOURCE
+from ...module_utils._otp.model.images import ImageName
+from ...module_utils._otp.model.pins import SOURCE_URL
+from ...module_utils._otp.model.provenance import Provenance
+from .._artifacts import collect
+from .._lockfile.entries import LockedRuntime
+from .._play import overrides
+from .._play.shared import SharedState, run_dir
+from .._remote import Remote, Variables
+from .._role import caches, ready, resolving
+from .._role.context import RoleContext, Target
+
+_MOST_HOSTS = 3  # that try one job
+
+
+@dataclass
+class Job:
+    name: str = ""
+    hosts: t.Sequence[str] = ()  # in the order in which they try
+    platform: Platform | None = None
+    settings: t.Mapping[str, object] = field(default_factory=dict)  # in place of the hosts' variables
+    previous: LockedRuntime | None = None  # It stays unless there is something newer.
+    entry: LockedRuntime | None = None  # the outcome
+    pending: bool = False  # In check mode: a real run would obtain it.
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def failure(self) -> str:
+        return " ".join(self.failures) or f"{', '.join(self.hosts[:_MOST_HOSTS])} could not be reached."
+
+
+@dataclass
+class _Assignment:
+    job: str
+
+
+def assign(jobs: t.Sequence[Job]) -> Result:
+    """Returns the `hosts` that may have to work, and the `rounds`."""
+    for job in jobs:
+        _shared().save(job.name, job)
+        for host in job.hosts[:_MOST_HOSTS]:
+            _shared().save(host, _Assignment(job.name))
+    rounds = min(_MOST_HOSTS, max((len(job.hosts) for job in jobs), default=0))
+    return {"hosts": [host for job in jobs for host in job.hosts[:_MOST_HOSTS]], "rounds": list(range(rounds))}
+
+
+def outcome_of(name: str) -> Job | None:
+    return _shared().read(Job, name)
+
+
+def prepare(remote: Remote, args: Variables) -> Result:
+    """The result says whether this host is to `obtain` the runtime in this round."""
+    name = str(remote.task_vars["inventory_hostname"])
+    job = _job_of(name)
+    if job.entry or job.pending or job.hosts.index(name) != int(args["round"]):
+        return {"obtain": False}
+    settings = {**overrides.ONLY_OBTAIN, "otp_lock_file": None, "otp_bundle": None, **job.settings}
+    newer = _newer_than(RoleContext.of(remote, overridden=settings), job) if job.previous else {}
+    with _shared().changing(Job, job.name) as saved:
+        saved.entry = job.previous if newer is None else None
+        saved.pending = newer is not None and remote.check_mode
+    overrides.save(name, {**settings, **(newer or {})})
+    return {"obtain": newer is not None and not remote.check_mode}
+
+
+def record(remote: Remote, args: Variables) -> Result:
+    """Bring the runtime that the role has installed into the cache."""
+    context, installed = RoleContext.of(remote), args["installed"]
+    context.target = Target(installed["version"])
+    entry = _pin_conda(context, installed) if installed["method"] == CONDA else _store(context, installed)
+    with _shared().changing(Job, _job_of(context.name).name) as job:
+        job.entry = entry
+    return {}
+
+
+def note_failure(remote: Remote, args: Variables) -> Result:
+    name = str(remote.task_vars["inventory_hostname"])
+    with _shared().changing(Job, _job_of(name).name) as job:
+        job.failures.append(f"On {name}: {args['failure'].get('msg')}")
+    return {}
+
+
+def _newer_than(context: RoleContext, job: Job) -> dict[str, object] | None:
+    """The settings that get what is newer than the locked runtime. None if nothing is."""
+    config, locked = context.config, t.cast("LockedRuntime", job.previous)
+    context.target = Target(locked.version)
+    target = resolving.resolved(context, Wanted.parse(config.version), locked.version)
+    if target.version != locked.version:
+        return {"otp_version": target.version}
+    context.target = Target(locked.version, platform=job.platform)
+    if locked.method in (PACKAGE, CONDA):
+        is_outdated = ready.offers_newer(context, locked.method, locked.revision)
+    elif locked.method == IMAGE and target.image:
+        is_outdated = ImageName.parse(target.image).digest != locked.revision
+    else:
+        is_outdated = bool(target.git_commit) and locked.checksum != f"git:{target.git_commit}"
+    return {"otp_version": locked.version, "otp_methods": [locked.method]} if is_outdated else None
+
+
+def _store(context: RoleContext, installed: Result) -> LockedRuntime:
+    arguments = {**context.config.directories.arguments(), **context.request_arguments(), "digest": installed["digest"]}
+    if context.config.git_ref:  # The digest names the tree, and so its commit.
+        arguments["git_commit"] = str(_install_of(context, installed)["source"]).removeprefix("git:")
+    with tempfile.TemporaryDirectory(dir=run_dir()) as scratch:
+        path = Path(scratch, "artifact")
+        packed = collect(context.remote, arguments, path)
+        if packed["unmovable"]:
+            cause = f"{packed['unmovable'][0]} holds the install's path, so this OTP has another digest in each home."
+            raise BeamError(Code.UNSUPPORTED, cause, "Change the patch or the source that puts it there.")
+        entry = _entry(context, installed, Provenance(**packed["provenance"]))._replace(artifact=packed["checksum"])
+        caches.for_locks(context).store(entry, path)
+    return entry
+
+
+def _pin_conda(context: RoleContext, installed: Result) -> LockedRuntime:
+    context.warn(
+        f"conda's OTP {installed['version']} cannot be moved, so the lock pins the checksum of its erlang package. "
+        "Each host gets that from conda-forge, with libraries that are not pinned, and it cannot go into a bundle."
+    )
+    revision = _install_of(context, installed)["revision"]
+    return _entry(context, installed, Provenance(CONDA, "conda-forge", installed["digest"], revision))
+
+
+def _install_of(context: RoleContext, installed: Result) -> Result:
+    info = context.remote.call("otp_info", **context.config.directories.arguments())
+    return next(install for install in info["installs"] if install["tree"] == installed["tree"])
+
+
+def _entry(context: RoleContext, installed: Result, provenance: Provenance) -> LockedRuntime:
+    origin = _source_origin(context) if provenance.method == SOURCE else provenance.url
+    facts = (fact or "" for fact in (origin, provenance.checksum, provenance.revision))
+    return LockedRuntime(installed["version"], provenance.method, installed["digest"], *facts)
+
+
+def _source_origin(context: RoleContext) -> str:
+    config = context.config
+    if config.git_ref:
+        return redact(str(config.git_url))
+    if config.source_file:
+        return Path(config.source_file).name
+    return redact(next(iter(config.source_url), SOURCE_URL)).replace("{version}", context.target.version)
+
+
+def _job_of(host: str) -> Job:
+    assignment = t.cast("_Assignment", _shared().read(_Assignment, host))
+    return t.cast("Job", outcome_of(assignment.job))
+
+
+def _shared() -> SharedState:
+    """Not the play's, since the playbook `patch` has several."""
+    return SharedState(run_dir() / "obtaining")

@@ -1,0 +1,36 @@
+"""Which shared binaries a host may take: those that its own methods and variables could have given it."""
+
+from __future__ import annotations
+
+from ...module_utils._core.tree import IMAGE_URL
+from ...module_utils._host.urls import redact
+from ...module_utils._otp.methods.registry import CACHE, IMAGE, MOVABLE, PREBUILT
+from ...module_utils._otp.model.images import ImageName
+from ...module_utils._otp.model.pins import BUILDS_URL, MACOS_URL
+from ...module_utils._otp.model.provenance import Provenance
+from ...module_utils._otp.model.request import sha256_of
+from .._image.search import DEFAULT_REPOSITORY
+from .context import RoleContext
+
+
+def binaries(context: RoleContext) -> list[str]:
+    """The methods whose artifact will do, in order. A host that has only the cache takes any."""
+    if CACHE not in context.methods or not context.request().takes_binaries:
+        return []
+    return list(MOVABLE) if context.methods == (CACHE,) else [one for one in context.methods if one in MOVABLE]
+
+
+def fits(context: RoleContext, provenance: Provenance) -> bool:
+    config, url = context.config, provenance.url or ""
+    if provenance.method == PREBUILT:
+        if config.prebuilt_checksum and provenance.checksum != f"sha256:{sha256_of(config.prebuilt_checksum)}":
+            return False
+        mirrors = (config.prebuilt_url or BUILDS_URL, config.prebuilt_macos_url or MACOS_URL)
+        return context.methods == (CACHE,) or url.startswith(tuple(redact(one).partition("{")[0] for one in mirrors))
+    if provenance.method != IMAGE:
+        return True
+    if config.image:
+        image = ImageName.parse(context.target.image or config.image)
+        return provenance.revision == image.digest if image.digest else url == IMAGE_URL + image.tagged
+    repository = ImageName.parse(config.image_repository or DEFAULT_REPOSITORY)
+    return context.methods == (CACHE,) or url.startswith(f"{IMAGE_URL}{repository.registry}/{repository.repository}:")
