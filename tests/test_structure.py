@@ -18,6 +18,7 @@ LAYERS = """
     module_utils/_otp/methods
     module_utils/_otp/inspection
     module_utils/_otp/upkeep
+    module_utils/_otp/adoption
     module_utils/_otp/rollout
     modules doc_fragments
     plugin_utils/_compat plugin_utils/_https plugin_utils/_reports plugin_utils/_secrets

@@ -29,6 +29,7 @@ options:
       roll: Upgrade the host.
       confirm: Fail unless the service is still healthy, with the VMs in O(pids).
       roll_back: Go back to O(previous), because of O(cause).
+      conclude: Run what the preset has for the end of a rollout.
       read: Only say what runs.
   version:
     description: The exact version to roll out.
@@ -75,6 +76,14 @@ options:
     elements: str
     choices: [elixir, rebar3, rollout]
     default: []
+  adopt:
+    description: As C(otp_rollout_adopt).
+    type: bool
+    default: false
+  pause:
+    description: For how many seconds more the service must be seen to stay healthy.
+    type: float
+    default: 0
   preset:
     description: As C(otp_rollout_preset).
     type: str
@@ -105,6 +114,15 @@ host:
 need:
   description: One of nothing, switch, restart, finish.
   returned: for plan
+  type: str
+packages:
+  description: The distribution's packages that an adoption removes.
+  returned: for plan
+  type: list
+  elements: str
+settled_on:
+  description: The active tree, if the service runs that.
+  returned: for inspect
   type: str
 is_active:
   description: Whether C(current) is the tree that is being rolled out.
@@ -137,20 +155,21 @@ from ..module_utils._core.errors import BeamError, explain
 from ..module_utils._core.intent import Consent
 from ..module_utils._core.rollout_record import Footprint, tree_named
 from ..module_utils._core.system_links import LinkDirectories
-from ..module_utils._core.tree import placeholder
+from ..module_utils._core.tree import Tree, placeholder
 from ..module_utils._host.arguments import OptionType, Params, pick
 from ..module_utils._host.change import Result
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
 from ..module_utils._otp.rollout import planning
+from ..module_utils._otp.rollout.adoption import Adoption, find_adoption
 from ..module_utils._otp.rollout.host import RolloutHost
 from ..module_utils._otp.rollout.procedure import HostOutcome, Procedure
 from ..module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ..module_utils._otp.rollout.service import Service
 from ..module_utils._otp.upkeep.host import CONSENT_OPTIONS, LINK_OPTIONS, PROVIDE_OPTIONS, Host
 
-_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "read"]
+_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "conclude", "read"]
 
 
 def _claim(host: RolloutHost, claim: int) -> Result:
@@ -159,22 +178,49 @@ def _claim(host: RolloutHost, claim: int) -> Result:
     return {"interrupted": host.progress is not None}
 
 
+def _inspect(host: RolloutHost, service: Service, adoption: Adoption | None) -> Result:
+    host.warnings += service.refuse_unfit()
+    if adoption:
+        adoption.refuse_unfit()
+    if not host.progress:  # An interrupted host is down, and must be finished whatever else is amiss.
+        planning.refuse_restarting_handlers(host)
+    return {"settled_on": None if adoption else planning.settled_on(host, service)}
+
+
+def _plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None) -> Result:
+    copied = adoption is not None and adoption.keep_way_back()
+    need = planning.plan(host, adoption.seen_service() if adoption else service, target, adoption)
+    packages = adoption.packages if adoption else []
+    return {"need": need.value, "is_active": host.current == target, "packages": packages, "changed": copied}
+
+
+def _conclude(host: RolloutHost, service: Service) -> Result:
+    for command in service.recipe.conclude:
+        try:
+            command.run("last", service.recipe.timeout)
+        except BeamError as error:  # Every host is upgraded and healthy.
+            host.warnings.append(f"{error.cause} Run `{' '.join(command.argv)}` yourself.")
+    return {}
+
+
 def _step(host: RolloutHost, service: Service, params: Params) -> Result:
     step, claim = params["step"], params["claim"]
     if step == "read":
         return {}
+    if step == "conclude":
+        return _conclude(host, service)
+    adoption = find_adoption(host, service, params["adopt"]) if step not in ("confirm", "roll_back") else None
+    if adoption:
+        service = adoption.seen_service()
     if step == "inspect":
-        host.warnings += service.refuse_unfit()
-        if not host.progress:  # An interrupted host is down, and must be finished whatever else is amiss.
-            planning.refuse_restarting_handlers(host)
-        return {}
+        return _inspect(host, service, adoption)
     target = tree_named(host.home, params["tree"] or placeholder(params["version"]))
     if step == "plan" or host.host.check_mode:
-        return {"need": planning.plan(host, service, target).value, "is_active": host.current == target}
-    procedure = Procedure(host, service, target)
+        return _plan(host, service, target, adoption)
+    procedure = Procedure(host, service, target, adoption)
     if step == "confirm":
         must_stay = Footprint(**params["must_stay"]) if params["must_stay"] else None
-        procedure.confirm(params["pids"], must_stay, claim)
+        procedure.confirm(params["pids"], must_stay, claim, params["pause"])
         return {}
     if step == "roll_back":
         outcome = procedure.roll_back(tree_named(host.home, params["previous"]), params["cause"], claim)
@@ -232,6 +278,8 @@ def main() -> None:
             "version": {"type": "str"},
             "tree": {"type": "str"},
             "claim": {"type": "int"},
+            "adopt": {"type": "bool", "default": False},
+            "pause": {"type": "float", "default": 0},
             "preset": {"type": "str", "choices": list(PRESETS)},
             "service": {"type": "str"},
             "timeout": {"type": "float", "default": 300},

@@ -26,6 +26,6 @@ class PackagedHome:
         return self._change(Uninstall([tree]), check_mode=False)
 
     def _change(self, intent, check_mode):
-        with mock.patch(f"{ProvidedPackage.__module__}._manager", return_value=self.manager):
+        with mock.patch(f"{ProvidedPackage.__module__}.find_manager", return_value=self.manager):
             change = Host(self.home, check_mode).change(intent)
         return change.after.get("package"), change.warnings

@@ -77,6 +77,7 @@ class Code(str, enum.Enum):
     ROLLED_BACK = "rolled_back"
     SUPERSEDED = "superseded"
     UNHEALTHY = "unhealthy"
+    UNIT_NOT_CHANGED = "unit_not_changed"
     UNSAFE = "unsafe"
 
     # The build cache

@@ -40,6 +40,7 @@ class HostProgress:
     before: Footprint
     cause: str = ""  # of a rollback
     tried: bool = True  # False for a rollback from before the switch, for which the target is not to blame.
+    adopted_from: str | None = None  # the root of the Erlang outside the home that the service leaves
 
     @property
     def destination(self) -> Tree | None:
@@ -58,6 +59,7 @@ class HostProgress:
             "before": self.before._asdict(),
             "cause": self.cause,
             "tried": self.tried,
+            "adopted_from": self.adopted_from,
         }
 
 
@@ -101,6 +103,7 @@ def read_progress(home: ReadOnlyHome) -> HostProgress | None:
             before=Footprint(int(before["vms"]), [int(port) for port in before["ports"]], int(before["dynamic_ports"])),
             cause=str(record["cause"]),
             tried=bool(record.get("tried", True)),
+            adopted_from=str(record["adopted_from"]) if record.get("adopted_from") else None,
         )
     except (BeamError, KeyError, TypeError, ValueError):
         remedy = "Resume the service if it is drained, and remove that file."

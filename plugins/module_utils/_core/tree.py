@@ -19,6 +19,7 @@ from .versions import EXACT_PATTERN, Wanted
 OWN_DIRECTORY = ".erlmcp"
 # How the `url` in a seal begins.
 APT_URL, DNF_URL, IMAGE_URL = "apt:erlang-base=", "dnf:", "image:"
+COPY = "copy"  # The method of a tree that is an adoption's way back.
 BUILT_BY_1_0 = "may come from erlmcp.beam 1.0.0, whose patches and compiler options missed the prebuilt modules"
 
 _NAME = re.compile(rf"(?P<request>(?P<version>{EXACT_PATTERN})-[0-9a-f]{{8}})[0-9a-f]{{6}}")
@@ -42,6 +43,10 @@ class Build:
     source: str  # sha256:<hex> or git:<commit>; empty for somebody else's binary
     source_chosen: bool  # the source is not known to be upstream's release
 
+    @property
+    def is_way_back(self) -> bool:
+        return False
+
 
 class Match(t.NamedTuple):
     """What a build must be in order to meet a request."""
@@ -53,7 +58,8 @@ class Match(t.NamedTuple):
 
     def accepts(self, build: Build) -> bool:
         same_source = self.source in ("", build.source) or (not build.source and self.takes_binaries)
-        return self.wanted.accepts(build.version) and build.options == self.options and same_source
+        same_build = build.options == self.options and same_source and not build.is_way_back
+        return self.wanted.accepts(build.version) and same_build
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,11 @@ class Seal(Build):
     verify_flags: list[str] | None = None  # what its VM needed in order to run here
     recompiled: bool | None = None  # for a tree from the cache: its artifact is known not to be 1.0.0's
     patch_texts: list[str] | None = None  # so that the next patch release can be built with them
+
+    @property
+    def is_way_back(self) -> bool:
+        """It has whatever parts the host had installed, so it meets no request."""
+        return self.method == COPY
 
     @classmethod
     def read(cls, path: Path) -> Seal | None:

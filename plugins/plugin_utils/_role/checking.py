@@ -35,7 +35,7 @@ def check(context: RoleContext) -> Result:
     request = context.request()
     build = Build(found["version"], request.options, found["source"], found["source_chosen"])
     peers.introduce(context, can_donate=request.can_donate(build, found["method"]))
-    return {**outcome.shown(context, {**found, "status": "installed", "changed": False}), "in_place": True}
+    return outcome.shown(context, {**found, "status": "installed", "changed": False, "in_place": True})
 
 
 def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Result:

@@ -14,7 +14,9 @@ _SHOWN = ("version", "path", "tree", "method", "digest", "status", "changed")
 
 def shown(context: RoleContext, result: Result) -> Result:
     facts = {name: result.get(name) for name in _SHOWN}
-    for_rollout = {"consent": consent(context)} if context.rollout is not None else {}
+    for_rollout = {}
+    if context.rollout is not None:
+        for_rollout = {"consent": consent(context), "in_place": result.get("in_place", False)}
     return {**facts, **for_rollout, "ansible_facts": {"otp_result": facts}}
 
 

@@ -135,7 +135,10 @@ def _installing(context: RoleContext, host: HostState) -> Result:
 def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Arguments:
     """A rollout makes the switch itself, and has it checked here, before any long work."""
     activate = context.config.activate or context.rollout is not None
-    return {**context.config.link_arguments(), **outcome.consent(context, companions_done), "activate": activate}
+    arguments = {**context.config.link_arguments(), **outcome.consent(context, companions_done), "activate": activate}
+    if context.rollout and context.rollout["adopt"]:  # The distribution's packages are there until the host's turn.
+        arguments["provide_packages"] = None
+    return arguments
 
 
 def _ask_host(context: RoleContext, companions_done: bool = False) -> Result:

@@ -15,6 +15,7 @@ _SPEC_BY_NAME: dict[str, Option] = {
     "rollout_preset": {"type": "str", "choices": list(PRESETS)},
     "rollout_peers": {"type": WORDS},
     "rollout_max_unreachable": {"type": "int", "default": 0},
+    "rollout_pause": {"type": "float", "default": 0},
     **{f"rollout_{purpose}": {"type": "raw"} for purpose in COMMANDS},
 }
 
@@ -37,6 +38,9 @@ class RolloutConfig:
     rollout_batch: int | None
     rollout_peers: list[str] | None
     rollout_max_unreachable: int
+    rollout_pause: float
+    rollout_adopt: bool
+    keep: int | None
 
     commands: Arguments  # by their purposes
 
@@ -47,7 +51,7 @@ class RolloutConfig:
     @classmethod
     def load(cls, value_of: t.Callable[[str], object]) -> RolloutConfig:
         values = load(cls.spec(), value_of)
-        for name, least in (("rollout_batch", 1), ("rollout_max_unreachable", 0)):
+        for name, least in (("rollout_batch", 1), ("rollout_max_unreachable", 0), ("rollout_pause", 0)):
             if values[name] is not None and values[name] < least:
                 raise BeamError(Code.INVALID_INPUT, f"otp_{name} is {values[name]}.", f"Give {least} or more.")
         commands: Arguments = {purpose: _command(purpose, values.pop(f"rollout_{purpose}")) for purpose in COMMANDS}
@@ -65,6 +69,7 @@ class RolloutConfig:
             "service": self.rollout_service,
             "preset": self.rollout_preset,
             "timeout": self.rollout_timeout,
+            "adopt": self.rollout_adopt,
             "commands": self.commands,
         }
 

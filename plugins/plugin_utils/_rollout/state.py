@@ -27,6 +27,10 @@ class Row:
     healthy: list[int] = field(default_factory=list)  # the VMs that were seen to run the target, which must stay
     must_stay: Footprint | None = None  # With no health command, so must the ports.
     previous: str | None = None  # the tree that it ran before this rollout upgraded it
+    settled_on: str | None = None  # the active tree, if the service ran that at the start
+    goes_back: bool = False  # The version is older than the one that it runs.
+    packages: t.Sequence[str] = ()  # those that an adoption removes
+    must_pause: bool = False  # It has been upgraded, and has yet to prove that it stays healthy.
 
     def as_last_seen(self) -> dict[str, object]:
         """The module's arguments for confirming the service."""
@@ -39,6 +43,7 @@ class Overall:
 
     claim: int | None = None
     stopped_by: str | None = None
+    concluded: bool = False
     visited: set[str] = field(default_factory=set)  # the peers, each once however many serial batches there are
     unreachable: set[str] = field(default_factory=set)
 
@@ -75,6 +80,11 @@ class RolloutState:
     def stop(self, name: str) -> None:
         with self.shared.changing(Overall, "") as overall:
             overall.stopped_by = overall.stopped_by or name
+
+    def is_first_to_conclude(self) -> bool:
+        with self.shared.changing(Overall, "") as overall:
+            is_first, overall.concluded = not overall.concluded, True
+        return is_first
 
     def first_visits(self, peers: list[str]) -> list[str]:
         with self.shared.changing(Overall, "") as overall:

@@ -13,9 +13,11 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.rollout_record import Footprint
+from ...module_utils._core.versions import sort_key
 from ...module_utils._host.change import Result
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
+from .._play import overrides
 from .._remote import Remote, Variables
 from . import table
 from .config import RolloutConfig
@@ -54,7 +56,8 @@ class HostStep:
 
     def __init__(self, remote: Remote, state: RolloutState, name: str) -> None:
         self.remote, self.state, self.variables = remote, state, remote.task_vars
-        self.config = RolloutConfig.load(remote.variable)
+        self.overridden = overrides.of(remote.task_vars)
+        self.config = RolloutConfig.load(overrides.reader(self.overridden, remote.variable))
         self.row = state.row(name)
         remote.reached = self.row.need is not None and remote.name == name
 
@@ -76,9 +79,11 @@ class HostStep:
                 "Set otp_version or otp_version_file.",
             )
         self.row = Row(self.row.name, home=self.config.home)
-        self._call("inspect")
-        allowed = self.config.rollout_allow_incompatible
-        return {"batch": list(self.variables["ansible_play_batch"]), "allow_incompatible": allowed}
+        self.row.settled_on = self._call("inspect")["settled_on"]
+        self.state.save(self.row)
+        for_install = {"allow_incompatible": self.config.rollout_allow_incompatible, "adopt": self.config.rollout_adopt}
+        batch = list(self.variables["ansible_play_batch"])
+        return {"batch": batch, "for_install": for_install, "prunes": self.config.keep is not None}
 
     def plan(self, installed: Result) -> Result:
         if "consent" not in installed:  # Only under ignore_errors does a failed host come this far.
@@ -87,11 +92,18 @@ class HostStep:
         row.version = str(installed["version"])
         row.tree = os.path.basename(installed["tree"]) if installed["status"] == "installed" else None
         target = {"version": row.version, "tree": row.tree, **installed["consent"]}
+        if row.view and installed.get("in_place") and row.tree == row.settled_on:
+            row.need, row.healthy = Need.NOTHING, row.view["pids"]
+            self.state.save(row)
+            return {"target": target}
         result = self._call("plan", **target)
-        row.need = Need(result["need"])
+        row.need, row.packages = Need(result["need"]), result["packages"]
         row.healthy = result["host"]["pids"] if result["is_active"] and row.need not in _TAKING_DOWN else []
+        ran = [version.rstrip("*") for version in result["host"]["versions"]]
+        row.goes_back = any(sort_key(version) > sort_key(row.version) for version in ran)
         self.state.save(row)
-        return {"changed": self.remote.check_mode and row.need is not Need.NOTHING, "target": target}
+        would_change = self.remote.check_mode and row.need is not Need.NOTHING
+        return {"changed": result["changed"] or would_change, "target": target}
 
     def claim(self, batch: list[str]) -> Result:
         """Returns the peers that are still to be claimed."""
@@ -160,7 +172,11 @@ class HostStep:
     def confirm(self, target: Result) -> Result:
         if not self.row.healthy or not self.row.claimed or self._is_held_back():
             return {"skipped": True}
-        self._call("confirm", **target, **self.row.as_last_seen(), claim=self.state.overall.claim)
+        pause = self.config.rollout_pause if self.row.must_pause and self._is_any_host_waiting() else 0
+        if pause:
+            self.remote.say(f"watching it for {pause:g} s before the next host")
+        self.row.must_pause = False
+        self._call("confirm", **target, **self.row.as_last_seen(), claim=self.state.overall.claim, pause=pause)
         return {}
 
     def confirm_peer(self) -> Result:
@@ -186,8 +202,22 @@ class HostStep:
         if self._is_held_back():
             return {"skipped": True}
         if self.row.need in _TAKING_DOWN:
-            self.remote.say(f"upgrading to OTP {self.row.version}")
+            self.remote.say(f"{'rolling back' if self.row.goes_back else 'upgrading'} to OTP {self.row.version}")
         return self._to_the_end("roll", target)
+
+    def conclude(self) -> Result:
+        """After the last turn, if no host has failed."""
+        config, row = self.config, self.row
+        if self.state.overall.stopped_by or not row.need:
+            return {"skipped": True}
+        is_last = row.previous and config.rollout_preset and not self._is_any_host_waiting()
+        if is_last and self.state.is_first_to_conclude():
+            self._call("conclude")
+        if config.keep is None or not row.tree:
+            return {}
+        directories = {"home": config.home, "cache_dir": config.cache_dir, "build_dir": config.build_dir}
+        pruned = self.remote.call("otp_prune", **directories, keep=config.keep, keep_versions=[row.version])
+        return {"changed": pruned["changed"]}
 
     def read(self) -> Result:
         """A row is as of the host's last step, and the rollout may have gone on for long since."""
@@ -207,14 +237,20 @@ class HostStep:
         if outcome is HostOutcome.UNCHANGED:
             row.outcome = row.outcome or outcome.value
         else:
-            row.outcome = outcome.value
-            self.remote.say(f"{outcome.value}; OTP {result['host']['active']} is active")
+            row.must_pause = outcome is HostOutcome.UPGRADED
+            row.outcome = "rolled back as asked" if row.must_pause and row.goes_back else outcome.value
+            self.remote.say(f"{row.outcome}; OTP {result['host']['active']} is active")
         # An interrupted rollout may have had another version, and then this host still needs its turn.
         if result["on_target"]:
             row.healthy, row.previous = result["host"]["pids"], result["previous"]
             row.must_stay = Footprint(**result["must_stay"]) if result["must_stay"] else None
         self.state.save(row)
         return {"changed": outcome is not HostOutcome.UNCHANGED}
+
+    def _is_any_host_waiting(self) -> bool:
+        """Whether a host of this batch or a later one may yet be taken down."""
+        rows = (self.state.row(str(name)) for name in self.variables["ansible_play_hosts"])
+        return any(not row.outcome and row.need in (None, *_TAKING_DOWN) for row in rows)
 
     def _is_held_back(self) -> bool:
         return self.remote.check_mode or self.state.overall.stopped_by is not None
@@ -257,6 +293,8 @@ class HostStep:
 
     def _has_version(self) -> bool:
         """The default of the role otp is in sight where the play has that role too. It is the very same object."""
+        if "otp_version" in self.overridden:
+            return True
         given = self.variables.get("otp_version")
         roles = [role for role in self.remote.play.get_roles() if role.get_name() == "erlmcp.beam.otp"]
         is_default = any(given is role.get_default_vars()["otp_version"] for role in roles)
@@ -279,5 +317,7 @@ def _report(remote: Remote, state: RolloutState) -> Result:
     stopper = state.overall.stopped_by
     if stopper or all(row.need or row.outcome for row in rows):
         ending = f"\nThe rollout stopped at {stopper}." if stopper else ""
+        if left := [row.name for row in rows if row.outcome == _UNREACHABLE]:
+            ending += f"\nThese hosts were left behind: {', '.join(left)}. Run again once they answer."
         Display().display(table.render(rows, remote.check_mode) + ending)
     return {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...module_utils._otp.rollout.planning import Need
-from .._terminal import columns
+from .._terminal import columns, printable
 from .state import Row
 
 _PLANS = {
@@ -17,7 +17,12 @@ _PLANS = {
 def render(rows: list[Row], check_mode: bool) -> str:
     headings = ("HOST", "ACTIVE", "RUNNING", "PLAN" if check_mode else "RESULT")
     cells = [(row.name, *_seen(row), _last_cell(row, check_mode)) for row in rows]
-    return columns([headings, *cells])
+    removals: dict[str, list[str]] = {}
+    for row in rows:
+        if check_mode and row.packages:
+            removals.setdefault(", ".join(row.packages), []).append(row.name)
+    notes = [f"On {', '.join(hosts)} these packages would go: {packages}." for packages, hosts in removals.items()]
+    return "\n".join([columns([headings, *cells]), *map(printable, notes)])
 
 
 def _seen(row: Row) -> tuple[str | None, str]:

@@ -8,6 +8,8 @@ otp_rollout_restart: null
 otp_rollout_health: null
 otp_rollout_resume: null
 otp_rollout_timeout: 300
+otp_rollout_pause: 0
+otp_rollout_adopt: false
 otp_rollout_batch: null
 otp_rollout_peers: null
 otp_rollout_max_unreachable: 0

@@ -34,6 +34,18 @@ argument_specs:
         description: Seconds for each command, and for each wait. A unit's restart may take as long as the unit allows.
         type: float
         default: 300
+      otp_rollout_pause:
+        description: Seconds for which an upgraded host must stay healthy before the next is taken down. One that does
+          not is rolled back.
+        type: float
+        default: 0
+        version_added: 2.0.0
+      otp_rollout_adopt:
+        description: Take the service over from the distribution's Erlang, whose packages are exchanged for the provided
+          one; or from an install of kerl, asdf or your own.
+        type: bool
+        default: false
+        version_added: 2.0.0
       otp_rollout_batch:
         description: How many hosts may be down at once. By default one, or the whole batch of a play with C(serial).
         type: int

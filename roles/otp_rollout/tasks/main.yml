@@ -12,7 +12,7 @@
         name: erlmcp.beam.otp
       vars:
         otp_activate: false
-        __otp_for_rollout: {allow_incompatible: "{{ __otp_rollout_start.allow_incompatible }}"}
+        __otp_for_rollout: "{{ __otp_rollout_start.for_install }}"
 
     - name: Plan
       erlmcp.beam._otp_rollout:
@@ -48,6 +48,10 @@
       ansible.builtin.include_tasks: turn.yml
       loop: "{{ __otp_rollout_order.turns }}"
       loop_control: {loop_var: __otp_rollout_turn}
+
+    - name: Rebalance, and prune
+      erlmcp.beam._otp_rollout: {step: conclude}
+      when: __otp_rollout_order.turns | default([]) | length > 0 or __otp_rollout_start.prunes
 
   always:
     - name: Read what each host runs now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+import typing as t
 from pathlib import Path
 
 from .spec import NAME, call
@@ -13,11 +14,15 @@ _STATUS = re.compile(r"^Status: .* (\S+)$", re.MULTILINE)
 _UNMET = re.compile(r"^Package (\S+) version .* has an unmet dep:\n((?: .*\n)+)", re.MULTILINE)
 
 
-def broken_by(database: Path, control: str | None) -> list[str]:
-    """A sentence for each package that breaks if the provided package gets this control file, or with None goes."""
+def broken_by(database: Path, control: str | None, going: t.Sequence[str] = ()) -> list[str]:
+    """A sentence for each package that breaks if the provided package gets this control file, or with None goes.
+
+    `going` are other packages that are removed with that.
+    """
     listing = call(["dpkg-query", f"--admindir={database}", "--status"]).text
     now = [entry for entry in listing.split("\n\n") if (status := _STATUS.search(entry)) and status[1] not in GONE]
-    others = [entry for entry in now if not entry.startswith(f"Package: {NAME}\n")]
+    removed = tuple(f"Package: {name}\n" for name in (NAME, *going))
+    others = [entry for entry in now if not entry.startswith(removed)]
     after = _unmet([*others, f"{control}Status: install ok installed"] if control else others)
     before = _unmet(now) if after else {}  # What is broken already is not our doing.
     sentences = []

@@ -13,7 +13,7 @@ from ..._host import locks
 from . import apt_check, epmd_units
 from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
-_RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
+RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
 _IN_BASE = ("compiler", "erts", "kernel", "sasl", "stdlib")
 _FIELDS = "${Package}\t${db:Status-Status}\t${Version}\n"
 _LOCK_PATIENCE = 300  # seconds
@@ -40,15 +40,18 @@ def _control(spec: PackageSpec) -> str:
         "Section": "interpreters",
         "Priority": "optional",
         "Provides": ", ".join(f"erlang-{name.lower()} (= {one})" for name in sorted(names) for one in versions),
-        "Conflicts": ", ".join(_RIVALS),  # They have /usr/bin/erl too.
+        "Depends": ", ".join(spec.inherited.needs),
+        "Replaces": ", ".join(spec.replaces),
+        "Conflicts": "" if spec.replaces else ", ".join(RIVALS),  # They have /usr/bin/erl too.
         "Description": SUMMARY,
     }
-    return "".join(f"{name}: {value}\n" for name, value in fields.items())
+    return "".join(f"{name}: {value}\n" for name, value in fields.items() if value)
 
 
 @dataclass(frozen=True)
 class Dpkg:
     root: Path = Path("/")
+    has_lock: bool = False
 
     def installed(self) -> Installed | None:
         found = next((package for package in self._packages() if package.name == NAME), None)
@@ -56,22 +59,22 @@ class Dpkg:
             return None
         version, _hyphen, release = found.version.removeprefix("1:").partition("-")
         # While dpkg's journal has entries, apt refuses to work. Any change by dpkg empties it.
-        interrupted = any(self._database.glob("updates/[0-9]*"))
+        interrupted = any(self.database.glob("updates/[0-9]*"))
         return Installed(version, release, found.status == "installed" and not interrupted)
 
     def rivals(self) -> list[str]:
-        return [package.name for package in self._packages() if package.name in _RIVALS]
+        return [package.name for package in self._packages() if package.name in RIVALS]
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
-        return apt_check.broken_by(self._database, _control(spec) if spec else None)
+        return apt_check.broken_by(self.database, _control(spec) if spec else None, spec.replaces if spec else ())
 
     def install(self, spec: PackageSpec) -> None:
         with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
-            self._dpkg("--install", self._build(spec, Path(scratch)))
+            self.run("--install", self._build(spec, Path(scratch)))
         self._reload_units()
 
     def remove(self) -> None:
-        self._dpkg("--force-remove-reinstreq", "--purge", NAME)
+        self.run("--force-remove-reinstreq", "--purge", NAME)
         self._reload_units()
 
     def _reload_units(self) -> None:
@@ -80,11 +83,11 @@ class Dpkg:
             call(["systemctl", "daemon-reload"], check=False)
 
     @property
-    def _database(self) -> Path:
+    def database(self) -> Path:
         return self.root / "var/lib/dpkg"
 
     def _packages(self) -> list[_Package]:
-        listing = call(["dpkg-query", f"--admindir={self._database}", "--show", f"--showformat={_FIELDS}"]).text
+        listing = call(["dpkg-query", f"--admindir={self.database}", "--show", f"--showformat={_FIELDS}"]).text
         packages = (_Package(*line.split("\t")) for line in listing.splitlines())
         return [package for package in packages if package.status not in apt_check.GONE]
 
@@ -96,25 +99,28 @@ class Dpkg:
         for path, target in spec.links.items():
             (top / path.lstrip("/")).symlink_to(target)
         for name, text in epmd_units.units(spec).items():
-            (top / epmd_units.DIRECTORY / name).write_text(text)
-            (top / epmd_units.DIRECTORY / name).chmod(0o644)
+            unit = top / epmd_units.DIRECTORY / name
+            unit.parent.mkdir(exist_ok=True)
+            unit.parent.chmod(0o755)
+            unit.write_text(text)
+            unit.chmod(0o644)
         (top / "DEBIAN/control").write_text(_control(spec))
         call(["dpkg-deb", "-Zgzip", "--root-owner-group", "--build", top, scratch / f"{NAME}.deb"])
         return scratch / f"{NAME}.deb"
 
-    def _dpkg(self, *arguments: object) -> None:
-        with self._frontend_lock():
+    def run(self, *arguments: object) -> None:
+        with contextlib.nullcontext() if self.has_lock else self.exclusively():
             call(["dpkg", f"--root={self.root}", *arguments], DPKG_FRONTEND_LOCKED="1")
 
     @contextlib.contextmanager
-    def _frontend_lock(self) -> t.Iterator[None]:
+    def exclusively(self, seconds: float = _LOCK_PATIENCE) -> t.Iterator[Dpkg]:
         """dpkg does not wait for its lock, which unattended upgrades often hold."""
-        with (self._database / "lock-frontend").open("a") as frontend, (self._database / "lock").open("a") as inner:
+        with (self.database / "lock-frontend").open("a") as frontend, (self.database / "lock").open("a") as inner:
             # A dpkg that outlived a killed run still has the inner lock.
-            holder = "Another program has held dpkg's lock"
-            locks.acquire(lambda: _try_lock(frontend) and _try_lock(inner), _LOCK_PATIENCE, holder)
+            holder = "Another program, such as an unattended upgrade, has held dpkg's lock"
+            locks.acquire(lambda: _try_lock(frontend) and _try_lock(inner), seconds, holder)
             fcntl.lockf(inner, fcntl.LOCK_UN)
-            yield
+            yield Dpkg(self.root, has_lock=True)
 
 
 def _try_lock(stream: t.IO[str]) -> bool:

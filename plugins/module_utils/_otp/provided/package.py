@@ -20,7 +20,7 @@ from ..._host.records import write_record
 from ..store.store import Store
 from .deb import Dpkg
 from .rpm import Rpm
-from .spec import NAME, Installed, PackageManager, PackageSpec, release_prefix
+from .spec import NAME, Inheritance, Installed, PackageManager, PackageSpec, release_prefix
 
 
 @dataclass(frozen=True)
@@ -39,42 +39,67 @@ class ProvidedPackage:
                 f"{home.owner.name} can change {home.root}, and packages would run its programs as root.",
                 "For otp_provide_packages, use a home that is root's alone, such as /opt/erlmcp.",
             )
-        return cls(home, cls.mark_in(home), _manager())
+        return cls(home, cls.mark_in(home), find_manager())
 
     @staticmethod
     def mark_in(home: Home) -> Path:
         return home.root / "provided.json"
 
-    def observe(self, tree: Tree | None) -> PackageState:
+    @property
+    def is_exchanging(self) -> bool:
+        """Whether a rollout has begun to put it in place of the distribution's packages, and has not finished."""
+        return bool((read_rebuildable(self.mark) or {}).get("exchanging"))
+
+    @property
+    def inherited(self) -> Inheritance:
+        record = read_rebuildable(self.mark) or {}
+        return Inheritance(*(record.get(name, ()) for name in Inheritance._fields))
+
+    def record(self, inherited: Inheritance, exchanging: bool = False) -> None:
+        fields = {**inherited._asdict(), "exchanging": exchanging}
+        with self.home.lock():
+            write_record(self.mark, {name: value for name, value in fields.items() if value}, "provided")
+
+    def spec_for(self, tree: Tree) -> PackageSpec:
+        return dataclasses.replace(PackageSpec.of(self.home, tree), inherited=self.inherited)
+
+    def observe(self, tree: Tree | None, asked: bool) -> PackageState:
         """How the package stands to the tree that is to be active. With None, to its own removal."""
         installed = self.manager.installed()
         managed = self._is_managed(installed)
         present = managed or self.mark.exists()
         if not tree:
             return PackageState(present, needed_by=self.manager.broken_by(None) if managed else ())
-        spec = PackageSpec.of(self.home, tree)
+        # Only a rollout, with the service stopped, may go on with an exchange. Or the host has gone back to the
+        # distribution's Erlang, and this run has not asked for the package.
+        if self.is_exchanging or (not asked and not installed and self.manager.rivals()):
+            return PackageState(present, fits=True)
+        spec = self.spec_for(tree)
         whole = installed == Installed(spec.version, spec.release, whole=True)
         if whole and not self._wrong_links(spec) and read_rebuildable(self.mark) is not None:
             return PackageState(present, fits=True)
-        self._refuse_conflicts(installed)
+        self.refuse_other_home()
+        self._refuse_rivals()
         if not installed:
             self._refuse_foreign_programs(spec)
         return PackageState(present, broken=self._broken_by(tree) if managed else ())
 
-    def _refuse_conflicts(self, installed: Installed | None) -> None:
+    def refuse_other_home(self) -> None:
+        installed = self.manager.installed()
         if installed and not self._is_managed(installed):
             raise BeamError(
                 Code.PACKAGE_CONFLICT,
                 f"The package {NAME} stands for another home than {self.home.root}.",
                 "Run the role on that home with otp_provide_packages: false, or remove the package.",
             )
-        if not installed and (rivals := self.manager.rivals()):
-            tool = "apt-get" if isinstance(self.manager, Dpkg) else "dnf"
+
+    def _refuse_rivals(self) -> None:
+        if rivals := self.manager.rivals():
             raise BeamError(
                 Code.PACKAGE_CONFLICT,
                 f"Another Erlang is installed as a package ({', '.join(rivals)}), and {NAME} would conflict.",
-                f"Remove it with `{tool} remove {' '.join(rivals)}`. That also stops and removes the packages that "
-                "need it: run again, then install those again. Or leave otp_provide_packages unset.",
+                "To exchange them, one host at a time and with nothing that needs Erlang removed, run "
+                "erlmcp.beam.rollout with otp_rollout_adopt=true. Or leave otp_provide_packages unset.",
             )
 
     def _broken_by(self, tree: Tree) -> list[str]:
@@ -82,16 +107,15 @@ class ProvidedPackage:
         model = tree if tree.path.exists() else Store(self.home).links().get("current")
         if not model:
             return []
-        spec = dataclasses.replace(PackageSpec.of(self.home, model), otp=tree.version)
+        spec = dataclasses.replace(self.spec_for(model), otp=tree.version)
         return [f"{need} OTP {tree.version} does not meet that." for need in self.manager.broken_by(spec)]
 
     def provide(self, tree: Tree) -> None:
         with locked(self.home.run_dir / "provided.lock", 600):
             if read_rebuildable(self.mark) is None:
-                with self.home.lock():
-                    write_record(self.mark, {}, "provided")
+                self.record(Inheritance())
             crash_point("package:install")
-            self.manager.install(PackageSpec.of(self.home, tree))
+            self.manager.install(self.spec_for(tree))
             crash_point("package:installed")
 
     def withdraw(self) -> None:
@@ -121,7 +145,7 @@ class ProvidedPackage:
             )
 
 
-def _manager() -> PackageManager:
+def find_manager() -> Dpkg | Rpm:
     """Either tool can be installed on the other's distributions, where it manages nothing."""
     status = Path("/var/lib/dpkg/status")
     if shutil.which("dpkg") and status.is_file() and status.stat().st_size:

@@ -12,7 +12,7 @@ from ..._host import runner
 from .rpm_file import LinkPackage
 from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
-_RIVALS = ("erlang", "erlang-erts", "esl-erlang")
+RIVALS = ("erlang", "erlang-erts", "esl-erlang")
 # A rollback is a downgrade, and healing installs the same package again. Nobody has a key that could sign it.
 _UPGRADE = ("--upgrade", "--oldpackage", "--replacepkgs", "--nosignature")
 
@@ -22,7 +22,8 @@ def package(spec: PackageSpec, isa: str = "") -> LinkPackage:
     plain = {"erlang", "erlang-erts", *(f"erlang-{name}" for name in spec.applications)}
     names = plain | {name + isa for name in plain}
     version = spec.version
-    return LinkPackage(NAME, version, spec.release, SUMMARY, dict.fromkeys(names, version), spec.links)
+    provides = dict.fromkeys(names, version)
+    return LinkPackage(NAME, version, spec.release, SUMMARY, provides, spec.links, spec.inherited.needs, spec.replaces)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Rpm:
     root: Path = Path("/")
 
     def installed(self) -> Installed | None:
-        found = self._rpm("--query", "--queryformat=%{VERSION} %{RELEASE}\n", NAME, check=False)
+        found = self.run("--query", "--queryformat=%{VERSION} %{RELEASE}\n", NAME, check=False)
         if found.code:
             return None
         rows = found.text.splitlines()
@@ -38,25 +39,25 @@ class Rpm:
         return Installed(version, release, whole=len(rows) == 1)  # An upgrade that is killed may leave both.
 
     def rivals(self) -> list[str]:
-        return [name for name in _RIVALS if self._rpm("--query", name, check=False).code == 0]
+        return [name for name in RIVALS if self.run("--query", name, check=False).code == 0]
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
         """rpm's own trial decides, and its words name the versions that fit."""
         if spec:
             with _written(spec) as path:
-                trial = self._rpm(*_UPGRADE, "--test", path, check=False)
+                trial = self.run(*_UPGRADE, "--test", path, check=False)
         else:
-            trial = self._rpm("--erase", "--allmatches", "--test", NAME, check=False)
+            trial = self.run("--erase", "--allmatches", "--test", NAME, check=False)
         return [f"rpm says: {trial.complaint}."] if trial.code else []
 
     def install(self, spec: PackageSpec) -> None:
         with _written(spec) as path:
-            self._rpm(*_UPGRADE, path)
+            self.run(*_UPGRADE, path)
 
     def remove(self) -> None:
-        self._rpm("--erase", "--allmatches", NAME)
+        self.run("--erase", "--allmatches", NAME)
 
-    def _rpm(self, *arguments: object, check: bool = True) -> runner.Finished:
+    def run(self, *arguments: object, check: bool = True) -> runner.Finished:
         return call(["rpm", f"--root={self.root}", *arguments], check)
 
 

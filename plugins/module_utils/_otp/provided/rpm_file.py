@@ -31,7 +31,7 @@ class _Tag(t.NamedTuple):
 
 
 _SIGNATURE_REGION, _MAIN_REGION = 62, 63
-_EQUAL = 8
+_ANY, _EQUAL = 0, 8
 _NEEDS_RPMLIB = 2**24 | 2 | _EQUAL
 _SHA256 = 8
 _LINK_MODE = stat.S_IFLNK | 0o777
@@ -46,6 +46,8 @@ class LinkPackage:
     summary: str
     provides: t.Mapping[str, str]  # each name with its version
     links: t.Mapping[str, str]  # each path with its target
+    requires: t.Sequence[str] = ()
+    obsoletes: t.Sequence[str] = ()
 
     def encode(self) -> bytes:
         archive = self._archive()
@@ -79,13 +81,19 @@ class LinkPackage:
 
     def _relations(self) -> list[_Tag]:
         provides = dict(sorted({self.name: f"{self.version}-{self.release}", **self.provides}.items()))
+        obsoletes = [
+            _Tag(1090, _Kind.STRINGS, self.obsoletes),  # OBSOLETENAME
+            _Tag(1114, _Kind.INT32, [_ANY] * len(self.obsoletes)),  # OBSOLETEFLAGS
+            _Tag(1115, _Kind.STRINGS, [""] * len(self.obsoletes)),  # OBSOLETEVERSION
+        ]
         return [
             _Tag(1047, _Kind.STRINGS, list(provides)),  # PROVIDENAME
             _Tag(1112, _Kind.INT32, [_EQUAL] * len(provides)),  # PROVIDEFLAGS
             _Tag(1113, _Kind.STRINGS, list(provides.values())),  # PROVIDEVERSION
-            _Tag(1048, _Kind.INT32, [_NEEDS_RPMLIB] * len(_FEATURES)),  # REQUIREFLAGS
-            _Tag(1049, _Kind.STRINGS, list(_FEATURES)),  # REQUIRENAME
-            _Tag(1050, _Kind.STRINGS, list(_FEATURES.values())),  # REQUIREVERSION
+            _Tag(1048, _Kind.INT32, [*[_NEEDS_RPMLIB] * len(_FEATURES), *[_ANY] * len(self.requires)]),  # REQUIREFLAGS
+            _Tag(1049, _Kind.STRINGS, [*_FEATURES, *self.requires]),  # REQUIRENAME
+            _Tag(1050, _Kind.STRINGS, [*_FEATURES.values(), *[""] * len(self.requires)]),  # REQUIREVERSION
+            *(obsoletes if self.obsoletes else ()),
         ]
 
     def _files(self) -> list[_Tag]:

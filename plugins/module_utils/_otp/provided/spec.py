@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import typing as t
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._core.errors import BeamError, Code
@@ -19,6 +19,14 @@ SUMMARY = "Erlang/OTP that erlmcp.beam installed outside the package manager"
 _LAYOUT = 2  # Raise it when the packages gain files or names, so that installed ones are replaced.
 
 
+class Inheritance(t.NamedTuple):
+    """What the provided package keeps of the packages that it has replaced."""
+
+    needs: t.Sequence[str] = ()  # their other dependencies, which an autoremove would take away
+    epmd_socket: t.Sequence[str] = ()  # the lines of their epmd.socket that say where it listens
+    epmd_addresses: t.Sequence[str] = ()  # where it did listen, with any drop-ins, each as address:port
+
+
 @dataclass(frozen=True)
 class PackageSpec:
     home: Home
@@ -27,6 +35,8 @@ class PackageSpec:
     programs: tuple[str, ...]
     headers: bool
     socket_activation: bool = False  # Its epmd was built with --enable-systemd.
+    inherited: Inheritance = field(default_factory=Inheritance)
+    replaces: t.Sequence[str] = ()  # Only during an exchange: the packages that it is installed over.
 
     @classmethod
     def of(cls, home: Home, tree: Tree) -> PackageSpec:
@@ -45,8 +55,9 @@ class PackageSpec:
     @property
     def release(self) -> str:
         """Tells the home, and changes with the contents. So the installed version says all there is to know."""
-        contents = repr((_LAYOUT, self.applications, self.programs, self.headers, self.socket_activation)).encode()
-        return f"{release_prefix(self.home)}{hashlib.sha256(contents).hexdigest()[:8]}"
+        adopted = [list(part) for part in (*self.inherited, self.replaces) if part]
+        contents = repr((_LAYOUT, self.applications, self.programs, self.headers, self.socket_activation, *adopted))
+        return f"{release_prefix(self.home)}{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
 
     @property
     def links(self) -> dict[str, str]:
@@ -69,7 +80,7 @@ class PackageManager(t.Protocol):
     def installed(self) -> Installed | None: ...
 
     def rivals(self) -> list[str]:
-        """The installed packages of another Erlang."""
+        """The installed packages of another Erlang that have /usr/bin/erl."""
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
         """A sentence for each package that would lose a dependency. None stands for the package's removal."""

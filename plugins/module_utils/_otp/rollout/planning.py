@@ -9,6 +9,7 @@ from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..._events.mailbox import Mailbox, wants
 from ..._events.registry import handler_names
+from .adoption import Adoption
 from .host import RolloutHost
 from .journal import RolloutJournal
 from .service import Service, label
@@ -26,17 +27,19 @@ class HostView(t.TypedDict):
 
     active: str | None
     running: list[str]
+    versions: list[str]
     pids: list[int]
     unit: str | None
     interrupted: str | None
     claim: int
 
 
-def need_of(host: RolloutHost, service: Service, target: Tree) -> Need:
+def need_of(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None = None) -> Need:
     if host.progress:
         return Need.FINISH
     running, unit = service.vms(target), service.unit
-    if stale := [vm for vm in running if service.tree_of(vm) != target]:
+    exchanges = bool(adoption and adoption.is_pending)
+    if stale := [vm for vm in running if exchanges or service.tree_of(vm) != target]:
         service.refuse_unrestartable(stale)
         return Need.RESTART
     if unit and unit.state == "active" and not running:
@@ -45,7 +48,7 @@ def need_of(host: RolloutHost, service: Service, target: Tree) -> Need:
             f"{service.name} is active, and has no Erlang VM among its processes.",
             "Correct otp_rollout_service. For a container, build its image again on the new OTP.",
         )
-    is_active = host.current == target
+    is_active = host.current == target and not exchanges
     # A stopped unit stays stopped. What a restart command manages should run, and is not seen to.
     if not running and (unit.is_crashing if unit else service.recipe.restart):
         # Its VM may have died with a killed run. If it may be serving from another Erlang, it must take its turn.
@@ -53,13 +56,26 @@ def need_of(host: RolloutHost, service: Service, target: Tree) -> Need:
     return Need.NOTHING if is_active else Need.SWITCH
 
 
-def plan(host: RolloutHost, service: Service, target: Tree) -> Need:
+def plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None) -> Need:
     """The host's need. Raises if the rollout must not begin. In check mode the target may be yet to be installed."""
-    need = need_of(host, service, target)
+    need = need_of(host, service, target, adoption)
     is_behind = host.would_switch(target, service.trees(target))
+    if adoption:
+        adoption.prepare(target)
+    if need is Need.RESTART and service.recipe.foresee and service.vms():
+        host.warnings += service.recipe.foresee(service.recipe.timeout)
+    if service.missing and need is not Need.NOTHING:
+        host.warnings.append(f"{service.missing} is not installed on a host, so that only gets the runtime.")
     if service.unit and need in (Need.NOTHING, Need.SWITCH) and not service.vms():
         host.warnings.append(f"{service.name} is not running on a host, and the rollout does not start it.")
     return Need.SWITCH if need is Need.NOTHING and is_behind else need  # Its links, package or events are behind.
+
+
+def settled_on(host: RolloutHost, service: Service) -> str | None:
+    """The active tree's name, if a rollout of that tree would restart nothing and warn of nothing."""
+    current = host.current
+    vms = service.vms(current) if current and not host.progress else []
+    return current.path.name if current and vms and all(service.tree_of(vm) == current for vm in vms) else None
 
 
 def refuse_restarting_handlers(host: RolloutHost) -> None:
@@ -81,6 +97,7 @@ def describe(host: RolloutHost, service: Service) -> HostView:
     return {
         "active": current.version if current else None,
         "running": sorted({f"{version} ({label(vm)})" for version, vm in zip(versions, vms)}),
+        "versions": sorted({version for version in versions if version}),
         "pids": [vm.pid for vm in vms],
         "unit": service.unit.name if service.unit else None,
         "interrupted": progress.phase.value if progress else None,

@@ -19,12 +19,14 @@ from ..._events import outbox
 from ..._host.crash import crash_point
 from ..store import apply
 from . import commands, running
+from .adoption import Adoption
 from .host import RolloutHost
 from .journal import RolloutJournal
 from .planning import Need, need_of
 from .service import Service
 
 _SETTLE = 3  # With no health command, the seconds for which the service must stay up.
+_WATCH_INTERVAL = 3  # seconds between two looks during otp_rollout_pause
 _MOST_STEPS = 12  # How many timeouts another run can spend on a host.
 
 
@@ -42,6 +44,7 @@ class Procedure:
     host: RolloutHost
     service: Service
     target: Tree
+    adoption: Adoption | None = None
     way_back: Tree | None = None  # Once the host is upgraded: the tree that it ran before.
     must_stay: Footprint | None = None  # Then also, if no health command can tell: what has had to come back.
 
@@ -50,12 +53,12 @@ class Procedure:
         with self._locked():
             if progress := self.host.progress:
                 return self._go_on(progress)
-            if need_of(self.host, self.service, self.target) not in (Need.RESTART, Need.FINISH):
-                self._record_service()
-                return HostOutcome.SWITCHED if self.host.switch(self.target, Actor.ROLLOUT) else HostOutcome.UNCHANGED
+            if need_of(self.host, self.service, self.target, self.adoption) not in (Need.RESTART, Need.FINISH):
+                return self._switch_only()
             RolloutJournal(self.host.home).refuse_superseded(claim)
             self.host.would_switch(self.target, self.service.trees(self.target))
             self._wait_until_safe()
+            self._prepare_adoption()
             progress = self._first_record()
             self._record_service()
             self.host.write(lambda journal: journal.begin(progress, claim))
@@ -66,14 +69,30 @@ class Procedure:
         with self._locked():
             if progress := self.host.progress:
                 return self._go_on(progress)
-            if need_of(self.host, self.service, self.target) is not Need.FINISH:
+            if need_of(self.host, self.service, self.target, self.adoption) is not Need.FINISH:
                 return HostOutcome.UNCHANGED
             self._record_service()
             self._bring_up(self.target, Footprint(vms=1))
             return HostOutcome.STARTED
 
-    def confirm(self, pids: t.Collection[int], must_stay: Footprint | None, claim: int | None) -> None:
-        """Raise unless the service is as this rollout last saw it. The detail `died` says that a part has gone."""
+    def confirm(self, pids: t.Collection[int], must_stay: Footprint | None, claim: int | None, pause: float) -> None:
+        """Raise unless the service is as this rollout last saw it, and stays so for `pause` seconds.
+
+        The detail `died` says that the new runtime may be to blame.
+        """
+        deadline = time.monotonic() + pause
+        self._confirm_vms(pids, must_stay, claim)
+        commands.until_it_passes(self.service.check_health, self.service.recipe.timeout)
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _WATCH_INTERVAL))
+            self._confirm_vms(pids, must_stay, claim)
+            try:
+                self.service.check_health(self.service.recipe.timeout)
+            except BeamError as error:
+                cause = f"{self.service.name} did not stay healthy for otp_rollout_pause. {error.cause}"
+                raise BeamError(Code.UNHEALTHY, cause, "Read its log.", **error.details, died=True) from None
+
+    def _confirm_vms(self, pids: t.Collection[int], must_stay: Footprint | None, claim: int | None) -> None:
         RolloutJournal(self.host.home).refuse_superseded(claim)
         self._refuse_moved(self.target)
         alive = self.service.confirm(self.target, expected=False) & set(pids)
@@ -83,7 +102,6 @@ class Procedure:
         if must_stay and (missing := self.service.shortfall(self.target, must_stay)):
             cause = f"{self.service.name} was found healthy on OTP {self.target.version}, but now {missing}."
             raise BeamError(Code.UNHEALTHY, cause, "Read its log.", died=True)
-        commands.until_it_passes(self.service.check_health, self.service.recipe.timeout)
 
     def roll_back(self, previous: Tree, cause: str, claim: int | None) -> HostOutcome:
         """For a host that this rollout has upgraded, and whose service has died since."""
@@ -95,8 +113,25 @@ class Procedure:
     @contextlib.contextmanager
     def _locked(self) -> t.Iterator[None]:
         with self.host.exclusively(_MOST_STEPS * max(self.service.restart_seconds, 10)):
-            self.service = Service.find(self.host.home, self.service.recipe)  # Its unit may have changed meanwhile.
+            self.service = self.service.reloaded()
             yield
+
+    def _switch_only(self) -> HostOutcome:
+        self._record_service()
+        if self.adoption and self.adoption.is_pending:
+            self._prepare_adoption()
+            self.adoption.take_over(self.target, going_back=False)
+            return HostOutcome.SWITCHED
+        return HostOutcome.SWITCHED if self.host.switch(self.target, Actor.ROLLOUT) else HostOutcome.UNCHANGED
+
+    def _prepare_adoption(self) -> None:
+        """Again, since the package manager may have upgraded Erlang while other hosts had their turns."""
+        if adoption := self.adoption:
+            adoption.refuse_unfit()
+            adoption.keep_way_back()
+            adoption.prepare(self.target)
+            adoption.activate_way_back()
+            self.service = dataclasses.replace(self.service, stand_in=adoption.seen_service().stand_in)
 
     def _record_service(self) -> None:
         unit, managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
@@ -108,7 +143,11 @@ class Procedure:
         current = self.host.current
         previous = older[0] if older and current not in older else current
         phase = Phase.DRAINING if self.service.recipe.drain else Phase.SWITCHING
-        return HostProgress(phase, self.target, previous, running.footprint_of(self.service.vms(self.target)))
+        before = running.footprint_of(self.service.vms(self.target))
+        if stand_in := self.service.stand_in:
+            way_back = stand_in.tree or (previous if previous != self.target else None)
+            return HostProgress(phase, self.target, way_back, before, adopted_from=stand_in.root)
+        return HostProgress(phase, self.target, previous, before)
 
     def _go_on(self, progress: HostProgress, checked: bool = False) -> HostOutcome:
         if progress.phase is Phase.ROLLING_BACK:
@@ -149,9 +188,12 @@ class Procedure:
             self._wait_until_safe()
         self._run("drain")
 
-    def _bring_up(self, tree: Tree, expected: Footprint, verify: bool = True) -> None:
+    def _bring_up(self, tree: Tree, expected: Footprint, going_back: bool = False) -> None:
         service = self.service
-        self.host.switch(tree, Actor.RECORDED, verify)
+        if self.adoption:
+            self.adoption.take_over(tree, going_back)
+        # The service has just run on the way back. An edited file there is no reason to leave the host down.
+        self.host.switch(tree, Actor.RECORDED, verify=not going_back)
         found = service.vms(tree)
         too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
         if too_few or any(service.tree_of(vm) != tree for vm in found):
@@ -192,8 +234,7 @@ class Procedure:
             self._record(progress)
         try:
             if progress.previous:
-                # The service has just run on it. An edited file there is no reason to leave the host down.
-                self._bring_up(progress.previous, progress.before, verify=False)
+                self._bring_up(progress.previous, progress.before, going_back=True)
             else:
                 self._run("resume")
         except (BeamError, OSError) as caught:
@@ -211,6 +252,8 @@ class Procedure:
             self.host.warnings.append(f"An earlier rollout's rollback is now finished. {failure}")
             return HostOutcome.ROLLED_BACK
         back = f"It is back on OTP {progress.previous.version}" if progress.previous else "It had no earlier OTP"
+        if progress.adopted_from and not progress.previous:
+            back = f"It stays down until you change its unit back to {progress.adopted_from} and restart it"
         raise BeamError(Code.ROLLED_BACK, f"{failure} {back}, and the rollout stops here.", output=output)
 
     def _run(self, purpose: str) -> None:

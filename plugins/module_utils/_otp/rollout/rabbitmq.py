@@ -6,6 +6,8 @@ import contextlib
 import json
 import os
 import pwd
+import re
+import socket
 import typing as t
 from dataclasses import dataclass
 
@@ -15,6 +17,12 @@ from .commands import Command
 
 _OWN_DIRECTORY = "/usr/lib/rabbitmq/bin"  # Fedora has some of the tools only here.
 _MOST_NAMED = 5
+# One call, where list_queues needs one for each virtual host. An exclusive queue goes with its client anyway.
+_LOCAL_CLASSIC_QUEUES = """
+    [lists:flatten(rabbit_misc:rs(amqqueue:get_name(Q))) || Q <- rabbit_amqqueue:list(),
+     amqqueue:get_type(Q) =:= rabbit_classic_queue, amqqueue:get_exclusive_owner(Q) =:= none,
+     node(amqqueue:get_pid(Q)) =:= node()].
+"""
 _FEWEST_MEMBERS = 3  # With fewer, no member can stop without the quorum being lost.
 
 
@@ -75,6 +83,16 @@ class Quorum(Tool):
             )
         cause = f"These would lose their quorum without this node: {_names(answer['queues'])}."
         raise BeamError(Code.COMMAND_FAILED, f"{cause} Another member is down or drained.")
+
+
+def classic_queues(seconds: float) -> list[str]:
+    """A warning, if this node has classic queues: no other node can serve them."""
+    try:
+        listed = Tool(["rabbitmqctl", "eval", _LOCAL_CLASSIC_QUEUES]).run("check", seconds)
+    except BeamError as error:
+        return [f"Cannot tell which classic queues pause with a node. {error.cause}"]
+    queues = [{"readable_name": name} for name in re.findall(r"queue '.*?' in vhost '.*?'", listed)]
+    return [f"These classic queues pause while {socket.gethostname()} restarts: {_names(queues)}."] if queues else []
 
 
 def json_in(output: str) -> t.Any:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..._core.errors import BeamError, Code
 from .commands import Command
-from .rabbitmq import Alarms, Quorum, Tool
+from .rabbitmq import Alarms, Quorum, Tool, classic_queues
 
 COMMANDS = ("check", "drain", "restart", "health", "resume")
 
@@ -23,6 +23,8 @@ class ServiceRecipe:
     restart: t.Sequence[Command] = ()
     health: t.Sequence[Command] = ()
     resume: t.Sequence[Command] = ()
+    foresee: t.Callable[[float], list[str]] | None = None  # warnings of what a restart will interrupt
+    conclude: t.Sequence[Command] = ()  # on one host, after the last turn
 
     @classmethod
     def of(
@@ -56,6 +58,8 @@ PRESETS = {
         # Not check_port_connectivity: a node that is still drained has no listeners.
         health=[_diagnostics("check_running"), Alarms(own_only=True), _diagnostics("check_virtual_hosts")],
         resume=[_upgrade("revive")],
+        foresee=classic_queues,
+        conclude=[Tool(["rabbitmq-queues", "--quiet", "rebalance", "all"])],  # Draining has moved the leaders.
     ),
 }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import typing as t
 from dataclasses import dataclass
 
 from ..._core.errors import BeamError, Code
@@ -17,15 +19,40 @@ from .recipe import ServiceRecipe
 from .unit import Unit
 
 
+class StandIn(t.NamedTuple):
+    """During an adoption: the Erlang that the service leaves, and the copy of it that is the way back."""
+
+    root: str
+    tree: Tree | None
+
+
 @dataclass(frozen=True)
 class Service:
     home: Home
     recipe: ServiceRecipe
     unit: Unit | None
+    stand_in: StandIn | None = None
+    missing: str | None = None  # the unit's name, on a new host that does not have it yet
 
     @classmethod
     def find(cls, home: Home, recipe: ServiceRecipe) -> Service:
-        return cls(home, recipe, Unit.load(recipe.unit) if recipe.unit else None)
+        if not recipe.unit:
+            return cls(home, recipe, None)
+        if unit := Unit.load(recipe.unit):
+            return cls(home, recipe, unit)
+        # A VM may be the service under another name, and that must not pass for a new host.
+        if running := [vm for vm in services.every_vm(home) if not vm.container]:
+            raise BeamError(
+                Code.NOT_FOUND,
+                f"This host has no service {recipe.unit} that systemd could start, and runs other VMs: "
+                f"{', '.join(sorted({label(vm) for vm in running}))}.",
+                "Correct otp_rollout_service, or leave this host out. For a first install, use the role otp.",
+            )
+        return cls(home, ServiceRecipe(timeout=recipe.timeout), None, missing=recipe.unit)
+
+    def reloaded(self) -> Service:
+        """Its unit may have changed meanwhile."""
+        return dataclasses.replace(self, unit=Unit.load(self.unit.name) or self.unit) if self.unit else self
 
     @property
     def name(self) -> str:
@@ -40,7 +67,13 @@ class Service:
         return services.service_vms(self.home, self.unit.name if self.unit else None, wanted)
 
     def tree_of(self, vm: Vm) -> Tree | None:
+        if self.stand_in and not vm.ours and vm.runtime.root == self.stand_in.root:
+            return self.stand_in.tree
         return services.tree_of(self.home, vm)
+
+    @staticmethod
+    def is_bundled(vm: Vm) -> bool:
+        return bool(vm.container) or vm.runtime.origin is Origin.RELEASE
 
     def trees(self, wanted: Tree) -> list[Tree]:
         """The trees that its VMs run."""
@@ -55,14 +88,13 @@ class Service:
         if not self.recipe.restart and os.geteuid() != 0:
             raise BeamError(Code.NEEDS_ROOT, f"Only root can restart {self.name}.", "Use become (-b).")
         for vm in self.vms():
-            if vm.container or vm.runtime.origin is Origin.RELEASE:
+            if self.is_bundled(vm):
                 raise _bundled(self.name, vm)
-            if not vm.ours:
+            if not vm.ours and not (self.stand_in and vm.runtime.root == self.stand_in.root):
                 raise BeamError(
                     Code.UNSUPPORTED,
                     f"{self.name} runs an Erlang ({vm.runtime.root or 'unreadable'}) from outside {self.home.root}.",
-                    "Check otp_home. To move the service, install with the role otp, "
-                    f"start it from {self.home.root}/current/bin, and use rollouts from then on.",
+                    "Check otp_home. To move the service to our runtime, set otp_rollout_adopt=true.",
                 )
         return []
 

@@ -21,7 +21,8 @@ class Unit(t.NamedTuple):
     restart_limit: float  # How long systemd itself lets it take to stop and to start.
 
     @classmethod
-    def load(cls, name: str) -> Unit:
+    def load(cls, name: str) -> Unit | None:
+        """None if the host has no unit of that name."""
         if not os.path.isdir(_BOOTED):
             raise BeamError(
                 Code.UNSUPPORTED,
@@ -31,11 +32,13 @@ class Unit(t.NamedTuple):
         properties = "--property=Id,LoadState,ActiveState,TimeoutStartUSec,TimeoutStopUSec"
         shown = Command(["systemctl", "show", properties, "--", name]).run("status", 60)
         facts = dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
+        if facts.get("LoadState") == "not-found":
+            return None
         if facts.get("LoadState") != "loaded" or not facts["Id"].endswith(".service"):
             raise BeamError(
                 Code.NOT_FOUND,
                 f"This host has no service {name} that systemd could start.",
-                "Correct otp_rollout_service, or leave this host out. For a first install, use the role otp.",
+                "Correct otp_rollout_service, or leave this host out.",
             )
         limit = seconds_in(facts["TimeoutStartUSec"]) + seconds_in(facts["TimeoutStopUSec"])
         return cls(facts["Id"], facts["ActiveState"], limit + _SLACK)

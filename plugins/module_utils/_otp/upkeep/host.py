@@ -125,7 +125,7 @@ class Host:
             return None
         if not wish and not os.path.lexists(ProvidedPackage.mark_in(self.home)):
             return None
-        return ProvidedPackage.of(self.home).observe(active if wish is not False else None)
+        return ProvidedPackage.of(self.home).observe(active if wish is not False else None, asked=bool(wish))
 
 
 def observe_home(home: Home, intent: Intent) -> Observed:

@@ -89,11 +89,14 @@ class Install:
 
     def _use(self, tree: Tree, consent: Consent) -> Change:
         intent = dataclasses.replace(self._intent(tree), consent=consent)
+        predicted = None
         if consent.activate_after and not self.host.check_mode:
-            self.host.predict(intent)
+            predicted = self.host.predict(intent)
             intent = dataclasses.replace(intent, activate=False)
         change = self.host.change(intent)
         change.values["status"] = "installed"
+        if intent.actor is Actor.ROLLOUT:
+            change.values["in_place"] = not (predicted or change).changed
         return change
 
     def _lease_note(self, seconds: float) -> LeaseNote:

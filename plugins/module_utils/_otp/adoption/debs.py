@@ -1,0 +1,113 @@
+"""Debian's and Team RabbitMQ's Erlang packages, split or single."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fnmatch
+import re
+import typing as t
+from dataclasses import dataclass
+
+from ..._host.crash import crash_point
+from ..inspection import packaging
+from ..inspection.packaging import Revision
+from ..inspection.view import View
+from ..provided.apt_check import GONE
+from ..provided.deb import RIVALS, Dpkg
+from ..provided.spec import NAME, PackageSpec, call
+
+_FIELDS = "${Package}\t${source:Package}\t${db:Status-Want}\t${db:Status-Status}\t${Depends},${Recommends}\n"
+_STAYS = "erlang-mode"  # For Emacs. It needs no runtime.
+_SETTLED = ("installed", "triggers-pending", "triggers-awaited")
+
+
+class _Package(t.NamedTuple):
+    name: str
+    source: str
+    want: str
+    status: str
+    relations: str
+
+    @property
+    def is_erlang(self) -> bool:
+        return self.name in RIVALS or (self.source == "erlang" and self.name != _STAYS)
+
+
+@dataclass(frozen=True)
+class Debs:
+    manager: Dpkg
+
+    def packages(self) -> list[str]:
+        return [package.name for package in self._installed() if package.is_erlang]
+
+    def files(self) -> set[str]:
+        return set(self._query("--listfiles", *self.packages()).splitlines())
+
+    def needs(self) -> list[str]:
+        installed = self._installed()
+        relations = ",".join(package.relations for package in installed if package.is_erlang)
+        named = set(re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]+)", relations))
+        others = {package.name for package in installed if not package.is_erlang}
+        return sorted(named & others - {_STAYS, NAME})
+
+    def revision(self) -> Revision:
+        return packaging.of_distribution(View(str(self.manager.root).rstrip("/")))
+
+    def objections(self) -> list[str]:
+        installed, names, said = self._installed(), self.packages(), []
+        if held := [package.name for package in installed if package.is_erlang and package.want == "hold"]:
+            said.append(f"These packages are held: {', '.join(held)}. Run `apt-mark unhold {' '.join(held)}`.")
+        preferences = self.manager.root / "etc/apt/preferences"
+        for path in (preferences, *sorted(preferences.parent.glob("preferences.d/*"))):
+            is_read = path.is_file() and path.suffix in ("", ".pref")
+            if is_read and pins_a_version(path.read_text(errors="replace"), names):
+                said.append(f"{path} pins the version of Erlang. Remove that entry: otp_version takes its place.")
+        if broken := [package.name for package in installed if package.status not in _SETTLED]:
+            said.append(f"dpkg has not finished with {', '.join(broken)}. Run `dpkg --configure -a`.")
+        return said
+
+    @contextlib.contextmanager
+    def exclusively(self, seconds: float) -> t.Iterator[Debs]:
+        with self.manager.exclusively(seconds) as manager:
+            yield Debs(manager)
+
+    def replace_with(self, spec: PackageSpec) -> None:
+        """Through apt this would be one transaction, in which dependencies are unmet until its end."""
+        if spec.replaces:
+            self.manager.install(spec)
+            crash_point("exchange:beside")
+            self.manager.run("--force-remove-reinstreq", "--remove", *spec.replaces)
+            crash_point("exchange:removed")
+        # This also restores the units, if the removed packages had them under /lib, which is the same directory.
+        self.manager.install(dataclasses.replace(spec, replaces=()))
+        if any(package.status != "installed" for package in self._installed()):  # A killed dpkg leaves triggers.
+            self.manager.run("--triggers-only", "--pending")
+
+    def _installed(self) -> list[_Package]:
+        packages = (_Package(*row.split("\t")) for row in self._query("--show", f"--showformat={_FIELDS}").splitlines())
+        return [package for package in packages if package.status not in GONE]
+
+    def _query(self, *arguments: str) -> str:
+        return call(["dpkg-query", f"--admindir={self.manager.database}", *arguments]).text
+
+
+def pins_a_version(preferences: str, names: t.Sequence[str]) -> bool:
+    """A pin on an origin only says where a package comes from, and means nothing once that is removed."""
+    for stanza in re.split(r"\n\s*\n", preferences):
+        fields = {name.lower(): value for name, value in re.findall(r"^(\w+):[ \t]*(.*)$", stanza, re.MULTILINE)}
+        patterns = fields.get("package", "").split()
+        if fields.get("pin", "").lower().startswith("version") and any(_matches(one, names) for one in patterns):
+            return True
+    return False
+
+
+def _matches(pattern: str, names: t.Sequence[str]) -> bool:
+    if pattern.startswith("src:"):
+        return _matches(pattern.removeprefix("src:"), ["erlang"])
+    if not pattern.startswith("/"):
+        return bool(fnmatch.filter(names, pattern.partition(":")[0]))
+    try:
+        return any(re.search(pattern.strip("/"), name) for name in names)
+    except re.error:
+        return False

@@ -1,0 +1,105 @@
+"""Putting the provided package in place of the distribution's Erlang. After a kill, the same calls finish it."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing as t
+from dataclasses import dataclass
+
+from ..._core.errors import BeamError, Code
+from ..._core.tree import Tree
+from ..._host import durable
+from ..._host.crash import crash_point
+from ..._host.home import Home
+from ..model.options import EXPECTED
+from ..provided import epmd_units
+from ..provided.deb import Dpkg
+from ..provided.package import ProvidedPackage, find_manager
+from ..provided.spec import Inheritance, PackageSpec
+from . import epmd
+from .debs import Debs
+from .distribution import Distribution, foreign_libraries
+from .rpms import Rpms
+
+
+def find_distribution() -> Distribution | None:
+    """None on a host that has neither dpkg nor rpm."""
+    try:
+        manager = find_manager()
+    except BeamError:
+        return None
+    return Debs(manager) if isinstance(manager, Dpkg) else Rpms(manager)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    package: ProvidedPackage
+    distribution: Distribution
+
+    @classmethod
+    def of(cls, home: Home, distribution: Distribution) -> Exchange:
+        return cls(ProvidedPackage.of(home), distribution)
+
+    @property
+    def is_pending(self) -> bool:
+        return self.package.is_exchanging or bool(self.distribution.packages())
+
+    def refuse_unfit(self) -> None:
+        """For what does not depend on the new runtime."""
+        if self.package.is_exchanging:
+            return
+        self.package.refuse_other_home()
+        said = self.distribution.objections()
+        if libraries := foreign_libraries(self.distribution):
+            said.append(f"Our runtime would not find {', '.join(libraries[:5])}. Remove them, or leave this host out.")
+        loses_units = isinstance(self.distribution, Rpms) and epmd.is_listening(self.distribution.manager.root)
+        if loses_units and (addresses := epmd_units.restricted(self._inheritance().epmd_addresses)):
+            said.append(
+                "epmd.socket goes with the packages, and epmd would then listen on every address. Set "
+                f"ERL_EPMD_ADDRESS={','.join(addresses)} in the service's unit, and disable epmd.socket."
+            )
+        if said:
+            raise BeamError(Code.PACKAGE_CONFLICT, f"The distribution's Erlang cannot be replaced. {' '.join(said)}")
+
+    def refuse_unmet(self, target: Tree) -> None:
+        """In check mode the tree may be yet to be made. It is then taken to be a default build."""
+        if self.package.is_exchanging:
+            return
+        spec = dataclasses.replace(PackageSpec.of(self.package.home, target), replaces=self.distribution.packages())
+        if not target.path.exists():
+            spec = dataclasses.replace(spec, applications=tuple(sorted(EXPECTED)), programs=("erl",), headers=True)
+        if broken := self.distribution.manager.broken_by(spec):
+            raise BeamError(
+                Code.INCOMPATIBLE,
+                f"OTP {target.version} cannot replace the distribution's Erlang. {' '.join(broken)}",
+                "Choose a version or a build that provides that, or remove what needs it.",
+            )
+
+    def carry_out(self, tree: Tree, seconds: float, prepare: t.Callable[[], object]) -> None:
+        """`prepare` stops the service and activates the tree, once no other program can use the package manager."""
+        package, has_units = self.package, epmd.is_managed(self.distribution.manager.root)
+        with self.distribution.exclusively(seconds) as distribution:
+            prepare()
+            if not package.is_exchanging:
+                package.record(self._inheritance(), exchanging=True)
+            if has_units:
+                epmd.stop()
+            crash_point("exchange:begin")
+            distribution.replace_with(dataclasses.replace(package.spec_for(tree), replaces=distribution.packages()))
+            crash_point("exchange:installed")
+            if has_units:
+                epmd.start()
+            package.record(package.inherited)
+
+    def call_off(self) -> bool:
+        """Leave the distribution's packages in place, if the provided one has not been installed. True if so."""
+        if self.distribution.manager.installed():
+            return False
+        if self.package.is_exchanging and epmd.is_managed(self.distribution.manager.root):
+            epmd.start()
+        durable.remove(self.package.mark, "provided")
+        return True
+
+    def _inheritance(self) -> Inheritance:
+        distribution = self.distribution
+        return epmd.settings(distribution.manager.root, distribution.files())._replace(needs=distribution.needs())
