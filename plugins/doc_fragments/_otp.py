@@ -22,6 +22,11 @@ options:
       - The OTP version, in quotes, such as V("28.3.1"). V("28.3") is the release 28.3.
       - A YAML float is refused, because it may have lost a zero.
     type: raw
+  revision:
+    description: The revision of the package, or the conda build, that the runtime must come from. By default any will
+      do, and a new install gets the newest.
+    type: str
+    version_added: 2.0.0
   digest:
     description:
       - The runtime's C(sha256:<hex>), as results and lock files give it. An install with other files does not count.

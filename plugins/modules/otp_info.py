@@ -205,6 +205,18 @@ runtimes:
   type: list
   elements: dict
   version_added: 1.1.0
+dependents:
+  description: What another version of OTP would have to suit. C(rabbitmq) and C(system_elixir) are versions, and
+    C(elixir) has the managed one for each OTP major. C(releases) are those with no ERTS of their own, each with its
+    C(root) and the exact C(applications) that it takes from the managed runtime.
+  returned: always
+  type: dict
+  version_added: 2.0.0
+rollout:
+  description: The C(unit) that rollouts manage, and as C(interrupted) the tree that an unfinished one is moving to.
+  returned: always
+  type: dict
+  version_added: 2.0.0
 unseen:
   description: Why RV(vms) or RV(runtimes) may be incomplete, one sentence for each cause.
   returned: always

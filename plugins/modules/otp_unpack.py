@@ -51,10 +51,6 @@ options:
     type: str
     choices: [present, checked, aborted]
     default: present
-  revision:
-    description: For V(package) and V(conda), the revision or build to get. The default is the newest.
-    type: str
-    version_added: 2.0.0
   newer_than:
     description: With O(state=checked), for V(package) and V(conda), only a newer revision than this one counts.
     type: str
@@ -145,7 +141,6 @@ def main() -> None:
             "image": {"type": "str"},
             "checksum": {"type": "str"},
             "state": {"type": "str", "choices": ["present", "checked", "aborted"], "default": "present"},
-            "revision": {"type": "str"},
             "newer_than": {"type": "str"},
         },
         supports_check_mode=True,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.files import read_rebuildable
+from ..module_utils._host import durable
+from ..module_utils._host.locks import locked
 
 
 def path_of(value: object, variable: str) -> Path | None:
@@ -32,6 +34,20 @@ def write(path: Path, content: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, "utf-8", errors="replace")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def replace(path: Path, content: str) -> None:
+    """As write(), for a file that another program may read at any moment."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():  # Such as /dev/stdout.
+        write(path, content)
+        return
+    try:
+        durable.make_dirs(target.parent, "report")
+        with locked(target.parent, create=False):
+            durable.write_file(target, content.encode(errors="replace"), "report")
     except OSError as error:
         raise _unwritable(path, error) from None
 

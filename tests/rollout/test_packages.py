@@ -7,9 +7,9 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility im
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.dependents import observe_dependents
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb, rpm
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided.spec import PackageSpec
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.upkeep.dependents import observe_dependents
 
 from ..support import need, sh
 from .provided import PackagedHome, make_install_root

@@ -6,17 +6,24 @@ import re
 import shlex
 import typing as t
 
+from ...module_utils._otp.adoption.distribution import ROOTS
 from ...module_utils._otp.inspection.runtime import Origin
-from . import order
-from .report import Assessed, Audit, AuditedHost
+from ...module_utils._otp.methods.offers import Offer
+from . import fixes
+from .cases import RABBITMQ_UNIT, Case, cases, is_held
+from .fixes import Fix
+from .report import Assessed, Assessor, Audit
 
-_INSTALL, _ROLLOUT = "erlmcp.beam.install", "erlmcp.beam.rollout"
+_PATCH, _ROLLOUT = "erlmcp.beam.patch", "erlmcp.beam.rollout"
 _SYSTEM_HOME = "/opt/erlmcp"
+_MOST_IN_LIMIT = 10
 _KINDS = {Origin.OURS: "", Origin.PACKAGE: "distribution's", Origin.RELEASE: "release", Origin.OTHER: "unmanaged"}
+
+Offers = t.Mapping[object, t.Optional[Offer]]  # by the kind of case
 
 
 class Invocation(t.NamedTuple):
-    """How the audit was run, so that the command that upgrades reaches the same hosts in the same way."""
+    """How the audit was run, so that the command that fixes reaches the same hosts in the same way."""
 
     inventories: list[str]
     become: bool
@@ -28,14 +35,11 @@ class Remedy(t.NamedTuple):
     command: str | None = None
 
 
-class _Upgrade(t.NamedTuple):
-    """Hosts for which all of this is the same share a command."""
+class _Step(t.NamedTuple):
+    """Hosts for which all of this is the same share a remedy."""
 
-    target: str
-    become: bool
-    rolling: bool  # A managed VM runs there.
-    unit: str | None  # The one unit that has all those VMs.
-    home: str | None  # If the command must name it.
+    what: str
+    arguments: tuple[str, ...] = ()  # of ansible-playbook, if there is a command
 
 
 def state(one: Assessed) -> str:
@@ -76,22 +80,33 @@ def remarks(one: Assessed) -> list[str]:
     return [remark for remark in said if remark]
 
 
-def remedies(audit: Audit, invocation: Invocation) -> list[Remedy]:
-    upgrades: dict[_Upgrade, list[str]] = {}
-    others: dict[str, list[str]] = {}
+def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Container[str] = ()) -> list[Remedy]:
+    """`settled` are the hosts for whose own home `patch` has said all that there is to say."""
+    assessor, known = audit.assessor(), dict[object, list[_Step]]()
+    hosts: dict[_Step, list[str]] = {}
     for host in audit.hosts:
-        planned = _upgrades(host, invocation)
-        for upgrade in planned:
-            upgrades.setdefault(upgrade, []).append(host.name)
-            if upgrade.rolling and not upgrade.unit:
-                others.setdefault("set otp_rollout_restart to a command that restarts the VMs.", []).append(host.name)
-        for text in dict.fromkeys(filter(None, (_follow_up(one, bool(planned)) for one in host.runtimes))):
-            others.setdefault(text, []).append(host.name)
-    steps = [
-        Remedy(f"Upgrade to {upgrade.target}:", _command(upgrade, names, invocation))
-        for upgrade, names in sorted(upgrades.items(), key=lambda item: order.parts(item[0].target))
-    ]
-    return steps + [Remedy(f"On {listed(names)}: {text}") for text, names in others.items()]
+        steps, covered = [], []
+        for case in cases(host):
+            if host.name in settled and not case.is_foreign and not case.other_home:
+                covered += [one for one in case.runtimes if not one.runtime.active or one.fails]
+            elif needs_fix(assessor, case):
+                origins = tuple(one.runtime.origin for one in case.runtimes)
+                key = (case.kind, origins, case.other_home or host.home, case.has_vms, *case.units)
+                steps += known.get(key) or known.setdefault(key, _steps(assessor, case, invocation, offers))
+                covered += case.runtimes
+        steps += [_Step(said) for one in host.runtimes if (said := _follow_up(one, one in covered))]
+        for step in dict.fromkeys(steps):
+            hosts.setdefault(step, []).append(host.name)
+    found = [_remedy(step, names, invocation) for step, names in hosts.items()]
+    return sorted(found, key=lambda remedy: remedy.command is None)
+
+
+def needs_fix(assessor: Assessor, case: Case) -> bool:
+    return any(not assessor.passes(one.runtime.subject) for one in case.runtimes)
+
+
+def as_fix(offer: Offer | None) -> Fix | None:
+    return Fix(offer.version, offer.revision, frozenset(offer.backports)) if offer else None
 
 
 def listed(names: list[str], most: int = 5) -> str:
@@ -99,29 +114,30 @@ def listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
-def _upgrades(host: AuditedHost, invocation: Invocation) -> list[_Upgrade]:
-    """One for each home that needs it. Root also reads the homes of users, and a command reaches only one."""
-    homes: dict[str | None, list[Assessed]] = {}
-    for one in host.runtimes:
-        if not one.runtime.epmd:
-            homes.setdefault(None if one.runtime.home == host.home else one.runtime.home, []).append(one)
-    upgrades = []
-    for home, runtimes in homes.items():
-        if target := _target(runtimes):
-            units = {vm.unit for one in runtimes if one.runtime.origin is Origin.OURS for vm in one.runtime.vms}
-            unit = _plain(next(iter(units))) if len(units) == 1 else None
-            become = invocation.become or (home or host.home) == _SYSTEM_HOME or bool(unit)
-            named = (_plain(home) or "<the home of that install>") if home else invocation.home
-            upgrades.append(_Upgrade(target, become, bool(units), unit, named))
-    return upgrades
-
-
-def _target(runtimes: list[Assessed]) -> str | None:
-    """The version to install. Our active install decides; without one, the runtimes that ours could replace."""
-    deciding = [one for one in runtimes if one.runtime.active] or [
-        one for one in runtimes if one.runtime.in_use and not _is_bundled(one)
-    ]
-    return max((one.fixed_in for one in deciding if one.fixed_in), key=order.parts, default=None)
+def _steps(assessor: Assessor, case: Case, invocation: Invocation, offers: Offers) -> list[_Step]:
+    offer = offers.get(case.kind)
+    found = fixes.candidates(assessor, [case.situation], case.at_hand, as_fix(offer))
+    # Only `patch` asks the hosts what they can obtain. What they have, or apt offers, is known to need no compile.
+    fix = fixes.choose(found.fixes, lambda one: not one.revision and one not in case.at_hand)
+    if not fix:
+        return [_Step(found.why_none)]
+    named = (_plain(case.other_home) or "<the home of that install>") if case.other_home else invocation.home
+    home = ("-e", f"otp_home={shlex.quote(named)}") if named else ()
+    needs_root = invocation.become or bool(case.units) or (case.other_home or case.host.home) == _SYSTEM_HOME
+    become = ("-b",) if needs_root else ()
+    if not case.is_foreign:
+        restarts = [_Step("set otp_rollout_restart to a command that restarts the VMs.")]
+        patch = _Step(f"Patch to OTP {fix}, or to what else the hosts can get that passes:", (_PATCH, *home, *become))
+        return [patch, *(restarts if case.has_vms and not case.units else [])]
+    runtime, unit = case.runtimes[0].runtime, _plain(case.units[0]) if len(case.units) == 1 else None
+    if offer and fix.revision and runtime.root in ROOTS:
+        service = listed(case.units) if case.units else "the VMs"
+        return [_Step(f"a plain `{offer.client} upgrade` would do, to {fix.revision}. Then restart {service}.")]
+    if not unit:
+        return [_Step(f"install OTP {fix.version} with erlmcp.beam.install, and start the VMs from that.")]
+    service = "otp_rollout_preset=rabbitmq" if unit == RABBITMQ_UNIT else f"otp_rollout_service={unit}"
+    settings = ("-e", f"otp_version={fix.version}", "-e", service, "-e", "otp_rollout_adopt=true")
+    return [_Step(f"Take {unit} over, on OTP {fix.version}:", (_ROLLOUT, *settings, *home, *become))]
 
 
 def _plain(name: str | None) -> str | None:
@@ -129,12 +145,8 @@ def _plain(name: str | None) -> str | None:
     return name if name and re.fullmatch(r"[\w:.@/-]+", name, re.ASCII) else None
 
 
-def _is_bundled(one: Assessed) -> bool:
-    return one.runtime.container or one.runtime.origin is Origin.RELEASE
-
-
-def _follow_up(one: Assessed, upgrading: bool) -> str | None:
-    """What the upgrade command does not do."""
+def _follow_up(one: Assessed, is_covered: bool) -> str | None:
+    """What no new runtime does, or what is left to say of a runtime that needs none."""
     runtime = one.runtime
     units = sorted({vm.unit for vm in runtime.vms if vm.unit})
     vms = listed(units) if units else "the VMs"
@@ -144,32 +156,28 @@ def _follow_up(one: Assessed, upgrading: bool) -> str | None:
         return f"epmd still runs OTP {one.version}. {how}, then start the VMs again." if outdated else None
     if runtime.container and one.fixed_in:
         return f"rebuild the container's image on OTP {one.fixed_in}."
-    if runtime.origin is Origin.RELEASE and one.fixed_in:
+    has_own_libraries = runtime.origin is Origin.RELEASE or (runtime.origin is Origin.OURS and not runtime.home)
+    if has_own_libraries and one.fixed_in:
         return f"rebuild the release in {runtime.root} on OTP {one.fixed_in}."
+    if is_covered:
+        return None
+    if runtime.vms and is_held(one) and one.fixed_in:
+        return f"a session holds OTP {one.version}. Close it, and lease {one.fixed_in} from now on."
     if runtime.newer_revision and runtime.origin is Origin.PACKAGE:
         return f"apt offers {runtime.newer_revision}. Upgrade the erlang packages, then restart what runs them."
     if runtime.newer_revision and runtime.active:
         return f"{runtime.newer_revision} is available. The role takes it with otp_state=latest."
-    if upgrading and runtime.origin is Origin.OURS:
-        return None  # The rollout restarts its VMs.
     if any(vm.restart_needed for vm in runtime.vms):
-        return f"restart {vms} after the upgrade." if upgrading else f"restart {vms}."
-    if runtime.vms and one.fixed_in and runtime.origin is not Origin.OURS:
-        return f"start {vms} from our install instead of {runtime.root}."
+        return f"restart {vms}."
+    if runtime.in_use and one.fixed_in:
+        return f"OTP {one.version} passes, and has lesser advisories that {one.fixed_in} fixes."
     return None
 
 
-def _command(upgrade: _Upgrade, names: list[str], invocation: Invocation) -> str:
-    argv = ["ansible-playbook"]
-    for inventory in invocation.inventories:
-        argv += ["-i", inventory]
-    argv += [_ROLLOUT if upgrade.rolling else _INSTALL, "-e", f"otp_version={upgrade.target}"]
-    if upgrade.unit == "rabbitmq-server.service":
-        argv += ["-e", "otp_rollout_preset=rabbitmq"]
-    elif upgrade.unit:
-        argv += ["-e", f"otp_rollout_service={upgrade.unit}"]
-    if upgrade.home:
-        argv += ["-e", f"otp_home={shlex.quote(upgrade.home)}"]
-    if upgrade.become:
-        argv.append("-b")
-    return shlex.join([*argv, "--limit", ",".join(names)])
+def _remedy(step: _Step, names: list[str], invocation: Invocation) -> Remedy:
+    if not step.arguments:
+        return Remedy(f"On {listed(names)}: {step.what}")
+    inventories = [word for inventory in invocation.inventories for word in ("-i", inventory)]
+    # `patch` finds the hosts that need it.
+    limit = [] if step.arguments[0] == _PATCH and len(names) > _MOST_IN_LIMIT else ["--limit", ",".join(names)]
+    return Remedy(step.what, shlex.join(["ansible-playbook", *inventories, *step.arguments, *limit]))

@@ -7,6 +7,8 @@ import os
 import typing as t
 from dataclasses import dataclass, field, replace
 
+from ...module_utils._core.platform import Platform
+from ...module_utils._core.tree import Recipe
 from ...module_utils._otp.inspection import packaging
 from ...module_utils._otp.inspection.runtime import Origin
 from .matching import Subject
@@ -89,6 +91,29 @@ class Deployed:
         return Subject(release, applications, backports=frozenset(self.backports or ()), epmd=self.epmd)
 
 
+class Dependents(t.NamedTuple):
+    """What another version of OTP would have to suit."""
+
+    rabbitmq: str | None = None
+    system_elixir: str | None = None
+    elixir: t.Mapping[str, str] = {}  # the managed one, by OTP major
+    releases: t.Sequence[t.Mapping[str, t.Any]] = ()  # each with its `root`, and the `applications` that it borrows
+
+
+class Managed(t.NamedTuple):
+    """A tree in the home."""
+
+    tree: str
+    version: str
+    method: str | None
+    revision: str | None
+    backports: list[str] | None
+    options: Recipe | None
+    patch_texts: list[str] | None
+    digest: str | None
+    active: bool
+
+
 @dataclass
 class Surveyed:
     name: str
@@ -96,6 +121,15 @@ class Surveyed:
     runtimes: list[Deployed] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Why the list may be incomplete. Each fails the audit.
     vms_known: bool = True  # False if a VM runs on a system with no /proc, where no privilege would help.
+    platform: Platform | None = None
+    dependents: Dependents = field(default_factory=Dependents)
+    trees: list[Managed] = field(default_factory=list)
+    managed_unit: str | None = None  # that rollouts have restarted
+    interrupted: Managed | None = None  # the tree that an unfinished rollout is moving to
+
+    @property
+    def active(self) -> Managed | None:
+        return next((tree for tree in self.trees if tree.active), None)
 
     @classmethod
     def parse(cls, name: str, info: t.Mapping[str, t.Any]) -> Surveyed:
@@ -103,6 +137,10 @@ class Surveyed:
             cause = " ".join(str(info.get("msg") or "it gave no answer").split())
             return cls(name, problems=[f"unreachable: {cause}" if info.get("unreachable") else cause])
         host = cls(name, info["home"], problems=list(info["unseen"]), vms_known=info["vms"] is not None)
+        host.platform, host.dependents = info["platform"], Dependents(**info["dependents"])
+        host.trees = [Managed(*map(install.get, Managed._fields)) for install in info["installs"]]
+        host.managed_unit = info["rollout"]["unit"]
+        host.interrupted = next((tree for tree in host.trees if tree.tree == info["rollout"]["interrupted"]), None)
         known: dict[object, Deployed] = {}
 
         def add(found: t.Mapping[str, t.Any]) -> Deployed:

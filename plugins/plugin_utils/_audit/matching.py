@@ -94,6 +94,10 @@ class Matcher:
         claims = [*self._claims.get(advisory, ()), *(claim for claim in OLDER if claim.id == advisory)]
         return max((claim.score for claim in claims if claim.score is not None), default=None)
 
+    def releases_of(self, major: int) -> list[str]:
+        """Those that the data knows, oldest first."""
+        return [release for release in self._releases if order.major(release) == major and "-" not in release]
+
     def lowest_fix(self, subject: Subject, findings: t.Iterable[Finding]) -> str | None:
         """The lowest release that fixes all of `findings` that can be fixed, and needs no patch of its own."""
         fixable = [finding.id for finding in findings if finding.fixed_in]

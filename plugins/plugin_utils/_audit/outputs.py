@@ -7,7 +7,7 @@ import typing as t
 from pathlib import Path
 
 from .. import _reports
-from . import page, sbom
+from . import metrics, page, sbom
 from .advice import Remedy
 from .report import Audit
 
@@ -16,16 +16,19 @@ class Outputs(t.NamedTuple):
     json: Path | None
     html: Path | None
     sbom: Path | None
+    metrics: Path | None
 
     @classmethod
-    def parse(cls, args: t.Mapping[str, t.Any]) -> Outputs:
-        return cls(*(_reports.path_of(args[name], f"otp_audit_{name}") for name in cls._fields))
+    def of(cls, value_of: t.Callable[[str], object]) -> Outputs:
+        return cls(*(_reports.path_of(value_of(f"otp_audit_{name}"), f"otp_audit_{name}") for name in cls._fields))
 
-    def write(self, audit: Audit, remedies: list[Remedy]) -> None:
+    def write(self, audit: Audit, remedies: list[Remedy], changes: t.Sequence[page.Change] = ()) -> None:
+        if self.metrics:
+            _reports.replace(self.metrics, metrics.render(audit))
         if self.json:
             _reports.write(self.json, json.dumps(audit.as_json(), indent=2) + "\n")
         if self.html:
-            _reports.write(self.html, page.render(audit, remedies))
+            _reports.write(self.html, page.render(audit, remedies, changes))
         if self.sbom:
             documents = dict(sbom.documents(audit))
             for name, document in documents.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing as t
 from pathlib import Path
 
 import jinja2
@@ -10,23 +11,38 @@ from . import advice, text
 from .advice import Remedy
 from .facts import url_of
 from .matching import Finding
-from .report import Assessed, Audit
+from .report import Audit, AuditedHost
 
 _SEVERITIES = ((9.0, "critical"), (7.0, "high"), (4.0, "medium"))
-_MARKS = {"exposed": "●", "ignored": "I", "backported": "B", "uncovered": "?", "clear": ""}
 
 
-def render(audit: Audit, remedies: list[Remedy]) -> str:
+class Change(t.NamedTuple):
+    """A host's row in the report of `patch`."""
+
+    host: str
+    before: str
+    after: str
+    result: str
+
+
+class _Alike(t.NamedTuple):
+    model: AuditedHost
+    names: list[str]
+
+
+def render(audit: Audit, remedies: list[Remedy], changes: t.Sequence[Change] = ()) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
-    advisories = _advisories(audit)
+    changed: dict[tuple[str, ...], list[str]] = {}
+    for change in changes:
+        changed.setdefault(change[1:], []).append(change.host)
     return template.render(
         audit=audit,
         remedies=remedies,
-        advisories=advisories,
+        changes=changed,
+        groups=_groups(audit),
+        advisories=_advisories(audit),
         exposed_hosts=_exposed_hosts(audit),
-        cells=lambda one: _cells(one, advisories),
-        marks=_MARKS,
         severity=_severity,
         url_of=url_of,
         advice=advice,
@@ -34,8 +50,23 @@ def render(audit: Audit, remedies: list[Remedy]) -> str:
     )
 
 
+def _groups(audit: Audit) -> list[_Alike]:
+    """The hosts whose rows would be the same, the worst first."""
+    groups: dict[object, _Alike] = {}
+    for host in audit.hosts:
+        rows = [(one.version, text.use(one), one.exposure, *advice.remarks(one)) for one in host.runtimes]
+        key = (host.fails, host.vms_known, bool(host.problems), *rows)
+        groups.setdefault(key, _Alike(host, [])).names.append(host.name)
+
+    def urgency(group: _Alike) -> tuple[bool, float, int]:
+        scores = [one.worst or 0 for one in group.model.runtimes if one.runtime.in_use]
+        return group.model.fails, max(scores, default=0), len(group.names)
+
+    return sorted(groups.values(), key=urgency, reverse=True)
+
+
 def _advisories(audit: Audit) -> list[Finding]:
-    """The columns: every advisory that concerns some runtime, worst first."""
+    """Every advisory that concerns some runtime, worst first."""
     exposures = [one.exposure for host in audit.hosts for one in host.runtimes]
     found = {finding.id: finding for exposure in exposures for finding in exposure.findings + exposure.backported}
     for advisory in {advisory for exposure in exposures for advisory in exposure.unassessed}:
@@ -49,14 +80,6 @@ def _exposed_hosts(audit: Audit) -> dict[str, list[str]]:
         for advisory in {finding.id for one in host.runtimes if one.runtime.in_use for finding in one.open}:
             names.setdefault(advisory, []).append(host.name)
     return names
-
-
-def _cells(one: Assessed, advisories: list[Finding]) -> list[tuple[Finding, str]]:
-    states = dict.fromkeys(one.exposure.unassessed, "uncovered")
-    for state, findings in (("exposed", one.open), ("ignored", one.ignored), ("backported", one.exposure.backported)):
-        states.update((finding.id, state) for finding in findings)
-    otherwise = "clear" if one.exposure.release else "uncovered"
-    return [(advisory, states.get(advisory.id, otherwise)) for advisory in advisories]
 
 
 def _severity(score: float | None) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from . import order
 from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
-from .settings import DEFAULT_MAX_AGE, AuditSettings, Ignore
+from .settings import DEFAULT_LIMIT, DEFAULT_MAX_AGE, AuditSettings, Ignore
 from .sources import Gathered
 
 
@@ -40,13 +40,23 @@ class Assessed:
 
 @dataclass(frozen=True)
 class AuditedHost:
-    name: str
-    home: str | None
+    found: Surveyed
     runtimes: list[Assessed]
     problems: list[str]
-    vms_known: bool
     doubtful: bool  # As for a runtime; or its VMs are unknown.
     stale: bool  # The data is too old to pass any host.
+
+    @property
+    def name(self) -> str:
+        return self.found.name
+
+    @property
+    def home(self) -> str | None:
+        return self.found.home
+
+    @property
+    def vms_known(self) -> bool:
+        return self.found.vms_known
 
     @property
     def status(self) -> str:
@@ -91,9 +101,13 @@ class Audit:
         if settings.max_age is None and data.is_older_than(DEFAULT_MAX_AGE):
             warnings.append(f"Stale data. {data.describe()} It lacks newer advisories, and the patches that fix them.")
         matcher = Matcher(data.facts)
-        assessor = _Assessor(matcher, ignores, settings.fail_on)
+        assessor = Assessor(matcher, ignores, settings.fail_on)
         audited = [assessor.host(host, stale=bool(data.staleness(settings.max_age))) for host in hosts]
         return cls(audited, data, settings.fail_on, settings.max_age, ignores, warnings, matcher.otp_applications, now)
+
+    def assessor(self) -> Assessor:
+        """For judging other versions alike. An audit that only reports gets advice for the default limit."""
+        return Assessor(Matcher(self.data.facts), self.ignores, DEFAULT_LIMIT if self.fail_on is None else self.fail_on)
 
     @property
     def timestamp(self) -> str:
@@ -158,7 +172,7 @@ class Audit:
         return {**finding.as_result(), "reason": ignore.reason, "expires": ignore.expires and str(ignore.expires)}
 
 
-class _Assessor:
+class Assessor:
     def __init__(self, matcher: Matcher, ignores: dict[str, Ignore], fail_on: float | None) -> None:
         self.matcher, self._ignores, self._fail_on = matcher, ignores, fail_on
         self._fixes: dict[Subject, str | None] = {}
@@ -172,7 +186,7 @@ class _Assessor:
             for vm in one.runtime.vms
         ]
         doubtful = any(one.doubtful for one in runtimes) or (not host.vms_known and self._fail_on is not None)
-        return AuditedHost(host.name, host.home, runtimes, problems, host.vms_known, doubtful, stale)
+        return AuditedHost(host, runtimes, problems, doubtful, stale)
 
     def _runtime(self, runtime: Deployed) -> Assessed:
         subject = runtime.subject
@@ -181,11 +195,22 @@ class _Assessor:
         counted = tuple(finding for finding in exposure.findings if finding not in ignored)
         if subject not in self._fixes:
             self._fixes[subject] = self.matcher.lowest_fix(subject, counted)
-        exposed = doubtful = False
-        if runtime.in_use and self._fail_on is not None:
-            exposed = any((finding.score or 0) >= self._fail_on for finding in counted)
-            doubtful = any(finding.score is None for finding in counted) or self._is_uncovered(exposure, self._fail_on)
+        exposed, doubtful = self._verdicts(exposure, counted) if runtime.in_use else (False, False)
         return Assessed(runtime, exposure, counted, ignored, self._fixes[subject], exposed, doubtful)
+
+    def open_findings(self, subject: Subject) -> list[Finding]:
+        return [one for one in self.matcher.assess(subject).findings if one.id.upper() not in self._ignores]
+
+    def passes(self, subject: Subject) -> bool:
+        """Whether a runtime would, if it were in use."""
+        return not any(self._verdicts(self.matcher.assess(subject), self.open_findings(subject)))
+
+    def _verdicts(self, exposure: Exposure, counted: t.Sequence[Finding]) -> tuple[bool, bool]:
+        """Whether it is exposed, and whether it is doubtful."""
+        if self._fail_on is None:
+            return False, False
+        exposed = any((finding.score or 0) >= self._fail_on for finding in counted)
+        return exposed, any(finding.score is None for finding in counted) or self._is_uncovered(exposure, self._fail_on)
 
     def _is_uncovered(self, exposure: Exposure, fail_on: float) -> bool:
         """Whether the data cannot rule out a serious advisory, and no exception accepts that."""

@@ -10,6 +10,7 @@ from ...module_utils._core.errors import BeamError, Code
 from .._play.config import controller_ca
 
 DEFAULT_MAX_AGE = 30  # days
+DEFAULT_LIMIT = 7.0  # the score from which an advisory fails a host
 
 
 class Ignore(t.NamedTuple):
@@ -28,6 +29,13 @@ class AuditSettings:
     fail_on: float | None  # None: exposure never fails a host.
     ignore: list[Ignore]
     max_age: int | None  # In days. None: old data never fails.
+
+    @classmethod
+    def of(cls, value_of: t.Callable[[str], object]) -> AuditSettings:
+        own = {name: value_of(f"otp_audit_{name}") for name in ("sources", "fail_on", "ignore", "max_age")}
+        given = {name: value for name, value in own.items() if value is not None}
+        paths = {name: value_of(f"otp_{name}") for name in ("ca_path", "controller_ca_path")}
+        return cls.parse({**own, "fail_on": DEFAULT_LIMIT, "max_age": DEFAULT_MAX_AGE, **given, **paths})
 
     @classmethod
     def parse(cls, args: t.Mapping[str, t.Any]) -> AuditSettings:

@@ -15,13 +15,16 @@ def render(audit: Audit, remedies: list[Remedy]) -> str:
     for host in audit.hosts:
         rows += _rows(host)
     lines = [verdict(audit), audit.data.describe(), *audit.data.gaps[:1], *_homes(audit)]
-    if remedies:
-        lines.append("")
+    return "\n".join([columns(rows), "", *map(printable, [*lines, *remedy_lines(remedies)])])
+
+
+def remedy_lines(remedies: list[Remedy]) -> list[str]:
+    lines = [""] if remedies else []
     for remedy in remedies:
         lines.append(remedy.what)
         if remedy.command:
             lines.append(f"  {remedy.command}")
-    return "\n".join([columns(rows), "", *map(printable, lines)])
+    return lines
 
 
 def verdict(audit: Audit) -> str:
@@ -41,6 +44,12 @@ def verdict(audit: Audit) -> str:
     elif uncovered := sum(host.doubtful or host.status == "not_covered" for host in audit.hosts):
         said += f" Not fully covered by the data: {uncovered}."
     return said
+
+
+def use(one: Assessed) -> str:
+    """As advice.state(), less what differs between hosts that are alike: pids and node names."""
+    labels = ["epmd"] if one.runtime.epmd else sorted({vm.unit for vm in one.runtime.vms if vm.unit})
+    return f"running ({advice.listed(labels, 2)})" if labels else one.runtime.use.value
 
 
 def open_count(one: Assessed) -> str:

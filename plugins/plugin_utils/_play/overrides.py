@@ -13,6 +13,8 @@ from .shared import SharedState, run_dir
 
 # These are not variables.
 PATCH_TEXTS = "patch_texts"
+REVISION = "revision"  # of the package to install
+MEMBERS = "members"  # the hosts of a rollout, where one play has several
 LOCKED = "locked"  # a LockedRuntime
 
 # With these the role installs beside what is there, and changes nothing that is in use.

@@ -82,6 +82,10 @@ class RoleContext:
         return LockedRuntime(**self.target.locked) if self.target.locked else None
 
     @property
+    def revision(self) -> str | None:
+        return self.overridden.get(overrides.REVISION)
+
+    @property
     def methods(self) -> tuple[str, ...]:
         """Those to try for the target, in order."""
         allowed = self.config.methods
@@ -128,6 +132,7 @@ class RoleContext:
             **config.build_options,
             "version": self.target.version,
             "digest": self.locked and self.locked.digest,
+            "revision": self.revision,
             "source_checksum": config.source_checksum,
             "git_ref": config.git_ref,
             "git_commit": self.target.git_commit,

@@ -34,7 +34,7 @@ def lock_of(config: RoleConfig) -> Lock | None:
 
 
 def key_of(context: RoleContext, wanted: Wanted, host: Platform) -> RuntimeKey:
-    return RuntimeKey(str(wanted), _options(context), platform.label(host))
+    return RuntimeKey(str(wanted), options_of(context), platform.label(host))
 
 
 def digests(context: RoleContext, wanted: Wanted) -> dict[str, str] | None:
@@ -42,7 +42,7 @@ def digests(context: RoleContext, wanted: Wanted) -> dict[str, str] | None:
     lock = lock_of(context.config)
     if lock is None:
         return None
-    request = (str(wanted), _options(context))
+    request = (str(wanted), options_of(context))
     return {key.platform: entry.digest for key, entry in lock.runtimes.items() if key[:2] == request}
 
 
@@ -83,7 +83,7 @@ def _entry(context: RoleContext, key: RuntimeKey) -> LockedRuntime:
     return entry
 
 
-def _options(context: RoleContext) -> str:
+def options_of(context: RoleContext) -> str:
     """Only a hash of the values, which may be long or private."""
     config, request = context.config, context.request()
     asked = {

@@ -28,7 +28,7 @@ def fits(context: RoleContext, provenance: Provenance) -> bool:
         mirrors = (config.prebuilt_url or BUILDS_URL, config.prebuilt_macos_url or MACOS_URL)
         return context.methods == (CACHE,) or url.startswith(tuple(redact(one).partition("{")[0] for one in mirrors))
     if provenance.method != IMAGE:
-        return True
+        return context.revision in (None, provenance.revision)
     if config.image:
         image = ImageName.parse(context.target.image or config.image)
         return provenance.revision == image.digest if image.digest else url == IMAGE_URL + image.tagged

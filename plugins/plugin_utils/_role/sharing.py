@@ -62,7 +62,7 @@ class Sharing:
         context = self.context
         if context.locked:
             return [context.locked.method]
-        return [*([] if context.target.method else [SOURCE]), *origins.binaries(context)]
+        return [*([] if context.target.method or context.revision else [SOURCE]), *origins.binaries(context)]
 
     def has_made(self) -> bool:
         """Whether this play has an artifact that will do."""

@@ -60,12 +60,12 @@ class RolloutState:
     shared: SharedState
 
     @classmethod
-    def of(cls, task: t.Any, host: str, begins: bool) -> RolloutState:
+    def of(cls, task: t.Any, host: str, begins: bool, members: t.Sequence[str] | None) -> RolloutState:
         """The same in each `serial` batch, though a dynamic include makes a new role for each."""
         play, place = task.get_play(), _place_of(task)
         with SharedState.of(play).changing(Entries, f"{place} {host}") as entries:
             entries.count += begins
-        return cls(SharedState.of(play, f"{place} {entries.count}"))
+        return cls(SharedState.of(play, f"{place} {entries.count} {members and members[0]}"))
 
     def row(self, name: str) -> Row:
         return self.shared.read(Row, name) or Row(name)

@@ -30,7 +30,7 @@ _UNREACHABLE = "unreachable"
 
 def run(remote: Remote, args: Variables) -> Result:
     name, step = str(remote.task_vars["inventory_hostname"]), args.pop("step")
-    state = RolloutState.of(remote.action._task, name, begins=step == "inspect")
+    state = RolloutState.of(remote.action._task, name, step == "inspect", _members(remote))
     if step == "report":
         return _report(remote, state)
     if step == "read":
@@ -82,7 +82,7 @@ class HostStep:
         self.row.settled_on = self._call("inspect")["settled_on"]
         self.state.save(self.row)
         for_install = {"allow_incompatible": self.config.rollout_allow_incompatible, "adopt": self.config.rollout_adopt}
-        batch = list(self.variables["ansible_play_batch"])
+        batch = _hosts(self.remote, "ansible_play_batch")
         return {"batch": batch, "for_install": for_install, "prunes": self.config.keep is not None}
 
     def plan(self, installed: Result) -> Result:
@@ -108,7 +108,7 @@ class HostStep:
     def claim(self, batch: list[str]) -> Result:
         """Returns the peers that are still to be claimed."""
         rows, unreachable = [self.state.row(name) for name in batch], self.state.overall.unreachable
-        lost = set(self.variables["ansible_play_hosts_all"]) - set(self.variables["ansible_play_hosts"])
+        lost = set(_hosts(self.remote, "ansible_play_hosts_all")) - set(_hosts(self.remote, "ansible_play_hosts"))
         tolerated = unreachable if len(unreachable) <= self.config.rollout_max_unreachable else set()
         if unready := sorted((lost | {row.name for row in rows if row.need is None}) - tolerated):
             self.state.stop(unready[0])
@@ -120,7 +120,7 @@ class HostStep:
         if found["interrupted"]:
             self.row.need, self.row.healthy = Need.FINISH, []
         self.state.save(self.row)
-        peers = self._peers() if self.row.name == self.variables["ansible_play_batch"][0] else []
+        peers = self._peers() if self.row.name == _hosts(self.remote, "ansible_play_batch")[0] else []
         return {"peers": self.state.first_visits([peer for peer in peers if peer not in {*batch, *unreachable}])}
 
     def claim_peer(self) -> Result:
@@ -163,7 +163,7 @@ class HostStep:
         down = [row.name for row in rows if row.need in _TAKING_DOWN and not row.healthy]
         at_once = self._at_once(len(batch))
         turns = [down[first : first + at_once] for first in range(0, len(down), at_once)]
-        earlier = [name for name in self.variables["ansible_play_hosts"] if name not in batch]
+        earlier = [name for name in _hosts(self.remote, "ansible_play_hosts") if name not in batch]
         return {
             "turns": [*turns, [row.name for row in rows if row.need is Need.SWITCH]],
             "earlier": [name for name in earlier if self.state.row(name).healthy and down],
@@ -249,7 +249,7 @@ class HostStep:
 
     def _is_any_host_waiting(self) -> bool:
         """Whether a host of this batch or a later one may yet be taken down."""
-        rows = (self.state.row(str(name)) for name in self.variables["ansible_play_hosts"])
+        rows = (self.state.row(str(name)) for name in _hosts(self.remote, "ansible_play_hosts"))
         return any(not row.outcome and row.need in (None, *_TAKING_DOWN) for row in rows)
 
     def _is_held_back(self) -> bool:
@@ -282,7 +282,7 @@ class HostStep:
             raise BeamError(
                 Code.INVALID_INPUT, f"otp_rollout_peers names {unknown[0]}, which is no host.", "Give inventory names."
             )
-        return list(dict.fromkeys(map(str, [*self.variables["ansible_play_hosts_all"], *named])))
+        return list(dict.fromkeys(map(str, [*_hosts(self.remote, "ansible_play_hosts_all"), *named])))
 
     def _pattern_hosts(self) -> list[str]:
         action = self.remote.action
@@ -311,9 +311,20 @@ class HostStep:
                     raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
 
 
+def _members(remote: Remote) -> list[str] | None:
+    """The playbook `patch` has a rollout for each cluster in one play."""
+    return overrides.of(remote.task_vars).get(overrides.MEMBERS)
+
+
+def _hosts(remote: Remote, variable: str) -> list[str]:
+    """Those of this rollout, in one of Ansible's lists of the play's hosts."""
+    members = _members(remote)
+    return [str(name) for name in remote.task_vars[variable] if members is None or name in members]
+
+
 def _report(remote: Remote, state: RolloutState) -> Result:
     """Under `serial`, only the last batch prints the table, or the one that stops the rollout."""
-    rows = [state.row(str(name)) for name in remote.task_vars["ansible_play_hosts_all"]]
+    rows = [state.row(str(name)) for name in _hosts(remote, "ansible_play_hosts_all")]
     stopper = state.overall.stopped_by
     if stopper or all(row.need or row.outcome for row in rows):
         ending = f"\nThe rollout stopped at {stopper}." if stopper else ""

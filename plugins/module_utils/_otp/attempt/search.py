@@ -59,7 +59,7 @@ class Search:
         request, revision = self._no_older_than_active(store)
         tree, damaged = self._find(request, revision, warnings)
         method = None
-        revisions = None if request.digest else self.revisions
+        revisions = None if request.digest or request.revision else self.revisions
         if tree and revisions and revisions.needs_digest(tree):
             return None
         if tree and revisions and (offer := revisions.wanted_for(tree)):
@@ -78,7 +78,7 @@ class Search:
         """Damage to the active tree is a reason to repair it, and not to settle for an older version or revision."""
         active = store.links().get("current")
         seal = active and active.record()
-        if self.request.digest:
+        if self.request.digest or self.request.revision:
             return self.request, None
         if active and (self.request.is_met_by(seal) if seal else self.request.wanted.accepts(active.version)):
             return _exact(self.request, active.version), seal.revision if seal else None

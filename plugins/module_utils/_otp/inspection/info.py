@@ -10,7 +10,7 @@ import typing as t
 from dataclasses import replace
 from pathlib import Path
 
-from ..._core import platform
+from ..._core import platform, rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.home import listed
 from ..._core.store import read_state
@@ -24,6 +24,8 @@ from ..methods import revisions
 from ..store.store import Store
 from ..verify.verify import drift, last_pass
 from . import procfs, runtime, search, vms
+from .dependents import versions_of_dependents
+from .launch import Launch
 from .runtime import Origin, Runtime
 from .view import View, as_text
 
@@ -120,9 +122,31 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         "vms": None if running is None else [vm.as_result() for vm in running],
         "epmd": None if epmds is None else [epmd.as_result() for epmd in epmds],
         "runtimes": runtimes,
+        "dependents": {**versions_of_dependents(home), "releases": _borrowers(running or [], searched.roots, current)},
+        "rollout": _rollout(home),
         "unseen": searched.unseen,
         "warnings": warnings,
     }
+
+
+def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) -> list[Result]:
+    """The releases that boot applications of a managed runtime: those that run on one, and those that were found."""
+    boots: dict[str, str | None] = dict.fromkeys(roots)
+    for vm in running:
+        if vm.ours and (boot := Launch.of(vm.pid).boot):
+            boots[os.path.dirname(os.path.dirname(boot))] = boot
+    ours = (_runtime_of(current).applications or {}) if current and boots else {}
+    found: list[Result] = []
+    for root, boot in boots.items():
+        needs = {name: version for name, version in runtime.borrowed(View(), root, boot).items() if name in ours}
+        if needs and (boot or needs.items() <= ours.items()):  # Or else it is for another Erlang.
+            found.append({"root": as_text(root), "applications": needs})
+    return found
+
+
+def _rollout(home: Home) -> Result:
+    progress, service = rollout_record.read_progress(home), rollout_record.read_service(home)
+    return {"unit": service and service.unit, "interrupted": progress and str(progress.target.path)}
 
 
 def _unseen(running: list[vms.Vm]) -> list[str]:

@@ -94,6 +94,16 @@ def read(view: View, root: str, boot: str | None = None, erts: str | None = None
     return Runtime(root, version, applications, origin, *revision)
 
 
+def borrowed(view: View, root: str, boot: str | None = None) -> dict[str, str]:
+    """The applications that a release names and does not bundle. Its boot script needs exactly these versions."""
+    named = _named_by_release(view, boot or _permanent_release(view, root))
+    if any(name.startswith("erts-") for name in view.names(root)):
+        return {}
+    bundled = set(view.names(f"{root}/lib"))
+    # A .rel file begins with the release's own name, and with the version of ERTS, which nothing checks.
+    return {name: version for name, version in named.items() if name != "erts" and f"{name}-{version}" not in bundled}
+
+
 def labelled_version(view: View, root: str) -> str | None:
     """From OTP_VERSION, which releases lack. A mixed system's ends in two asterisks."""
     majors = [name for name in view.names(f"{root}/releases") if re.fullmatch(r"[0-9]{2}", name)]

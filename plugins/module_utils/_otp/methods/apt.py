@@ -13,6 +13,7 @@ from . import revisions
 from .common import run
 
 PROGRAMS = ("apt-cache", "apt-get", "dpkg-deb")
+CHANGELOG = "usr/share/doc/erlang-base/changelog.Debian.gz"
 # The applications of a default build that need no X11, Java or ODBC. A source may lack some.
 _PARTS = (
     "base asn1 common-test crypto dev dialyzer diameter edoc eldap eunit ftp inets megaco mnesia os-mon parsetools "
@@ -45,5 +46,5 @@ class Debs:
         run(["apt-get", "--quiet", "download", *self.packages], scratch)  # apt checks them against its signed lists.
         for deb in sorted(scratch.glob("*.deb")):
             run(["dpkg-deb", "--extract", str(deb), str(unpacked)])
-        fixed = backports.named_in(unpacked / "usr/share/doc/erlang-base/changelog.Debian.gz")
+        fixed = backports.named_in(unpacked / CHANGELOG)
         return {"url": APT_URL + self.revision, "revision": self.revision, "backports": fixed}

@@ -98,6 +98,14 @@ class CacheMethod(BinaryMethod):
         raise BeamError(Code.SMOKE_FAILED, f"{cause} {ended.output[:300]}")
 
 
+def provenance_in(artifact: Path) -> Provenance:
+    """For the controller, which has checked the file's hash."""
+    with tarfile.open(artifact) as tar:
+        stream = next((tar.extractfile(member) for member in tar if member.name.endswith(_RECORD)), None)
+        record = files.parse_record(stream.read(), str(artifact)) if stream else {}
+    return Provenance.from_record(record.get("provenance", {}))
+
+
 def pack(home: Home, request: Request, binaries: t.Collection[str], dest: Path, check_mode: bool) -> dict[str, object]:
     """Write a compile of the request, or a binary of one of those methods, to `dest`. Every file is checked."""
     tree, seal, listed = _shareable(home, request, binaries, check_mode)

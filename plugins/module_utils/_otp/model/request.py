@@ -25,6 +25,7 @@ DIRECTORY_OPTIONS: dict[str, Option] = {"cache_dir": {"type": "path"}, "build_di
 REQUEST_OPTIONS: dict[str, Option] = {
     "version": {"type": "raw"},
     "digest": {"type": "str"},
+    "revision": {"type": "str"},
     "source_checksum": {"type": "str"},
     "patch_texts": {"type": "list", "elements": "str", "default": []},
     "git_ref": {"type": "str"},
@@ -53,6 +54,7 @@ class Request:
     verify_flags: tuple[str, ...] = ()
     recompiles: bool = False  # Its patches or options change Erlang code.
     digest: str = ""  # that the runtime must have, if the user cares
+    revision: str = ""  # of the package that it must come from, if the user cares and no digest says it
     patch_texts: tuple[str, ...] = field(default=(), repr=False)
     variant: str = ""  # Sets it apart from the user's own request for the same version.
 
@@ -81,6 +83,7 @@ class Request:
             verify_flags=tuple(params.get("verify_flags") or ()),
             recompiles=changes_erlang_code(build_options, patched_files(patches or ())),
             digest=f"sha256:{sha256_of(params['digest'])}" if params.get("digest") else "",
+            revision="" if params.get("digest") else params.get("revision") or "",
             patch_texts=tuple(patches or ()),
         )
 
@@ -100,7 +103,7 @@ class Request:
     @property
     def name(self) -> str:
         """The same for equal requests. Their attempts, jobs and trees are named after it, which is how they meet."""
-        parts = [self.options, self.source, *filter(None, (self.digest, self.variant))]
+        parts = [self.options, self.source, *filter(None, (self.digest, self.revision, self.variant))]
         return f"{self.version}-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]}"
 
     @property
@@ -123,7 +126,8 @@ class Request:
         return Match(self.wanted, self.options, self.source, self.takes_binaries).accepts(build)
 
     def is_met_by_tree(self, tree: Tree, seal: Seal) -> bool:
-        return self.is_met_by(seal) and (not self.digest or manifest.digest(tree) == self.digest)
+        has_digest = not self.digest or manifest.digest(tree) == self.digest
+        return self.is_met_by(seal) and has_digest and self.revision in ("", seal.revision)
 
     def can_donate(self, build: Build, method: str) -> bool:
         """Whether an install that meets this request can be packed for other hosts that make it."""

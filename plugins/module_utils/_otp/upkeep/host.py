@@ -25,10 +25,10 @@ from ..._host.arguments import WORDS, Option
 from ..._host.change import Change
 from ..._host.holds import held_versions
 from ..._host.home import Home
+from ..inspection.dependents import observe_dependents
 from ..provided.package import ProvidedPackage
 from ..store import apply, report, usage
 from ..store.store import Store
-from .dependents import observe_dependents
 
 _T = t.TypeVar("_T")
 

@@ -13,9 +13,9 @@ from ..._core.observe import Dependents
 from ..._core.tree import Tree
 from ..._core.versions import numbers
 from ..._host.home import Home
-from ..inspection import runtime, services
-from ..inspection.view import View
 from ..model.options import EXPECTED
+from . import runtime, services
+from .view import View
 
 
 def observe_dependents(
@@ -33,6 +33,12 @@ def observe_dependents(
         broken_packages=broken_packages,
         applications={tree: tree.applications() & EXPECTED for tree in trees},
     )
+
+
+def versions_of_dependents(home: Home, root: Path = Path("/")) -> dict[str, object]:
+    """The RabbitMQ, and the Elixir for each OTP major, that a new version must suit."""
+    managed = {str(major): version for (name, major), version in _companions(home).items() if name == "elixir"}
+    return {"rabbitmq": _rabbitmq(root), "system_elixir": _system_elixir(root), "elixir": managed}
 
 
 def _running_service(home: Home) -> str | None:

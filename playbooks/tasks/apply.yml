@@ -1,0 +1,17 @@
+---
+# One role, with the variables that `patch` has chosen. A failure is kept for the last table.
+- name: apply | Run the role
+  block:
+    - name: apply | Choose its variables
+      erlmcp.beam._otp_patch: {step: "{{ __otp_step }}"}
+      when: __otp_step is not none
+
+    - name: apply | Include it
+      ansible.builtin.include_role:
+        name: "{{ __otp_role }}"
+      vars: {__otp_overridden: true}
+  rescue:
+    - name: apply | Note the failure
+      erlmcp.beam._otp_patch:
+        step: note_failure
+        failure: "{{ otp_result if otp_result.failed | default(false) else ansible_failed_result }}"

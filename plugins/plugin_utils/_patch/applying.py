@@ -1,0 +1,123 @@
+"""The steps of `patch` around the roles: obtain everywhere, write the lock, and only then switch or roll out."""
+
+from __future__ import annotations
+
+import hashlib
+import typing as t
+
+from ansible.plugins.loader import lookup_loader
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host.change import Result
+from .._audit.fixes import Fix
+from .._audit.inventory import Surveyed
+from .._audit.report import Audit
+from .._locking import obtaining
+from .._play import overrides
+from .._remote import Remote, Variables
+from . import choosing, clusters, lock_entries, state
+from .state import Group, Patient, Profile, Stage
+
+
+def prepare(remote: Remote, _args: Variables) -> Result:
+    """Tell the role to install the fix beside what is in use."""
+    name = str(remote.task_vars["inventory_hostname"])
+    patient = state.read(Patient, name)
+    group = _with_entry(state.read(Group, patient.group))
+    if group.lock_key and not group.entry:
+        job = obtaining.outcome_of(choosing.job_name(group))
+        raise BeamError(Code.UNAVAILABLE, f"OTP {group.fix} could not be obtained. {job.failure if job else ''}")
+    settings = choosing.settings_for(remote, patient.case, t.cast("Fix", group.fix))
+    patient.settings = {**settings, overrides.LOCKED: group.entry} if group.entry else settings
+    state.shared().save(name, patient)
+    overrides.save(name, {**patient.settings, **overrides.ONLY_OBTAIN})
+    return {}
+
+
+def note_failure(remote: Remote, args: Variables) -> Result:
+    failure = args["failure"]
+    went_back = failure.get("error") == Code.ROLLED_BACK
+    _fail(
+        str(remote.task_vars["inventory_hostname"]), f"{'rolled back' if went_back else 'failed'}: {failure.get('msg')}"
+    )
+    return {}
+
+
+def schedule(remote: Remote, _args: Variables) -> Result:
+    """Once every host has tried to obtain its fix. A cluster with a member that has failed is left alone."""
+    patients = state.patients(state.hosts_in(Stage.OBTAIN))
+    for name in patients.keys() - set(remote.task_vars["ansible_play_hosts"]):
+        patients[name].failure = _fail(name, "left behind: the connection was lost")
+    blocked = {one.cluster: name for name, one in patients.items() if one.service is not None and _has_failed(one)}
+    for name, patient in patients.items():
+        if not patient.failure and patient.service is not None and patient.cluster in blocked:
+            patient.failure = _fail(name, f"held back: {blocked[patient.cluster]} could not obtain its fix")
+    ready = {name: patient for name, patient in patients.items() if not patient.failure}
+    groups = [_with_entry(state.read(Group, name)) for name in dict.fromkeys(one.group for one in ready.values())]
+    # Before any host changes, so that a site.yml which runs after a kill goes the same way.
+    result = lock_entries.write(remote, groups)
+    state.set_hosts(Stage.SWITCH, (name for name, one in ready.items() if one.service is None))
+    state.set_hosts(Stage.ROLL, (name for name, one in ready.items() if one.service is not None))
+    state.set_hosts(Stage.READ_AGAIN, patients)
+    for name in patients:  # Until it is read again, which a host that is lost will not be.
+        state.shared().save(name, Surveyed(name, problems=["unreachable: the connection was lost during the run"]))
+    _form_clusters(remote, {name: one for name, one in ready.items() if one.service is not None})
+    return result
+
+
+def begin(remote: Remote, _args: Variables) -> Result:
+    """Tell the roles to put the fix to use. Returns the host's `cluster`."""
+    name = str(remote.task_vars["inventory_hostname"])
+    patient = state.read(Patient, name)
+    overrides.save(name, {**patient.settings, **(patient.service or {}), "otp_activate": patient.service is None})
+    return {"cluster": hashlib.sha256(patient.cluster.encode()).hexdigest()[:8]}  # Its name comes from a host.
+
+
+def _with_entry(group: Group) -> Group:
+    job = None if group.entry else obtaining.outcome_of(choosing.job_name(group))
+    group.entry = job.entry if job else group.entry
+    return group
+
+
+def _has_failed(patient: Patient) -> bool:
+    """One that is out of reach is for otp_rollout_max_unreachable to judge."""
+    return bool(patient.failure and patient.failure.startswith("failed"))
+
+
+def _fail(name: str, failure: str) -> str:
+    patient = state.read(Patient, name)
+    patient.failure = failure
+    state.shared().save(name, patient)
+    return failure
+
+
+def _form_clusters(remote: Remote, rolling: t.Mapping[str, Patient]) -> None:
+    read = [host for host in state.read(Audit, "before").hosts if not host.problems]
+    unread = _groups_of_others(remote, {host.name for host in read}) if rolling else {}
+    members: dict[str, list[str]] = {}
+    for name, patient in rolling.items():
+        members.setdefault(patient.cluster, []).append(name)
+    for names in members.values():
+        profiles = [state.read(Profile, name) for name in names]
+        groups = {group for profile in profiles for group in profile.groups}
+        peers = profiles[0].peers
+        if peers is None:
+            peers = tuple(clusters.peers_of([rolling[name].case for name in names], read, unread, groups))
+        for name in names:
+            patient = rolling[name]
+            patient.service = {**(patient.service or {}), overrides.MEMBERS: names, "otp_rollout_peers": list(peers)}
+            state.shared().save(name, patient)
+
+
+def _groups_of_others(remote: Remote, read: t.Container[str]) -> dict[str, set[str]]:
+    """The inventory groups of each host that the playbook's pattern names, and that was not read."""
+    action, target = remote.action, remote.variable("target") or "all"
+    lookup: t.Any = lookup_loader.get(
+        "ansible.builtin.inventory_hostnames", loader=action._loader, templar=action._templar
+    )
+    named = lookup.run(target if isinstance(target, list) else [target], remote.task_vars)
+    others: dict[str, set[str]] = {str(name): set() for name in named if name not in read}
+    for group, names in remote.task_vars["groups"].items():
+        for name in others.keys() & set(names) if group not in ("all", "ungrouped") else ():
+            others[name].add(str(group))
+    return others
