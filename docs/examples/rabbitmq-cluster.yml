@@ -1,7 +1,7 @@
 ---
-# A RabbitMQ cluster on Debian, from nothing. The hosts must reach each other by their short host names.
-#   ansible-playbook -i inventory rabbitmq-cluster.yml -e otp_version=27.3.4.20 -e @secrets.yml
-# secrets.yml holds rabbitmq_cookie, a long random text.
+# A RabbitMQ cluster on Debian, from nothing and from then on. The hosts must reach each other by their short host names.
+#   ansible-playbook -i inventory rabbitmq-cluster.yml -e @secrets.yml
+# The inventory has otp_version. secrets.yml holds rabbitmq_cookie, a long random text.
 - name: Make a RabbitMQ cluster
   hosts: "{{ target | default('all') }}"
   become: true
@@ -10,8 +10,11 @@
     # Not ansible_play_hosts_all, which --limit shortens.
     nodes: "{{ query('ansible.builtin.inventory_hostnames', target | default('all')) }}"
   roles:
-    - role: erlmcp.beam.otp
+    # A new host just gets the runtime. Where RabbitMQ runs, another version or lock is rolled out.
+    - role: erlmcp.beam.otp_rollout
+      otp_rollout_preset: rabbitmq
       otp_provide_packages: true
+      tags: [otp]
   tasks:
     - name: Create RabbitMQ's group
       ansible.builtin.group:

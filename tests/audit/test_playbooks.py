@@ -11,6 +11,7 @@ from ..support import ROOT, need, sh, snapshot
 from ..support.otp import _private_apt, kept, stub_source
 from .conftest import COOKIE, NOBODY, make_release
 from .feeds import between, record, since, write
+from .test_reports import OLDER_ONES
 
 AUDIT, STATUS = "erlmcp.beam.audit", "erlmcp.beam.status"
 GONE = {"ansible_host": "127.0.0.1", "ansible_port": 9}
@@ -62,23 +63,26 @@ def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, p
     hosts = {"mq": mq.vars(otp_home=home), "web": web.vars(), "bare": bare.vars(), "gone": GONE}
     feed = write(directory / "feed", record("CVE-2030-0001", 9.8, between("25.0", "25.2.3")))
     before = snapshot(home)
-    played, report = audit(hosts, sources=feed, paths=[web.directory])
+    played, report = audit(hosts, sources=feed, paths=[web.directory], ignore=OLDER_ONES)
     assert [host["status"] for host in report.values()] == ["exposed", "unused", "unused", "unreadable"]
     assert [played.count("failed", name) for name in hosts] == [1, 0, 0, 1] and snapshot(home) == before
     assert re.search(r"^mq +25.1 +running \(broker\) +9.8 +1 +25.2.3 ", played.output, re.M), played.output
     assert [(one["origin"], one["state"]) for one in report["web"]["runtimes"]] == [("release", "on disk")]
 
     command = shlex.split(re.search(r"^  ansible-playbook .*", played.output, re.M)[0])
-    assert command[3:] == ["erlmcp.beam.rollout", "-e", "otp_version=25.2.3", "--limit", "mq"]
+    assert command[3:] == ["erlmcp.beam.patch", "--limit", "mq"]
     assert "On mq: set otp_rollout_restart to a command that restarts the VMs." in played.output
-    source = {name: value for name, value in stub_source(directory).vars().items() if name != "otp_version"}
-    assert "nothing says how to restart them" in play.fails(*command[3:], hosts=hosts, vars=source).output
-    play("erlmcp.beam.install", *command[4:], hosts=hosts, vars=source)  # An install alone leaves the VM behind.
+    source = stub_source(directory).vars()
+    assert (
+        "nothing says how to restart them"
+        in play.fails("erlmcp.beam.rollout", "-l", "mq", hosts=hosts, vars=source).output
+    )
+    play("erlmcp.beam.install", "-l", "mq", hosts=hosts, vars=source)  # An install alone leaves the VM behind.
     hosts = {"mq": hosts["mq"]}
-    played, report = audit(hosts, sources=feed)
+    played, report = audit(hosts, sources=feed, ignore=OLDER_ONES)
     old, new = report["mq"]["runtimes"]
     assert (old["version"], old["vms"][0]["restart_needed"], new["state"]) == ("25.1", True, "active")
-    assert played.code and "On mq: restart the VMs." in played.output and "  ansible-playbook" not in played.output
+    assert played.code and "Patch to OTP 25.2.3, " in played.output
     assert re.search(rf"25.1 \(restart needed\) +25.1 +{home}", play(STATUS, hosts=hosts).output)
 
     mq.run("sh", "-c", f"kill -9 {pid}")

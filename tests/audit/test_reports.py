@@ -10,22 +10,28 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtime import Origin, Runtime
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.offers import Offer
 from ansible_collections.erlmcp.beam.plugins.plugin_utils import _reports
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import advice, page, sbom, sources, text
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.cases import cases
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.inventory import Surveyed
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.older import OLDER
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.outputs import Outputs
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.report import Audit
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import AuditSettings
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from ..support import need, sh
+from ..support import ROOT, need, sh
+from ..support.otp import _private_apt, debian_mirror, kept
 from .feeds import TODAY, between, record, vex, write
 
 NOW = datetime.datetime(2030, 6, 1, tzinfo=datetime.timezone.utc)
 DEFAULTS = {"sources": [], "ca_path": "", "fail_on": 7, "ignore": [], "controller_ca_path": "", "max_age": 30}
 APPLICATIONS = {"erts": "16.0", "kernel": "10.3", "ssh": "5.3", "shop": "1.0.0-rc.1+a"}
 UNSCORED = {"id": "OSV-2030-3", "reason": "Reviewed."}
+# These feeds lack the older advisories, so they cannot clear a build that has every application.
+OLDER_ONES = [{"id": claim.id, "reason": "Reviewed."} for claim in OLDER]
 HOSTILE = [
     "<script>document.title='pwned'</script>",
     '"><img src=x onerror="document.title=\'pwned\'">',
@@ -36,14 +42,20 @@ HOSTILE = [
 
 
 def runtime(version="28.0", origin=Origin.OURS, **more):
-    return Runtime(f"/{origin.value}/{version}", version, APPLICATIONS, origin, **more)
+    root = f"/h/store/{version}-0123abcd000000/lib/erlang" if origin is Origin.OURS else f"/{origin.value}/{version}"
+    return Runtime("/usr/lib/erlang" if origin is Origin.PACKAGE else root, version, APPLICATIONS, origin, **more)
+
+
+def surveyed(name, **info):
+    nothing = {"installs": [], "runtimes": [], "vms": [], "unseen": [], "platform": None, "dependents": {}}
+    return Surveyed.parse(name, {"home": "/h", "rollout": {"unit": None, "interrupted": ""}, **nothing, **info})
 
 
 def host(name, active=None, inactive=(), running=(), on_disk=(), container=False, **more):
     installs = [{**one.as_result(), "active": one is active, **more} for one in [active, *inactive] if one]
     vms = [Vm(7, "rabbitmq", "mq.service", None, container, None, False, one).as_result() for one in running]
     runtimes = [{**one.as_result(), **more} for one in on_disk]
-    return Surveyed.parse(name, {"home": "/h", "installs": installs, "runtimes": runtimes, "vms": vms, "unseen": []})
+    return surveyed(name, installs=installs, runtimes=runtimes, vms=vms)
 
 
 @pytest.fixture
@@ -57,8 +69,9 @@ def audit(directory):
     return lambda *hosts, **given: Audit.of(hosts, data, AuditSettings.parse({**DEFAULTS, **given}), NOW)
 
 
-def shown(audit):
-    return text.render(audit, advice.remedies(audit, advice.Invocation(["my hosts"], False, "/srv/otp")))
+def shown(audit, offer=None):
+    offers = {case.kind: offer for one in audit.hosts for case in cases(one) if case.revisions}
+    return text.render(audit, advice.remedies(audit, advice.Invocation(["my hosts"], False, "/srv/otp"), offers))
 
 
 def test_only_what_is_running_or_active_fails(audit):
@@ -103,7 +116,7 @@ def test_bad_settings(given, cause):
 
 
 def test_the_unknown_is_never_shown_as_clean(audit):
-    no_proc = Surveyed.parse("mac", {"home": "/g", "installs": [], "runtimes": [], "vms": None, "unseen": []})
+    no_proc = surveyed("mac", home="/g", vms=None)
     future = Runtime("/r", "99.0", {"kernel": "99"})
     result = audit(host("a", running=[Runtime()]), host("b", running=[future]), no_proc, Surveyed.parse("c", {}))
     assert [(one.status, one.fails) for one in result.hosts] == [
@@ -168,8 +181,7 @@ def test_an_old_epmd_is_listed_with_its_version_and_a_current_one_is_not(audit):
         daemon = Runtime(f"/ours/{version}", version, {"erts": "16.0"}, Origin.OURS)
         epmd = Vm(9, "rabbitmq", None, None, False, "/ours", restart_needed, daemon).as_result()
         install = {**runtime("28.2").as_result(), "applications": {"kernel": "99"}, "active": True}
-        info = {"home": "/h", "installs": [install], "runtimes": [], "vms": [], "epmd": [epmd], "unseen": []}
-        return Surveyed.parse(name, info)
+        return surveyed(name, installs=[install], epmd=[epmd])
 
     result = audit(with_epmd("old", "28.0", True), with_epmd("new", "28.2", False), ignore=[UNSCORED])
     assert [[one["epmd"] for one in host["runtimes"]] for host in result.as_json()["hosts"]] == [[True, False], [False]]
@@ -180,13 +192,13 @@ def test_an_old_epmd_is_listed_with_its_version_and_a_current_one_is_not(audit):
 def test_the_command_names_no_unit_that_only_contains_the_vm_and_names_a_users_home(audit):
     theirs = Runtime("/home/deploy/.erlmcp/store/28.0-0123abcd000001/lib/erlang", "28.0", APPLICATIONS, Origin.OURS)
     vm = Vm(7, "deploy", "cron.service", None, False, "tree", False, theirs, runs_unit=False)
-    info = {"home": "/opt/erlmcp", "installs": [], "unseen": [], "vms": [vm.as_result()]}
-    said = shown(audit(Surveyed.parse("a", {**info, "runtimes": [{**theirs.as_result(), "active": True}]})))
-    assert "cron" not in said and "rollout -e otp_version=28.2 -e otp_home=/home/deploy/.erlmcp --limit a" in said
+    found = surveyed("a", home="/opt/erlmcp", vms=[vm.as_result()], runtimes=[{**theirs.as_result(), "active": True}])
+    said = shown(audit(found, ignore=OLDER_ONES))
+    assert "cron" not in said and "erlmcp.beam.patch -e otp_home=/home/deploy/.erlmcp --limit a" in said
 
 
 def test_no_earlier_report_of_an_audited_host_stays(audit, directory):
-    outputs = Outputs(directory / "audit.json", directory / "audit.html", directory / "sbom")
+    outputs = Outputs(directory / "audit.json", directory / "audit.html", directory / "sbom", None)
     outputs.write(audit(host("web", runtime()), host("web-2", runtime())), [])
     (directory / "sbom/theirs.cdx.json").write_text("[]")
     outputs.write(audit(host("web", runtime("28.2"))), [])
@@ -195,32 +207,64 @@ def test_no_earlier_report_of_an_audited_host_stays(audit, directory):
     with pytest.raises(BeamError, match="has format 2"):
         _reports.discard(outputs.json)
     with pytest.raises(BeamError, match="Give a path"):
-        Outputs.parse({"json": "", "html": True, "sbom": ""})
+        Outputs.of({"otp_audit_html": True}.get)
 
 
 def test_each_kind_of_runtime_gets_its_own_remedy(audit):
     package = runtime(origin=Origin.PACKAGE, revision="1:28.0-1")
-    said = shown(
-        audit(
-            host("a", runtime(), running=[runtime()]),
-            host("b", running=[runtime(origin=Origin.OTHER)]),
-            host("c", running=[runtime(origin=Origin.RELEASE)]),
-            host("d", running=[runtime(origin=Origin.OTHER)], container=True),
-            host("e", on_disk=[package], newer_revision="1:28.0-2"),
-            host("f", runtime(revision="1:28.0-1"), newer_revision="1:28.0-2"),
-        )
+    result = audit(
+        host("a", runtime(), running=[runtime()]),
+        host("b", running=[runtime(origin=Origin.OTHER)]),
+        host("c", running=[runtime(origin=Origin.RELEASE)]),
+        host("d", running=[runtime(origin=Origin.OTHER)], container=True),
+        host("e", on_disk=[package], newer_revision="1:28.0-2"),
+        host("f", running=[package]),
+        ignore=[UNSCORED, *OLDER_ONES],
     )
-    assert said.partition("Upgrade to 28.2:\n")[2].splitlines() == [
-        "  ansible-playbook -i 'my hosts' erlmcp.beam.rollout -e otp_version=28.2 -e otp_rollout_service=mq.service"
-        " -e otp_home=/srv/otp -b --limit a",
-        "Upgrade to 28.2:",
-        "  ansible-playbook -i 'my hosts' erlmcp.beam.install -e otp_version=28.2 -e otp_home=/srv/otp --limit b,f",
-        "On b: start mq.service from our install instead of /other/28.0.",
+    adopt = "erlmcp.beam.rollout -e otp_version=28.2 -e otp_rollout_service=mq.service -e otp_rollout_adopt=true"
+    offer = Offer("28.0", "1:28.0-2", ["CVE-2030-0001"], "apt")
+    assert shown(result, offer).partition("Home: /h.\n\n")[2].splitlines() == [
+        "Patch to OTP 28.2, or to what else the hosts can get that passes:",
+        "  ansible-playbook -i 'my hosts' erlmcp.beam.patch -e otp_home=/srv/otp -b --limit a",
+        "Take mq.service over, on OTP 28.2:",
+        f"  ansible-playbook -i 'my hosts' {adopt} -e otp_home=/srv/otp -b --limit b",
         "On c: rebuild the release in /release/28.0 on OTP 28.2.",
         "On d: rebuild the container's image on OTP 28.2.",
         "On e: apt offers 1:28.0-2. Upgrade the erlang packages, then restart what runs them.",
-        "On f: 1:28.0-2 is available. The role takes it with otp_state=latest.",
+        "On f: a plain `apt upgrade` would do, to 1:28.0-2. Then restart mq.service.",
     ]
+    assert f"{adopt} -e otp_home=/srv/otp -b --limit b,f" in shown(result, offer._replace(backports=[]))
+
+
+def test_the_metrics_pass_promtool_and_leave_out_what_is_unknown(hostile, directory):
+    Outputs(None, None, None, directory / "otp.prom").write(hostile, [])
+    lines = (directory / "otp.prom").read_text().splitlines()
+    sh(promtool(), "check", "metrics", input="\n".join([*lines, ""]))
+    assert [line for line in lines if '"debian"' in line or '"gone"' in line] == [
+        'erlmcp_audit_failed{host="debian"} 1',
+        'erlmcp_audit_failed{host="gone"} 1',
+        'erlmcp_audit_readable{host="debian"} 1',
+        'erlmcp_audit_readable{host="gone"} 0',
+        'erlmcp_audit_worst_score{host="debian"} 0',
+        'erlmcp_audit_open_advisories{host="debian"} 1',
+        'erlmcp_audit_restart_needed{host="debian"} 0',
+    ]
+    assert (
+        "erlmcp_audit_data_age_seconds 0" in lines
+        and sum("worst_score{" in line and line[-2:] == " 7" for line in lines) == 5
+    )
+    sh(promtool(), "check", "rules", ROOT / "docs/examples/alerts.rules")
+
+
+def promtool():
+    need("apt-get", "dpkg")
+
+    def make(directory):
+        apt = _private_apt(directory, f"deb [trusted=yes] {debian_mirror()} trixie main")
+        sh(*apt, "download", "promtool", cwd=directory)
+        sh("dpkg", "-x", next(directory.glob("*.deb")), directory)
+
+    return kept("promtool", make) / "usr/bin/promtool"
 
 
 @pytest.fixture
@@ -271,9 +315,9 @@ class Dom(html.parser.HTMLParser):
 
 def test_a_browser_shows_hostile_names_as_text(hostile, directory):
     need("chromium")
-    (directory / "audit.html").write_text(
-        page.render(hostile, advice.remedies(hostile, advice.Invocation([], False, None)))
-    )
+    remedies = advice.remedies(hostile, advice.Invocation([], False, None), {})
+    changes = [page.Change(name, "28.0", "28.2", HOSTILE[0]) for name in HOSTILE[:2]]
+    (directory / "audit.html").write_text(page.render(hostile, remedies, changes))
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += ["--proxy-server=127.0.0.1:9", f"--user-data-dir={directory}/profile"]
@@ -283,11 +327,8 @@ def test_a_browser_shows_hostile_names_as_text(hostile, directory):
     dom = Dom(source)
     assert "<title>Erlang/OTP audit, 2030-06-01</title>" in source
     assert not {"script", "img", "link", "iframe"} & set(dom.tags) and dom.tags.count("h1") == 1
-    assert [row[0] for row in dom.rows[1:6]] == HOSTILE
-    assert ["Host", "CVE-2030-0001 (7.0)", "CVE-2030-0002 (5.0)", "OSV-2030-3"] in dom.rows
-    assert [f"{HOSTILE[0]} 28.0, active", "●", "I", "●"] in dom.rows and [
-        "debian 28.0, running",
-        "B",
-        "I",
-        "●",
-    ] in dom.rows
+    assert source.index("What to do") < source.index("<table")
+    rows = [[cell.strip() for cell in row] for row in dom.rows]
+    assert rows[1] == [", ".join(HOSTILE[:2]), "28.0", "28.2", HOSTILE[0]]
+    assert rows[3][:5] == [f"5 hosts{', '.join(HOSTILE)}", "fails", "28.0", "active", "7.0"]
+    assert rows[4][0] == "debian" and "Backported: CVE-2030-0001" in rows[4][5]

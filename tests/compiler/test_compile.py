@@ -40,7 +40,8 @@ def test_only_what_was_asked_for_reaches_the_build(stub, monkeypatch):
     build(env={"MINE": "a b", "CFLAGS": "-march=x86-64"}, debug_symbols=True)
     seen = (build.top / "seen").read_text()
     assert "leaked" not in seen
-    for line in ("MINE=a b", "\nCFLAGS=-O2 -g -march=x86-64", f"ERL_TOP={build.top}", "ERLMCP_JOB=this-job"):
+    flags = f"\nCFLAGS=-O2 -g -march=x86-64 -fdebug-prefix-map={build.top}=."
+    for line in ("MINE=a b", flags, f"ERL_TOP={build.top}", "ERLMCP_JOB=this-job"):
         assert seen.count(f"{line}\n") == 3
 
 

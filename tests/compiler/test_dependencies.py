@@ -45,6 +45,15 @@ def test_what_is_missing_is_installed_once(modules, host, directory, manager):
     assert len((directory / "calls").read_text().splitlines()) == 1
 
 
+@pytest.mark.parametrize("offered", [True, False])
+def test_ccache_comes_with_a_toolchain_if_the_distribution_has_it(modules, host, directory, offered):
+    need(root=True)
+    (directory / "path/ccache").unlink(missing_ok=True)
+    refuse = "" if offered else 'case "$*" in *ccache*) exit 100;; esac; '
+    env = host("apt-get", f"{refuse}ln -sf {shutil.which('g++')} {directory}/path/g++")
+    assert ("ccache" in modules("otp_dependencies", _env=env, runtime=False)["packages"]) == offered
+
+
 def test_build_and_runtime_can_be_had_apart(modules, host):
     env = host("apt-get")
     assert modules("otp_dependencies", _env=env, _check=True, runtime=False)["packages"] == ["g++"]

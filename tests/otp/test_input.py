@@ -55,8 +55,8 @@ def test_mises_prefix_and_lock_file(role, directory, name, lock, wanted):
     if lock:
         (directory / "mise.lock").write_text(lock)
     (directory / "table").write_text("".join(f"OTP-{one} : erts-15 # :\n" for one in ("28.0", "27.3", "27.1")))
-    played = role({"otp_version_file": name, "otp_index_url": (directory / "table").as_uri()}, "--check", "--diff")
-    assert f'"current": "store/{wanted}-' in played.output
+    variables = {"otp_version_file": name, "otp_index_url": (directory / "table").as_uri(), "otp_methods": ["package"]}
+    assert f", not {wanted}." in role.fails(variables, "--check").output
 
 
 def test_openssls_headers_may_be_apart_from_its_libraries(modules, directory, output):

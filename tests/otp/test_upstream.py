@@ -26,6 +26,7 @@ def test_an_index_gets_the_users_timeout(modules, https):
 def test_latest_skips_a_release_whose_source_is_not_there_yet(role, https):
     https.routes["/table"] = b"OTP-28.9.1 : erts-16 # :\nOTP-28.9 : erts-16 # :\n"
     https.routes["/28.9.tar.gz"] = b"a tarball"
+    https.routes["/SHA256.txt"] = b"a" * 64 + b"  28.9.tar.gz\n"
     addresses = {"otp_index_url": f"{https.url}/table", "otp_source_url": https.url + "/{version}.tar.gz"}
     played = role({"otp_version": "latest", "otp_ca_path": https.ca, **addresses}, "--check", "--diff")
     assert '"current": "store/28.9-' in played.output

@@ -60,8 +60,8 @@ def test_a_range_needs_only_ansible_core_on_the_controller(role, https, director
     (directory / "without/requests/__init__.py").write_text("raise ImportError")
     https.routes["/table"] = b"OTP-28.1 : erts-16.1 # :\nOTP-28.0 : erts-16.0 # :\n"
     variables = {"otp_version": "28", "otp_index_url": f"{https.url}/table", "otp_ca_path": https.ca}
-    played = role(variables, "--check", "--diff", env={"PYTHONPATH": f"{directory}/without:{COLLECTIONS}"})
-    assert '"current": "store/28.1-' in played.output
+    env = {"PYTHONPATH": f"{directory}/without:{COLLECTIONS}"}
+    assert ", not 28.1." in role.fails({**variables, "otp_methods": ["package"]}, "--check", env=env).output
 
 
 def test_a_build_runs_under_async(play, home, directory):

@@ -30,6 +30,7 @@ SLOW_BUILD = {"version": "25.9", "src": "{{ endless }}"}
 ELIXIR_ZIP = {"name": "elixir", "version": ELIXIR, "url": "{{ elixir_url }}", "checksum": "{{ elixir_checksum }}"}
 INSTALLING = [
     Step("otp_dependencies", {"build": False}),
+    Step("otp_fetch", {**FETCH, "state": "checked"}, "ooo"),
     Step("otp_fetch", FETCH, then="result.size > 0"),
     Step("otp_fetch", {**FETCH, "state": "aborted"}, "ooo"),
     Step("otp_build", {**FIRST, "state": "checked"}, "ooo"),
@@ -47,6 +48,7 @@ SHARING = [
     Step("otp_artifact", {**CACHED, "state": "packed", "dest": "{{ directory }}/artifact"}, "ccc"),
     Step("otp_artifact", CACHED),
     Step("otp_artifact", {**CACHED, "state": "installed", "home": "{{ directory }}/another"}),
+    Step("otp_unpack", {**SECOND, "method": "conda", "state": "checked"}, "ooo"),
     Step("otp_unpack", {**SECOND, "method": "conda"}, then="result.method == 'conda'"),
     Step("otp_unpack", {**SECOND, "method": "conda", "state": "aborted"}, "ooo"),
     Step("otp_attempt", {"version": "25.4"}, "cc-", then="result.status == 'installing'"),

@@ -19,7 +19,7 @@ SOURCE = "".join(path.read_text() for path in (ROOT / "plugins").rglob("*.py"))
 
 # The defaults that have changed on purpose. The changelog has an upgrade step for each.
 NEW_DEFAULTS = {
-    "otp_methods": ["cache", "prebuilt", "package", "source"],
+    "otp_methods": ["cache", "prebuilt", "package", "image", "source"],
     "otp_rollout_allow_incompatible": None,  # It follows otp_allow_incompatible.
 }
 

@@ -47,6 +47,7 @@ def test_a_home_with_installs_a_failure_and_a_switch_under_way(modules, home):
         (version, "source", []) for version in ("27.3", "27.2", "27.1")
     ]
     assert (info["current"], info["previous"]) == ("27.3", "27.1")
+    assert len({one["digest"] for one in info["installs"]}) == 3 and info["digest"].startswith("sha256:")
     assert info["failures"]["26.0"]["error"] == "build_failed"
     scripts = [path.read_bytes() for path in sorted(home.glob("env.*"))]
 

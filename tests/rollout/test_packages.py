@@ -43,7 +43,7 @@ def test_rabbitmqs_table(directory, home, rabbitmq, otp, problems, doubts):
 
 def debian_package(root, name, depends="", *options, more=""):
     control = root.parent / name / "DEBIAN/control"
-    control.parent.mkdir(parents=True)
+    control.parent.mkdir(parents=True, exist_ok=True)
     fields = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n{more}"
     control.write_text(fields + (f"Depends: {depends}\n" if depends else ""))
     sh("dpkg-deb", "--build", control.parents[1])
@@ -111,7 +111,7 @@ def test_a_killed_dpkg_is_healed_and_the_distributions_erlang_is_left_alone(host
     assert host.use(tree) == (OLD, []) and host.manager.installed().whole
     host.use(tree, provide=False)
     debian_package(root, "erlang-base")
-    with pytest.raises(BeamError, match="apt-get remove erlang-base"):
+    with pytest.raises(BeamError, match=r"erlang-base.*otp_rollout_adopt=true"):
         host.use(tree)
     assert host.manager.rivals() == ["erlang-base"]
 

@@ -62,6 +62,13 @@ def test_a_queue_that_would_lose_its_quorum_is_named(broker, nodes, members, cod
     assert said in message and "queue 'orders' in vhost '/'" in message
 
 
+def test_the_classic_queues_that_pause_are_named(broker):
+    broker(eval=(0, ["queue 'jobs' in vhost '/'"]))
+    assert "restarts: queue 'jobs' in vhost '/'." in PRESET.foresee(10)[0]
+    broker(eval=(0, []))
+    assert PRESET.foresee(10) == []
+
+
 def test_a_tool_that_is_only_in_rabbitmqs_own_directory_is_found(directory, monkeypatch):
     tool = script(directory / "own/rabbitmq-upgrade", "true")
     monkeypatch.setattr(rabbitmq, "_OWN_DIRECTORY", str(tool.parent))

@@ -1,20 +1,23 @@
-"""The Molecule scenario `rabbitmq`: Debian's real RabbitMQ on three hosts with systemd."""
+"""Debian's real RabbitMQ on three hosts with systemd, while a client publishes with confirms."""
 
+import contextlib
 import json
+import re
 import secrets
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
+from ..audit.feeds import between, record, write
+from ..audit.test_reports import OLDER_ONES
 from ..support import ROOT, sh
-from ..support.ansible import environment
-from .packages import CONDA_OTP, apt_repository, conda_mirror
+from ..support.ansible import said
+from .packages import apt_repository
 from .support import NEW, debian_hosts, publish
 
-CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
-UNHEALTHY = "27.3.4.99"
+FIRST, FIXED, UNHEALTHY = "27.3.4.2", "27.3.4.3", "27.3.4.99"
+GUIDE, ROLLOUT = ROOT / "docs/examples/rabbitmq-cluster.yml", "erlmcp.beam.rollout"
 # Three brokers share two cores.
 FLAGS = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none"
 
@@ -29,51 +32,119 @@ def debians_otp(directory):
     return next(root.glob("releases/*/OTP_VERSION")).read_text().strip(), root
 
 
-@pytest.mark.slow
-def test_a_cluster_under_load_moves_to_another_patch_release(directory, play):
-    mirror, builds = conda_mirror(), directory / "builds"
-    version, root = debians_otp(directory)
-    publish(builds, NEW)
-    publish(builds, UNHEALTHY, root, without=["mnesia.beam"])  # It passes verification, and RabbitMQ cannot boot.
-    settings = {
-        "rabbitmq_cookie": secrets.token_hex(20),
-        "otp_prebuilt_url": builds.as_uri(),
-        "otp_warn_advisories": False,
-        "first_otp": {"version": CONDA_OTP, "methods": ["conda"]},
-        "next_otp": {"version": version, "methods": ["package"]},
-        "incompatible_otp": {"version": NEW, "methods": ["prebuilt"]},
-        "unhealthy_otp": {"version": UNHEALTHY, "methods": ["prebuilt"]},
-    }
-    (directory / "vars.json").write_text(json.dumps(settings))
-    for part in ("molecule", "docs/examples"):  # In a copy: Molecule would otherwise pack the whole checkout.
-        shutil.copytree(ROOT / part, directory / part)
+class Brokers:
+    def __init__(self, hosts, play, builds, debians):
+        self.hosts, self.play, self.debians = hosts, play, debians
+        self.inventory = {host.name: host.vars for host in hosts}
+        self.variables = {"rabbitmq_cookie": secrets.token_hex(20), "otp_prebuilt_url": builds.as_uri()}
 
-    with debian_hosts(directory, 3, [mirror, builds]) as hosts:
+    def run(self, playbook, *args, fails=False, **variables):
+        run = self.play.fails if fails else self.play
+        return run(playbook, "-b", *args, hosts=self.inventory, vars={**self.variables, **variables})
+
+    def roll(self, version, fails=False, kill_at=None, **more):
+        environment = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": kill_at}
+        killed = [{"environment": environment, "roles": ["erlmcp.beam.otp_rollout"]}]
+        variables = {"otp_version": version, "otp_rollout_preset": "rabbitmq", **more}
+        return said(self.run(killed if kill_at else ROLLOUT, fails=fails or bool(kill_at), **variables))
+
+    def runtimes(self):
+        """The version that each runs from our store, or else Debian's."""
+        command = [
+            "runuser",
+            "-u",
+            "rabbitmq",
+            "--",
+            "sh",
+            "-c",
+            "readlink /proc/$(pgrep -o -u rabbitmq -x beam.smp)/exe",
+        ]
+        paths = [host.run(*command) for host in self.hosts]
+        return [found[1] if (found := re.search(r"/store/([^-]+)", path)) else "Debian's" for path in paths]
+
+    @contextlib.contextmanager
+    def under_load(self):
+        for host in self.hosts:
+            host.run("apt-get", "install", "-y", "python3-pika")
+            host.run("tee", "/root/witness.py", input=Path(__file__).with_name("witness.py").read_text())
+            host.run("python3", "/root/witness.py", "start", *(self.inventory if host is self.hosts[0] else ()))
+        yield
+        reports = [json.loads(host.run("python3", "/root/witness.py", "report")) for host in self.hosts]
+        print(f"The client saw: {reports[0]}")
+        assert all(one["apt_checks"] > 5 and not one["apt_failures"] and not one["drained"] for one in reports), reports
+        assert reports[0]["confirmed"] > 100 and (reports[0]["lost"], reports[0]["fewest_up"]) == (0, 2), reports
+        assert reports[0]["went_down"] == sorted(self.inventory)
+
+
+@contextlib.contextmanager
+def three_brokers(directory, play):
+    builds, (version, root) = directory / "builds", debians_otp(directory)
+    for label in (FIRST, FIXED):
+        publish(builds, label, root)
+    publish(builds, UNHEALTHY, root, without=["mnesia.beam"])  # It passes verification, and RabbitMQ cannot boot.
+    publish(builds, NEW)
+    with debian_hosts(directory, 3, [builds]) as hosts:
         for host in hosts:
-            host.run("ln", "-s", mirror / "micromamba", "/usr/local/bin/")
-            host.run(
-                "tee", "/root/.condarc", input=f"mirrored_channels: {{conda-forge: ['file://{mirror}/conda-forge']}}\n"
-            )
-            host.run("mkdir", "-p", "/etc/rabbitmq", "/etc/ssl/certs")
-            # micromamba does not start without certificates, even for a channel on disk.
-            host.run("tee", CERTIFICATES, input=Path(CERTIFICATES).read_text())
+            host.run("mkdir", "-p", "/etc/rabbitmq")
             tuning = f'SERVER_ADDITIONAL_ERL_ARGS="{FLAGS}"\nCTL_ERL_ARGS="{FLAGS}"\n'
             host.run("tee", "/etc/rabbitmq/rabbitmq-env.conf", input=tuning)
-        inventory = {host.name: host.vars for host in hosts}
-        (directory / "hosts.json").write_text(json.dumps({"all": {"hosts": inventory}}))
-        files = {"SCENARIO_VARS": directory / "vars.json", "SCENARIO_INVENTORY": directory / "hosts.json"}
-        with (directory / "molecule.log").open("w") as log:
-            argv = ["molecule", "test", "--scenario-name", "rabbitmq"]
-            env = environment(directory, NO_COLOR=1, **files)
-            done = subprocess.run(
-                argv, cwd=directory, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False
-            )
-        output = (directory / "molecule.log").read_text()
-        print(output)
-        assert done.returncode == 0
-        assert output.count("All assertions passed") == 13 and "The client saw" in output
+        yield Brokers(hosts, play, builds, version)
 
-        # The guide's playbook again, on one node, must leave its list of nodes whole.
-        again = {**settings, "otp_version": version, "otp_methods": ["package"]}
-        play(ROOT / "docs/examples/rabbitmq-cluster.yml", "--limit", hosts[2].name, hosts=inventory, vars=again)
-        assert hosts[2].run("cat", "/etc/rabbitmq/conf.d/50-cluster.conf").count("rabbit@") == 3
+
+@pytest.fixture
+def brokers(directory, play):
+    with three_brokers(directory, play) as made:
+        yield made
+
+
+@pytest.mark.slow
+def test_a_cluster_on_debians_erlang_is_adopted_locked_and_patched(brokers, directory):
+    brokers.run(GUIDE, "--skip-tags=otp")
+    feed = write(directory / "feed", record("CVE-2030-0001", 9.8, between("27.0", FIXED)))
+    with brokers.under_load():
+        brokers.roll(UNHEALTHY, kill_at="exchange:beside", otp_rollout_adopt=True)
+        assert f"It is back on OTP {brokers.debians}" in brokers.roll(UNHEALTHY, fails=True, otp_rollout_adopt=True)
+        assert brokers.runtimes() == [brokers.debians, "Debian's", "Debian's"]
+
+        adopted = brokers.roll(FIRST, otp_rollout_adopt=True)
+        assert brokers.runtimes() == [FIRST] * 3 and "pause while host1 restarts: queue 'plain'" in adopted
+        assert "yourself" not in adopted
+
+        brokers.variables.update(otp_version="27.x", otp_lock_file="otp.lock")
+        brokers.run("erlmcp.beam.lock")
+        patched = brokers.run("erlmcp.beam.patch", otp_audit_sources=[feed], otp_audit_ignore=OLDER_ONES)
+        assert len(re.findall(rf"^host\d +{FIRST} +{FIXED} +rolled out$", patched.output, re.M)) == 3
+        assert brokers.runtimes() == [FIXED] * 3
+        assert [one["version"] for one in yaml.safe_load((directory / "otp.lock").read_text())["runtimes"]] == [FIXED]
+        assert brokers.run(GUIDE).count("changed") == 0
+
+
+@pytest.mark.extended
+def test_a_new_cluster_refuses_what_is_unsafe_survives_a_kill_and_goes_back_to_debian(brokers):
+    first, _second, third = brokers.hosts
+    brokers.run(GUIDE, otp_version=FIRST)
+    brokers.run(GUIDE, "--limit", third.name, otp_version=FIRST)
+    assert third.run("cat", "/etc/rabbitmq/conf.d/50-cluster.conf").count("rabbit@") == 3
+    with brokers.under_load():
+        assert "supports OTP 26.2 to 27.x" in brokers.roll(NEW, fails=True, otp_allow_downgrade=True)
+        first.run("python3", "/root/witness.py", "lonely")
+        assert re.search("fewer than 3 members.*lonely", brokers.roll(FIXED, fails=True))
+        first.run("rabbitmqctl", "delete_queue", "lonely")
+        brokers.roll(FIXED, kill_at="service:drain-done")
+        brokers.run(GUIDE, otp_version=FIXED)
+        assert brokers.runtimes() == [FIXED] * 3
+        brokers.run(ROOT / "docs/examples/leave.yml")
+        assert brokers.runtimes() == ["Debian's"] * 3
+
+
+@pytest.mark.extended
+def test_an_adoption_is_killed_at_each_point_of_the_exchange(brokers):
+    """Each run is killed one point further on, on the same node."""
+    brokers.run(GUIDE, "--skip-tags=otp")
+    exchange = [f"exchange:{step}" for step in ("begin", "beside", "removed", "installed")]
+    with brokers.under_load():
+        for point in ["service:drain-done", "service:stopped", *exchange, "service:restart"]:
+            assert "was killed" in brokers.roll(FIRST, kill_at=point, otp_rollout_adopt=True)
+            brokers.hosts[0].run("apt-get", "-o", "DPkg::Lock::Timeout=60", "check")
+        brokers.roll(FIRST, otp_rollout_adopt=True)
+        assert brokers.runtimes() == [FIRST] * 3

@@ -262,3 +262,25 @@ def test_under_ignore_errors_a_failed_install_takes_no_host_down(cluster):
     (a,) = cluster.add("a")
     played = cluster.roll("25.9", playbook=[{"ignore_errors": True, "roles": [ROLE]}])
     assert "The install has failed, so the rollout stops here" in played.output and a.starts() == [OLD]
+
+
+@pytest.mark.slow
+def test_a_pause_proves_health_and_a_way_back_is_called_that_and_old_trees_are_pruned(cluster, directory, install):
+    a, b = cluster.add("a", "b")
+    install(b.home, BAD)
+    run = cluster.start(NEW, otp_rollout_pause=60)
+    until(
+        lambda: (
+            a.starts() == [OLD, NEW] and a.is_settled_on(NEW) and (directory / "log").read_text().endswith("a health\n")
+        )
+    )
+    until(lambda: (directory / "log").read_text().partition("a resume")[2].count("a health") > 1)
+    (a.directory / "fail-health").touch()
+    until(lambda: a.starts() == [OLD, NEW, OLD])
+    (a.directory / "fail-health").unlink()
+    assert "did not stay healthy" in cluster.play.result(run).output and a.is_settled_on(OLD) and b.starts() == [OLD]
+
+    cluster.roll(NEW, "--limit=b")
+    played = cluster.roll(OLD, otp_allow_downgrade=True, otp_keep=0)
+    assert [row[3] for row in table(played)] == ["unchanged", "rolled back as asked"]
+    assert sorted(path.name for path in b.home.glob("otp-*")) == [f"otp-{OLD}", f"otp-{NEW}"]

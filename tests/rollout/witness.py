@@ -17,6 +17,7 @@ import pika
 
 STOP, REPORT = Path("/run/witness.stop"), Path("/run/witness.json")
 QUEUE = USER = "witness"
+STREAM = "witness-stream"
 
 
 def is_stopped_after(seconds):
@@ -30,7 +31,7 @@ def connect(node):
 
 
 def watch_apt(seen):
-    while not is_stopped_after(3):
+    while not is_stopped_after(5):
         check = subprocess.run(
             ["apt-get", "-o", "DPkg::Lock::Timeout=120", "check"], capture_output=True, text=True, check=False
         )
@@ -61,16 +62,24 @@ def publish(nodes, confirmed):
             channel.confirm_delivery()
             while not is_stopped_after(0.1):
                 body = str(next(numbers)).encode()
-                channel.basic_publish("", QUEUE, body, persistent, mandatory=True)
-                confirmed.add(body)
+                for queue in (QUEUE, STREAM):
+                    channel.basic_publish("", queue, body, persistent, mandatory=True)
+                    confirmed.add((queue, body))
         if is_stopped_after(0.1):
             return
 
 
 def read_back(node):
+    found = set()
     with connect(node) as connection:
-        deliveries = connection.channel().consume(QUEUE, auto_ack=True, inactivity_timeout=5)
-        return {body for _method, _properties, body in itertools.takewhile(lambda one: one[0], deliveries)}
+        for queue, arguments in ((QUEUE, {}), (STREAM, {"x-stream-offset": "first"})):
+            channel = connection.channel()
+            channel.basic_qos(prefetch_count=500)
+            deliveries = channel.consume(queue, arguments=arguments, inactivity_timeout=3)
+            for method, _properties, body in itertools.takewhile(lambda one: one[0], deliveries):
+                channel.basic_ack(method.delivery_tag)
+                found.add((queue, body))
+    return found
 
 
 def watch(nodes):
@@ -92,7 +101,8 @@ def start(nodes):
         subprocess.run(["rabbitmqctl", "add_user", USER, USER], check=True)
         subprocess.run(["rabbitmqctl", "set_permissions", USER, ".*", ".*", ".*"], check=True)
         with connect(nodes[0]) as connection:
-            connection.channel().queue_declare(QUEUE, durable=True, arguments={"x-queue-type": "quorum"})
+            for queue, kind in ((QUEUE, "quorum"), (STREAM, "stream"), ("plain", "classic")):
+                connection.channel().queue_declare(queue, durable=True, arguments={"x-queue-type": kind})
     subprocess.run(["systemd-run", "--unit=witness", sys.executable, __file__, "watch", *nodes], check=True)
 
 

@@ -1,0 +1,53 @@
+"""The playbook `patch`, killed at its points, on a locked host with a real service."""
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._lockfile import file
+
+from ..lock.conftest import INSTALL, LOCK
+from ..rollout.support import NEW, OLD, Node, prebuilt
+from ..support.ansible import Playbooks
+from .conftest import PATCH, advisory
+
+AFTER_THE_INSTALL = "^(lock|rollout|service|current)[:-]"
+
+
+@pytest.mark.parametrize(
+    ("only", "sample"),
+    [
+        pytest.param("^service:restart$", None, marks=pytest.mark.slow),
+        pytest.param(AFTER_THE_INSTALL, None, marks=pytest.mark.extended),
+        pytest.param("", 20, marks=pytest.mark.extended),
+    ],
+)
+def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds, directory, only, sample):
+    host, audit = machine("machine"), advisory(directory)
+
+    def playbook(work, name, version="25.x"):
+        play, hosts = Playbooks(directory), {"a": {**Node(work / "a").vars(), **host.vars()}}
+        variables = {**prebuilt(builds, version, otp_lock_file=work / "otp.lock"), **audit}
+        if name == INSTALL and version == OLD:
+            del variables["otp_lock_file"]
+        return play.result(play.start(name, hosts=hosts, vars=variables, env={"XDG_CACHE_HOME": work / "cache"}))
+
+    def setup(work):
+        for pid in host.run("sh", "-c", "pgrep -x beam.smp || true").split():  # The last trial's, on this machine.
+            host.run("kill", "-9", pid)
+        node = Node(work / "a").create()
+        assert playbook(work, INSTALL, OLD).code == playbook(work, LOCK).code == 0
+        host.run("sh", "-c", '"$0" restart >/dev/null 2>&1', node.control)
+
+    def run(work):
+        played = playbook(work, PATCH)
+        assert played.code == 0, played.output
+
+    def verify(work, _point):
+        node = Node(work / "a")
+        before = node.active()
+        playbook(work, INSTALL)
+        assert node.active() in (before, NEW)
+        run(work)
+        assert node.is_settled_on(NEW) and node.starts().count(OLD) == 1
+        assert [entry.version for entry in file.read(work / "otp.lock").runtimes.values()] == [NEW]
+        assert playbook(work, "erlmcp.beam.rollout").count("changed") == 0
+
+    first(fault="kill", only=only, sample=sample).setup(setup).run(run).verify(verify)
