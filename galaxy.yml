@@ -5,11 +5,12 @@ version: 2.0.0
 readme: README.md
 authors:
   - The erlmcp.beam maintainers
-description: Exact, verified Erlang/OTP on every host of a fleet, with sessions, notifications and crash tests.
+description: Install an exact, verified Erlang/OTP on a fleet, lock it, audit it, and patch it one host at a time.
 license:
   - GPL-3.0-or-later
-tags: [application, linux, tools, erlang, elixir, rabbitmq]
-repository: https://github.com/erlmcp/beam
+tags: [application, linux, security, tools, erlang, elixir, rabbitmq]
+# Galaxy demands an address. The domain .invalid is reserved, and says that there is no public one yet.
+repository: https://unpublished.invalid/erlmcp.beam
 dependencies: {}
 build_ignore:
   - .*

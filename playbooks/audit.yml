@@ -1,6 +1,6 @@
 ---
 # ansible-playbook -i inventory erlmcp.beam.audit -b
-# The variables are described in docs/audit.md.
+# The variables are described in docs/reference/playbooks.md.
 - name: Audit Erlang/OTP across the fleet
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all'), 'otp_audit_json', 'otp_audit_html') }}"
   gather_facts: false

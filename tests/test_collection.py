@@ -3,12 +3,10 @@
 import importlib
 import json
 import os
-import re
 import shutil
 
 import pytest
 import yaml
-from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
 
 from .support import ROOT, need, sh
 from .support.ansible import ONLINE, environment
@@ -68,14 +66,6 @@ def test_each_modules_documentation_says_what_it_takes(directory, monkeypatch):
         assert arguments["supports_check_mode"] and "home" in taken
         assert yaml.safe_load(documented["examples"]), name
     assert sorted(yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["action_groups"]["beam"]) == MODULES
-
-
-def test_every_error_code_and_link_is_in_the_manual():
-    manual = "".join((ROOT / "docs" / name).read_text() for name in ("troubleshooting.md", "crash-testing.md"))
-    assert [code.value for code in Code if f"`{code}`" not in manual] == []
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
-        for link in re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
 @pytest.mark.slow

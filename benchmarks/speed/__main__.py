@@ -16,7 +16,7 @@ sys.path.insert(0, str(COLLECTIONS))
 
 from tests.support.release import release_archive
 
-from . import audit, background, builds, crash_test, plays, report
+from . import audit, background, builds, crash_test, plays, report, upkeep
 from .bench import Bench, machine
 
 CASES = {
@@ -24,8 +24,8 @@ CASES = {
     for case in (
         *(builds.cold, plays.noop, plays.cached, plays.noop_ssh, builds.kerl, builds.same, builds.next_patch),
         *(builds.tag, builds.tag_kerl, builds.tag_kerl_tuned, builds.tag_server, builds.tag_fleet),
-        *(builds.tag_ccache, builds.tag_rebuild, plays.scale, background.tools, background.deliveries),
-        *(audit.audit_ssh, audit.audit_scale, crash_test.crash_test),
+        *(builds.tag_ccache, builds.tag_rebuild, background.tools, background.deliveries),
+        *(audit.audit_ssh, audit.scale, upkeep.locked, upkeep.downloads, upkeep.outage, crash_test.crash_test),
     )
 }
 
@@ -51,13 +51,13 @@ def main():
         bench = Bench(directory, source, release, args.kerl and str(Path(args.kerl).resolve()), args.rounds)
         # The machine's speed drifts, so each invocation has a record of its own. The newest comes first.
         run = {"setup": _setup(bench), "figures": {}}
+        runs = [run, *(earlier for earlier in runs if earlier["setup"] == run["setup"])]  # The page has one set-up.
         for name in args.cases or CASES:
             figures = {key: round(x, 3) if isinstance(x, float) else x for key, x in CASES[name](bench).items()}
             print(name, figures, flush=True)
             run["figures"].update(figures)
-            record.write_text(json.dumps(report.shown([run, *runs]), indent=2) + "\n")
-        print(report.targets([run]))
-        runs = report.shown([run, *runs])
+            record.write_text(json.dumps(report.shown(runs), indent=2) + "\n")
+        print(report.against_targets(run))
     if not args.stub:
         report.write(runs)
 

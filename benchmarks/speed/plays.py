@@ -7,10 +7,9 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._core.files import rea
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
 
 from tests.support import sh
-from tests.support.otp import stub_source
 from tests.support.ssh import ssh_hosts
 
-from .bench import FORKS, INSTALL, PING, timed, with_controller_cost
+from .bench import FORKS, INSTALL, PING, timed
 
 
 def noop(bench):
@@ -48,22 +47,6 @@ def cached(bench):
         return timed(lambda: (bench.play(PING), sh("tar", "xf", artifact, "-C", home), sh("sync")))
 
     return bench.in_turn(cached=lambda: install(False), floor=floor, killed=lambda: install(True))
-
-
-def scale(bench):
-    """The controller's cost for 20 and 200 local hosts. They get a small real runtime, since they share one disk."""
-    directory, figures = bench.fresh("scale"), {}
-    settings = stub_source(directory).vars(otp_methods=["cache", "source"], otp_artifact_cache=directory / "cache")
-    bench.play(INSTALL, vars={**settings, "otp_home": directory / "builder"})
-    for count in (20, 200):
-        hosts = {f"host{number}": {"ansible_connection": "local"} for number in range(count)}
-        given = {**settings, "otp_methods": ["cache"], "otp_home": f"{directory}/{count}/{{{{ inventory_hostname }}}}"}
-        for name in ("cached", "noop"):
-            played, seconds, peak = with_controller_cost(bench.play, INSTALL, *FORKS, vars=given, hosts=hosts)
-            assert bool(played.count("changed")) == (name == "cached"), played.output
-            figures.update({f"{name}_{count}": seconds, f"{name}_{count}_mb": peak})
-    shutil.rmtree(directory)
-    return figures
 
 
 def _ping(bench, hosts=None):

@@ -1,7 +1,6 @@
 """The tables and the chart of docs/performance.md, from the recorded figures."""
 
 import re
-from string import ascii_uppercase
 
 from tests.support import ROOT
 
@@ -14,6 +13,11 @@ ROWS = [
     ("Install from the cache, worker killed once", "not killed", "killed", "cached", 2),
     ("Nothing to do, 1 host", "one ping", "noop", "ping", 1.3),
     ("Nothing to do, 20 SSH hosts", "one ping", "noop_ssh", "ping_ssh", 1.3),
+    ("Nothing to do, with a lock file", "without one", "locked", "unlocked", 1),
+    ("Downloads for 20 cold hosts", "one", "downloads", "one_download", 1),
+    ("`patch`, 20 SSH hosts that pass", "one ping", "patch_ssh", "audit_ping_ssh", 2),
+    ("A RabbitMQ node refuses clients, in a rollout", "drain and restart by hand", "rollout", "bare", 1.3),
+    ("The same, in an adoption", "drain and restart by hand", "adoption", "bare", 1.6),
     ("Audit, 20 SSH hosts", "one ping", "audit_ssh", "audit_ping_ssh", 2),
     ("Cold build of a tag archive", "{kerl}", "cold", "kerl", 0.55),
     ("Tag archive", "{kerl}, tuned", "cold", "kerl_tuned", 1),
@@ -25,7 +29,7 @@ ROWS = [
     ("CPU for 500 deliveries, with 10,000 queued", "with 1,000 queued", "queue_10000", "queue_1000", 1.3),
     ("Crash test of a web server's role", "one clean run", "crash_test", "crash_test_clean", 8),
 ]
-SCALED = {"noop": "Nothing to do", "cached": "Install from the cache", "audit": "Audit"}
+SCALED = {"audit": "`audit`", "lock": "`lock`", "patch": "`patch --check`"}
 BARS = [
     ("release_kerl", "{kerl}"),
     ("release", "erlmcp.beam, cold"),
@@ -38,7 +42,7 @@ BARS = [
 def write(runs):
     page = ROOT / "docs/performance.md"
     text = page.read_text()
-    for name, make in {"targets": targets, "same": same, "scale": scale}.items():
+    for name, make in {"figures": figures_table, "same": same, "scale": scale}.items():
         block = f"<!-- {name}: written by make bench -->\n{make(runs)}\n<!-- end -->"
         text = re.sub(rf"<!-- {name}:.*?<!-- end -->", block.replace("\\", r"\\"), text, flags=re.S)
     page.write_text(text)
@@ -48,7 +52,7 @@ def write(runs):
 
 def shown(runs):
     """The runs that still supply a figure to the page."""
-    needs = [*(row[2:4] for row in ROWS), ("code",), *((f"{name}_200",) for name in SCALED)]
+    needs = [*(row[2:4] for row in ROWS), ("code",), *((f"{name}_1000",) for name in SCALED)]
     newest = [_newest_with(runs, *names) for names in needs]
     return [run for run in runs if any(run is one for one in newest)]
 
@@ -58,38 +62,29 @@ def _newest_with(runs, *names):
     return next((run for run in runs if all(name in run["figures"] for name in names)), None)
 
 
-def _letter(runs, run):
-    return ascii_uppercase[_setups(runs).index(run["setup"])]
+def _row(run, case, against, ours, theirs):
+    figures = run["figures"]
+    ratio = figures[ours] / figures[theirs]
+    cells = [case, _seconds(figures[ours]), against.format(kerl=run["setup"]["baseline"]), _seconds(figures[theirs])]
+    return f"| {' | '.join(cells)} | {ratio:.2f} |"
 
 
-def _setups(runs):
-    setups = [run["setup"] for run in runs]
-    return [setup for index, setup in enumerate(setups) if setup not in setups[:index]]
+def figures_table(runs):
+    rows = [_row(run, *row[:4]) for row in ROWS if (run := _newest_with(runs, *row[2:4]))]
+    setup = runs[0]["setup"]
+    software = f"erlmcp.beam {setup['collection']}, {setup['ansible']}, OTP {setup['source']}"
+    heading = ["| Case | Ours | Against | Theirs | Ratio |", "|---|--:|---|--:|--:|"]
+    return "\n".join([*heading, *rows, "", f"Measured on {setup['machine']}, with {software}."])
 
 
-def targets(runs):
-    lines = ["| Case | Time | Against | Time | Ratio | Target | Set-up |", "|---|--:|---|--:|--:|---|---|"]
-    for case, against, ours, theirs, target in ROWS:
-        run = _newest_with(runs, ours, theirs)
-        if run is None:
-            lines.append(f"| {case} | | {against.format(kerl='kerl')} | | not measured | {target or ''} | |")
-            continue
-        figures = run["figures"]
-        ratio = figures[ours] / figures[theirs]
-        cells = [
-            case,
-            _seconds(figures[ours]),
-            against.format(kerl=run["setup"]["baseline"]),
-            _seconds(figures[theirs]),
-            f"{ratio:.3f}" if ratio < 1 else f"{ratio:.2f}",
-            f"{target}: {'met' if ratio <= target else '**missed**'}" if target else "",
-            _letter(runs, run),
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    lines.append("")
-    for letter, setup in zip(ascii_uppercase, _setups(runs)):
-        software = f"erlmcp.beam {setup['collection']}, {setup['ansible']}, OTP {setup['source']}"
-        lines.append(f"- {letter}: {setup['machine']}, {software}. {setup.get('note', '')}".rstrip())
+def against_targets(run):
+    """For the terminal. The manual has no targets."""
+    lines, figures = [], run["figures"]
+    for *row, target in ROWS:
+        if target and _newest_with([run], *row[2:]):
+            lines.append(
+                f"{_row(run, *row)} {target}: {'met' if figures[row[2]] <= target * figures[row[3]] else 'MISSED'}"
+            )
     return "\n".join(lines)
 
 
@@ -110,13 +105,13 @@ def same(runs):
 
 
 def scale(runs):
-    lines = ["| Case | 20 hosts | 200 hosts | Growth in time | Set-up |", "|---|--:|--:|--:|---|"]
+    lines = ["| Playbook | 100 hosts | 1,000 hosts | Growth in time |", "|---|--:|--:|--:|"]
     for name, case in SCALED.items():
-        if run := _newest_with(runs, f"{name}_200"):
+        if run := _newest_with(runs, f"{name}_1000"):
             figures = run["figures"]
-            cells = [f"{_seconds(figures[f'{name}_{n}'])}, {figures[f'{name}_{n}_mb']:.0f} MB" for n in (20, 200)]
-            growth = figures[f"{name}_200"] / figures[f"{name}_20"]
-            lines.append(f"| {case} | {' | '.join(cells)} | {growth:.1f} times | {_letter(runs, run)} |")
+            cells = [f"{_seconds(figures[f'{name}_{n}'])}, {figures[f'{name}_{n}_mb']:.0f} MB" for n in (100, 1000)]
+            growth = figures[f"{name}_1000"] / figures[f"{name}_100"]
+            lines.append(f"| {case} | {' | '.join(cells)} | {growth:.1f} times |")
     return "\n".join(lines)
 
 
@@ -140,4 +135,6 @@ def chart(run):
 
 
 def _seconds(value):
-    return "" if value is None else f"{value:.0f} s" if value >= 20 else f"{value:.2f} s"
+    if isinstance(value, int):  # A count.
+        return str(value)
+    return f"{value:.0f} s" if value >= 20 else f"{value:.2f} s"

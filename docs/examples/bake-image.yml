@@ -1,6 +1,6 @@
 ---
 # Run this on the container or machine from which an image is taken.
-#   ansible-playbook -i inventory bake-image.yml -e otp_version=27.3.4.1
+#   ansible-playbook -i inventory bake-image.yml -e otp_version=27.3.4.20
 - name: Bake OTP into an image
   hosts: "{{ target | default('all') }}"
   become: true

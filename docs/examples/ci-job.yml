@@ -1,5 +1,5 @@
 ---
-# ansible-playbook -i hosts ci-job.yml -e job_id=build-1042 -e job_otp=28.3.1 -e job_checkout=/srv/checkout
+# ansible-playbook -i hosts ci-job.yml -e job_id=build-1042 -e job_otp=27.3.4.20 -e job_checkout=/srv/checkout
 - name: Run one CI job on a shared host
   hosts: all
   gather_facts: false

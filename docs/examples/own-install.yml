@@ -1,6 +1,6 @@
 ---
 # The role's steps in a playbook of your own. Each host compiles for itself.
-#   ansible-playbook -i hosts own-install.yml -e otp_version=28.5
+#   ansible-playbook -i hosts own-install.yml -e otp_version=27.3.4.20
 - name: Install OTP step by step
   hosts: all
   gather_facts: false

@@ -1,7 +1,7 @@
 ---
 # Upgrade one host at a time. A host that is unhealthy afterwards is rolled back, and the rest are left alone.
 # After a kill, run it again: it restarts whatever still runs the old version.
-#   ansible-playbook rolling-upgrade.yml -e otp_version=28.3.3
+#   ansible-playbook rolling-upgrade.yml -e otp_version=27.3.4.20
 - name: Upgrade OTP, one host at a time
   hosts: all
   gather_facts: false

@@ -1,6 +1,6 @@
 ---
 # A rollout restarts the service, one host at a time, and a webhook hears how each host fared.
-#   ansible-playbook -i hosts -b upgrade-and-restart.yml -e otp_version=28.3.1 -e otp_rollout_service=chat \
+#   ansible-playbook -i hosts -b upgrade-and-restart.yml -e otp_version=27.3.4.20 -e otp_rollout_service=chat \
 #     -e webhook=https://hooks.example.com/beam
 - name: Upgrade OTP, and tell a webhook
   hosts: all

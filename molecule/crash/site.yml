@@ -1,5 +1,5 @@
 ---
-# The fixed playbook of docs/crash-testing.md. The "service" is a file that holds the settings it last loaded.
+# The fixed playbook of docs/tools/crash-testing.md. The "service" is a file that holds the settings it last loaded.
 - name: Configure the service
   hosts: all
   gather_facts: false

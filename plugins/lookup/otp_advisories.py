@@ -51,14 +51,14 @@ options:
 EXAMPLES = r"""
 - name: Show what the role's default is exposed to
   ansible.builtin.debug:
-    msg: "{{ query('erlmcp.beam.otp_advisories', '28.3.1') | map(attribute='id') }}"
+    msg: "{{ query('erlmcp.beam.otp_advisories', '27.3.4.20') | map(attribute='id') }}"
 
 - name: Refuse a version with a critical advisory, with no use of the network
   ansible.builtin.assert:
     that: advisories | selectattr('score') | selectattr('score', '>=', 9) | length == 0
   vars:
     otp_audit_max_age: never # The shipped table is as old as the collection.
-    advisories: "{{ query('erlmcp.beam.otp_advisories', '28.5.0.9', sources=['shipped'], without=['ssh']) }}"
+    advisories: "{{ query('erlmcp.beam.otp_advisories', '27.3.4.20', sources=['shipped'], without=['ssh']) }}"
 """
 
 RETURN = r"""

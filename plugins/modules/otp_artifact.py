@@ -41,7 +41,7 @@ options:
 EXAMPLES = r"""
 - name: Publish this host's build
   erlmcp.beam.otp_artifact:
-    version: "28.3.1"
+    version: "27.3.4.20"
     cache: s3://builds/otp
     signing_key: ~/.ssh/otp-builds
     trusted_keys: [~/.ssh/otp-builds.pub]

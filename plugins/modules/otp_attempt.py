@@ -117,7 +117,7 @@ options:
 EXAMPLES = r"""
 - name: See what there is to do
   erlmcp.beam.otp_attempt:
-    version: "28.5"
+    version: "27.3.4.20"
   register: begun
 
 - name: Install
@@ -125,7 +125,7 @@ EXAMPLES = r"""
   block:
     - name: Unpack
       erlmcp.beam.otp_unpack:
-        version: "28.5"
+        version: "27.3.4.20"
         method: conda
         attempt: "{{ begun.attempt }}"
 

@@ -61,12 +61,12 @@ options:
 EXAMPLES = r"""
 - name: Fetch the source
   erlmcp.beam.otp_fetch:
-    version: "28.3.1"
+    version: "27.3.4.20"
   register: source
 
 - name: Compile it for a server
   erlmcp.beam.otp_build:
-    version: "28.3.1"
+    version: "27.3.4.20"
     src: "{{ source.path }}"
     build_profile: server
 """

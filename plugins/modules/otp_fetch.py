@@ -51,7 +51,7 @@ options:
 EXAMPLES = r"""
 - name: Fetch through a company mirror, or else from GitHub
   erlmcp.beam.otp_fetch:
-    version: "28.3.1"
+    version: "27.3.4.20"
     url:
       - https://mirror.example.com/otp/otp_src_{version}.tar.gz
       - https://github.com/erlang/otp/releases/download/OTP-{version}/otp_src_{version}.tar.gz

@@ -35,7 +35,7 @@ EXAMPLES = r"""
 
 - name: Keep the versions that this CI host offers to its jobs
   erlmcp.beam.otp_prune:
-    keep_versions: ["27.x", "28.3.1"]
+    keep_versions: ["28.x", "27.3.4.20"]
 """
 
 RETURN = r"""

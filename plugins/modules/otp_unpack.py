@@ -60,7 +60,7 @@ options:
 EXAMPLES = r"""
 - name: Install conda-forge's build
   erlmcp.beam.otp_unpack:
-    version: "28.5"
+    version: "27.3.4.20"
     method: conda
 """
 

@@ -79,7 +79,7 @@ EXAMPLES = r"""
 - name: Begin a session for a CI job
   erlmcp.beam.session_backend:
     id: build-1042
-    otp_version: "28.3.1"
+    otp_version: "27.3.4.20"
     timeout_ms: 600000
     metadata:
       branch: main

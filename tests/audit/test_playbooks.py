@@ -188,7 +188,9 @@ def test_an_audit_that_ends_in_an_error_leaves_no_earlier_report(play, directory
 @pytest.mark.measured
 @pytest.mark.compat
 def test_the_guides_variables_and_every_output(machine, start_vm, audit, directory):
-    variables = yaml.safe_load(re.search(r"```yaml\n(otp_audit_.*?)```", (ROOT / "docs/audit.md").read_text(), re.S)[1])
+    variables = yaml.safe_load(
+        re.search(r"```yaml\n(otp_audit_.*?)```", (ROOT / "docs/patch/audit.md").read_text(), re.S)[1]
+    )
     web = machine("web")
     make_release(web.directory / "older")
     web.run("sh", "-c", f"mkdir /opt/apps && cp -r {web.directory}/older /opt/apps")

@@ -178,7 +178,7 @@ def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(directory
 
 def test_an_old_epmd_is_listed_with_its_version_and_a_current_one_is_not(audit):
     def with_epmd(name, version, restart_needed):
-        daemon = Runtime(f"/ours/{version}", version, {"erts": "16.0"}, Origin.OURS)
+        daemon = Runtime(runtime(version).root, version, {"erts": "16.0"}, Origin.OURS)
         epmd = Vm(9, "rabbitmq", None, None, False, "/ours", restart_needed, daemon).as_result()
         install = {**runtime("28.2").as_result(), "applications": {"kernel": "99"}, "active": True}
         return surveyed(name, installs=[install], epmd=[epmd])
@@ -193,7 +193,7 @@ def test_the_command_names_no_unit_that_only_contains_the_vm_and_names_a_users_h
     theirs = Runtime("/home/deploy/.erlmcp/store/28.0-0123abcd000001/lib/erlang", "28.0", APPLICATIONS, Origin.OURS)
     vm = Vm(7, "deploy", "cron.service", None, False, "tree", False, theirs, runs_unit=False)
     found = surveyed("a", home="/opt/erlmcp", vms=[vm.as_result()], runtimes=[{**theirs.as_result(), "active": True}])
-    said = shown(audit(found, ignore=OLDER_ONES))
+    said = shown(audit(found, ignore=[UNSCORED, *OLDER_ONES]))
     assert "cron" not in said and "erlmcp.beam.patch -e otp_home=/home/deploy/.erlmcp --limit a" in said
 
 

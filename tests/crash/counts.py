@@ -1,4 +1,4 @@
-"""The table in docs/crash-sweeps.md. Each full sweep notes its trials, and `make crash` ends by running this."""
+"""The table in docs/contributing/crash-sweeps.md. Each full sweep notes its trials, and `make crash` ends by running this."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def write():
     lines += ["| Points | Operation | " + " | ".join(f"`{fault}`" for fault in FAULTS) + " |", "|---|---|" + "--:|" * 4]
     for names, counts in rows.items():
         lines.append("| " + " | ".join([*names, *(str(counts.get(fault, "")) for fault in FAULTS)]) + " |")
-    page = ROOT / "docs/crash-sweeps.md"
+    page = ROOT / "docs/contributing/crash-sweeps.md"
     table = "\n".join(lines)
     page.write_text(re.sub(r"(<!-- counts:.*?-->\n).*?(<!-- end -->)", rf"\1{table}\n\2", page.read_text(), flags=re.S))
 

@@ -147,7 +147,7 @@ def test_a_task_leaves_its_container_for_the_controller_only_if_allowed(disposab
 def test_a_molecule_scenario_gives_its_platforms(directory):
     scenario = directory / "molecule/default"
     scenario.mkdir(parents=True)
-    guide = (ROOT / "docs/crash-testing.md").read_text()
+    guide = (ROOT / "docs/tools/crash-testing.md").read_text()
     (scenario / "side_effect.yml").write_text(re.search(r"# side_effect.yml\n(.*?)```", guide, re.S)[1])
     write(scenario / "converge.yml", {"assert": {"that": "colour == 'blue'"}}, MAKE_A_FILE, hosts="app")
     config = {

@@ -67,7 +67,7 @@ def test_the_callback_by_hand(play, directory, home, settings, code, made):
 
 @pytest.mark.slow
 def test_the_guides_playbook_loses_its_handler(play, directory):
-    guide = re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/crash-testing.md").read_text(), re.S)
+    guide = re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/tools/crash-testing.md").read_text(), re.S)
     for name, text in guide:
         (directory / name).write_text(text)
     options = {"run": "site.yml", "verify": "recovered.yml", "artifacts": "kept", "junit": "junit.xml"}

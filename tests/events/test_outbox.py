@@ -125,4 +125,4 @@ def test_the_documented_events_are_those_of_the_code():
     named |= set(re.findall(r'(?:else|name, data =) "((?:session|rollout)\.[a-z_]+)"', code))
     for topic in re.findall(r'\bannounced\(\s*[\w.]+,\s*"([a-z]+)"', code):
         named |= {f"{topic}.{step}" for step in re.findall(r'emit\(home, f"\{topic\}\.([a-z]+)"', code)}
-    assert set(re.findall(r"^\| `([a-z]+\.[a-z_]+)`", (ROOT / "docs/events.md").read_text(), re.M)) == named
+    assert set(re.findall(r"^\| `([a-z]+\.[a-z_]+)`", (ROOT / "docs/reference/events.md").read_text(), re.M)) == named

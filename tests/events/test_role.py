@@ -26,7 +26,7 @@ def test_the_role_announces_its_steps_and_fails_once_for_a_dead_delivery(modules
     steps = ["download.started", "download.completed", "build.started", "build.phase", "build.completed"]
     names = [name for name in dict.fromkeys(inbox.names()) if name != "download.progress"]  # It depends on timing.
     assert names == [*steps, "verify.passed", "otp.installed"]
-    documented = dict(re.findall(r"^\| `(\S+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.M))
+    documented = dict(re.findall(r"^\| `(\S+)` \|.*\|(.*)\|$", (ROOT / "docs/reference/events.md").read_text(), re.M))
     for event in [*inbox.events(), modules("notification_info")["dead"][0]["event"]]:
         assert set(event["data"]) == set(re.findall(r"`(\w+)`", documented[event["name"]])), event
     assert play("erlmcp.beam.install", vars=variables).count("changed") == 0

@@ -75,7 +75,7 @@ def test_the_default_cache_serves_only_the_same_inventory_and_pattern(fleet, pla
 @pytest.mark.measured
 def test_the_manuals_own_playbook_installs_and_its_rescue_invalidates(play, modules, home, directory):
     playbook = ROOT / "docs/examples/own-install.yml"
-    assert re.search(r"\(examples/own-install\.yml\)", (ROOT / "docs/installing.md").read_text())
+    assert re.search(r"examples/own-install\.yml\)", (ROOT / "docs/install/managing.md").read_text())
     broken = stub_source(directory, make="echo 'a.c:1: error: broken'; false").vars(otp_home=home)
     play.fails(playbook, vars=broken)
     assert modules("otp_info")["failure"]["error"] == "build_failed" and list(home.glob("store/*")) == []

@@ -180,14 +180,16 @@ def test_any_bytes_in_a_file_give_a_notification_or_a_problem(directory):
     ],
 )
 def test_the_guides_playbook_passes_a_crash_test(first, directory, monkeypatch, options):
-    guide = (ROOT / "docs/durable-handlers.md").read_text()
+    guide = (ROOT / "docs/tools/durable-handlers.md").read_text()
     (directory / "ansible.cfg").write_text(re.search(r"```ini\n(.*?)```", guide, re.S)[1])
     (directory / "site.yml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.S)[1])
     monkeypatch.setenv("ANSIBLE_CONFIG", str(directory / "ansible.cfg"))
     # As if pytest had started with that file: Ansible's settings in this process are read already.
     monkeypatch.setenv("ANSIBLE_CALLBACKS_ENABLED", re.search(r"callbacks_enabled = (.*)", guide)[1])
     (directory / "roles/app").mkdir(parents=True)
-    (play,) = yaml.safe_load(re.search(r"# site.yml\n(.*?)```", (ROOT / "docs/crash-testing.md").read_text(), re.S)[1])
+    (play,) = yaml.safe_load(
+        re.search(r"# site.yml\n(.*?)```", (ROOT / "docs/tools/crash-testing.md").read_text(), re.S)[1]
+    )
     for part in ("tasks", "handlers"):
         (directory / "roles/app" / part).mkdir()
         (directory / "roles/app" / part / "main.yml").write_text(yaml.safe_dump(play[part]))

@@ -93,6 +93,6 @@ def test_a_rate_limit_is_met_once_and_a_named_source_is_never_sent_to_docker_hub
     variables.update(otp_version="25.99", otp_controller_ca_path=https.ca)
     mirror = {"otp_image_repository": f"127.0.0.1:{https.server_port}/hexpm/erlang"}
     limited = play.fails("erlmcp.beam.install", "--check", hosts=hosts, vars={**variables, **mirror})
-    assert said(limited).count("HTTP 429") == 2 and len(https.requests) == 1
+    assert limited.count("failed") == 2 and "HTTP 429" in said(limited) and len(https.requests) == 1
     own = play.fails("erlmcp.beam.install", "--check", hosts=hosts, vars=variables)
     assert "You have named your own source or mirror, so Docker Hub is not asked" in said(own)

@@ -24,7 +24,7 @@ ORDER = {
         "otp_fetch",
         "otp_build",
         "otp_artifact",
-        ("otp_switch", {"version": "28.3.1"}),
+        ("otp_switch", {"version": "27.3.4.20"}),
         ("otp_build", {"version": "27.3", "src": "{{ older }}"}),
         "otp_companion",
         "otp_attempt",
@@ -35,9 +35,9 @@ ORDER = {
         "otp_prune",
     ],
     "sessions": [
-        ("otp_unpack", {"version": "28.3.1", "method": "conda"}),
+        ("otp_unpack", {"version": "27.3.4.20", "method": "conda"}),
         "session_backend",
-        ("session_backend", {"id": "build-1042", "otp_version": "28.3.1"}),
+        ("session_backend", {"id": "build-1042", "otp_version": "27.3.4.20"}),
         "session_tool",
         "session_info",
         "notification_handler",
@@ -66,7 +66,7 @@ def examples(directory):
 @pytest.mark.compat
 @pytest.mark.parametrize("story", ORDER)
 def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, directory, story):
-    source = full_source(directory, "28.3.1")
+    source = full_source(directory, "27.3.4.20")
     # A binary is refused if it has less than the active runtime.
     more = "common_test dialyzer edoc eunit inets mnesia runtime_tools snmp tools xmerl"
     programs = stand_in_conda(directory / "bin", more=more)
@@ -76,7 +76,7 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, dir
     (directory / "sql.h").touch()
     sh("ar", "rc", directory / "libodbc.a")
     sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", directory / "otp-builds")
-    https.routes.update({"/otp/otp_src_28.3.1.tar.gz": source.path, "/beam": answer(204)})
+    https.routes.update({"/otp/otp_src_27.3.4.20.tar.gz": source.path, "/beam": answer(204)})
     (directory / "otp_versions.table").write_text("OTP-28.3.3 : erts-16 # :\nOTP-27.3 : erts-15 # :\n")
     rebar3, elixir = assets() / "rebar3", assets() / "elixir.zip"
     elixir_checksum = sha256(elixir.read_bytes())
@@ -85,7 +85,7 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, dir
         r"s3://builds/otp": f"{directory}/cache",
         r"~/\.ssh": str(directory),
         r"/srv/checkout": str(directory),
-        r'path: /usr\n    version: "25.2.3"': f"path: {home}/otp-28.3.1",
+        r'path: /usr\n    version: "25.2.3"': f"path: {home}/otp-27.3.4.20",
         r'version: "1\.19\.5"': f'version: "{ELIXIR}"\n    url: {elixir.as_uri()}\n    checksum: {elixir_checksum}',
         r'version: "3\.24\.0"': f'version: "{REBAR3}"\n    url: {rebar3.as_uri()}',
         r"'28\.x'\)\s*}}": "'28.x', index_url=mirror ~ '/otp_versions.table') }}",
@@ -112,13 +112,13 @@ def test_the_examples_run_and_run_again_and_in_check_mode(play, https, home, dir
         "rebar3_checksum": sha256(rebar3.read_bytes()),
         "alerts_token": "t0ken-of-alerts",
         "mirror": directory.as_uri(),
-        "otp_result": {"version": "28.3.1"},
+        "otp_result": {"version": "27.3.4.20"},
         "ansible_become": False,
         "ansible_python_interpreter": without_systemd(directory),
     }
     plays = [{"module_defaults": defaults, "environment": {"PATH": f"{programs}:/usr/bin:/bin"}, "tasks": tasks}]
     play(plays, vars=variables)
-    assert running_version(home / "otp-28.3.1") == "28.3.1"
+    assert running_version(home / "otp-27.3.4.20") == "27.3.4.20"
     play(plays, vars=variables)
     play(plays, "--check", vars=variables)
 

@@ -121,7 +121,7 @@ def main(checkout, release):
     record_upkeep.binaries(WORK)
     manual = "".join(path.read_text() for path in sorted(checkout.glob("docs/**/*.md")))
     codes = re.findall(r"^\| (`.*?`) \|", (checkout / "docs/troubleshooting.md").read_text(), re.M)
-    events = re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (checkout / "docs/events.md").read_text(), re.M)
+    events = re.findall(r"^\| `(\w+\.\w+)` \|.*\|(.*)\|$", (checkout / "docs/reference/events.md").read_text(), re.M)
     offered = {
         "plugins": describe(env),
         "playbooks": sorted(path.stem for path in checkout.glob("playbooks/*.yml")),

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Install an exact, verified Erlang/OTP
     description: Needs no root and no gathered facts. Leaves the fact C(otp_result), with C(version), C(path), C(tree),
-      C(method), C(status) and C(changed).
+      C(method), C(digest), C(status) and C(changed).
     author: The erlmcp.beam maintainers
     options:
       otp_version:
@@ -179,7 +179,7 @@ argument_specs:
         description: A PEM file on the host with a company's CAs, to trust in place of the system's.
         type: str
       otp_controller_ca_path:
-        description: The same for the controller. The default is O(otp_ca_path), if the controller has that file
+        description: As O(otp_ca_path), for the controller. The default is O(otp_ca_path), if the controller has that file
           too.
         type: str
       otp_download_retries:
