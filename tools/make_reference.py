@@ -34,7 +34,7 @@ RESULT = """## Result
 | `tree` | The directory in the store that `path` points at |
 | `method` | How it was obtained |
 | `digest` | The `sha256:<hex>` of its files |
-| `status` | `installed`; `not_installed` after `absent`, or when `--check` finds work; `failed`, with `error` and `msg` |
+| `status` | `installed`; `not_installed` after `absent`, or if `--check` finds work; `failed`, with `error`, `msg` |
 | `changed` | Whether this run changed anything |
 """
 # The pages that are written by hand, and not from ansible-doc.

@@ -1,6 +1,7 @@
 """A pytest plugin with the fixture `first`: crash tests of a playbook or a Python function.
 
-Load it with `pytest_plugins = ["ansible_collections.erlmcp.beam.plugins.pytest.first"]`. See docs/tools/crash-testing.md.
+Load it with `pytest_plugins = ["ansible_collections.erlmcp.beam.plugins.pytest.first"]`.
+See docs/tools/crash-testing.md.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The table in docs/contributing/crash-sweeps.md. Each full sweep notes its trials, and `make crash` ends by running this."""
+"""The table in docs/contributing/crash-sweeps.md.
+
+Each full sweep notes its trials, and `make crash` ends by running this.
+"""
 
 import json
 import os

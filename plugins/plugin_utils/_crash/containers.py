@@ -130,7 +130,7 @@ class Containers:
         if clock.code:
             raise invalid(
                 f"Cannot run python3 in a container of {machine.image}. Use an image with Python 3.9 or later. "
-                "If it has that, its first process has ended: see the options for containers in docs/tools/crash-testing.md."
+                "If it has that, its first process has ended: see Disposable hosts in docs/tools/crash-testing.md."
             )
         boots_systemd = f'[ "$(cat /proc/1/comm)" = systemd ] || exit 0\n{_AWAIT_SYSTEMD}'
         wait = boots_systemd if machine.command else _AWAIT_SYSTEMD

@@ -11,7 +11,7 @@ from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.crash import crash_point
 from ..._host.home import Home
-from ..model.options import EXPECTED
+from ..model.options import ESSENTIAL, EXPECTED
 from ..provided import epmd_units
 from ..provided.deb import Dpkg
 from ..provided.package import ProvidedPackage, find_manager
@@ -67,7 +67,8 @@ class Exchange:
             return
         spec = dataclasses.replace(PackageSpec.of(self.package.home, target), replaces=self.distribution.packages())
         if not target.path.exists():
-            spec = dataclasses.replace(spec, applications=tuple(sorted(EXPECTED)), programs=("erl",), headers=True)
+            usual = tuple(sorted(EXPECTED | ESSENTIAL))
+            spec = dataclasses.replace(spec, applications=usual, programs=("erl",), headers=True)
         if broken := self.distribution.manager.broken_by(spec):
             raise BeamError(
                 Code.INCOMPATIBLE,
