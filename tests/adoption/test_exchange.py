@@ -59,8 +59,9 @@ def debian_erlang(work, single=False):
 
 
 def assert_exchanged(work):
-    rows = sh("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "-Wf", "${Package} ${db:Status-Abbrev}\n").split()
-    assert rows == ["broker", "ii", "erlmcp-erlang", "ii", "libtinfo6", "ii"]
+    listing = sh("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "-Wf", "${db:Status-Abbrev}${Package}\n")
+    rows = [row for row in listing.splitlines() if not row.startswith("rc ")]  # Removed, and not purged.
+    assert rows == ["ii broker", "ii erlmcp-erlang", "ii libtinfo6"]
     assert not list(work.glob("root/var/lib/dpkg/updates/0*")) and not (work / "root/usr/lib/erlang/lib/ssl-1").exists()
     assert (work / "root/usr/bin/erl").readlink() == work / "home/current/bin/erl"
     assert "ListenStream=127.0.0.1:4369\n" in (work / "root/usr/lib/systemd/system/epmd.socket").read_text()
@@ -127,7 +128,7 @@ def test_any_preferences_file_can_be_read():
     ("addresses", "line"),
     [
         (["127.0.0.1:4369", "[fd00::1]:4369"], "Environment=ERL_EPMD_ADDRESS=127.0.0.1,fd00::1\nUser"),
-        (["0.0.0.0:4370"], "Environment=ERL_EPMD_PORT=4370\nRestrictAddressFamilies=AF_INET AF_UNIX\nUser"),
+        (["0.0.0.0:4370"], "Environment=ERL_EPMD_PORT=4370\nIPAddressDeny=::/0\nUser"),
     ],
 )
 def test_an_epmd_that_opens_its_own_port_listens_where_the_socket_did(home, addresses, line):

@@ -78,7 +78,8 @@ class Chat:
         installed = self.sh("dpkg-query -Wf '${db:Status-Abbrev} ${Package}\\n' '*erlang*' chat | grep -v '^[ur][nc]'")
         assert installed.split() == ["ii", "chat", "ii", "erlmcp-erlang"] and self.sh("dpkg --audit") == ""
         assert self.runs().startswith(f"/opt/erlmcp/store/{version}-") and "name chat" in self.sh("epmd -names")
-        assert [word for word in self.sh("ss -Hltn").split() if word.endswith(":4369")] == ["127.0.0.1:4369"]
+        addresses = {word for word in self.sh("ss -Hltn").split() if word.endswith(":4369")}
+        assert addresses - {"[::1]:4369"} == {"127.0.0.1:4369"}
         self.sh("test ! -e /opt/erlmcp/rollout.json; erl -noinput -eval 'ok = crypto:start(), halt().'")
 
 

@@ -94,6 +94,7 @@ class Repository:
             if not entry.name.startswith(("apt", "dpkg", "dnf")):
                 (path / entry.name).symlink_to(entry.path)
         options = f"--config={self.directory}/dnf.conf --releasever=9 --setopt=cachedir={self.directory}/cache"
+        options += " --disableplugin=local"  # Debian enables it, and it offers all that was ever installed.
         (path / "dnf").write_text(f'#!/bin/sh\nexec {shutil.which("dnf")} {options} "$@"\n')
         (path / "dnf").chmod(0o755)
         return path

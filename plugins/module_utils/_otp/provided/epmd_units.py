@@ -80,6 +80,6 @@ def _settings_for(addresses: t.Sequence[str]) -> list[str]:
     lines = [f"Environment=ERL_EPMD_PORT={addresses[0].rpartition(':')[2]}"]
     if hosts := restricted(addresses):
         lines.append(f"Environment=ERL_EPMD_ADDRESS={','.join(hosts)}")
-    if not any(address.startswith("[") for address in addresses):
-        lines.append("RestrictAddressFamilies=AF_INET AF_UNIX")
+    elif not any(address.startswith("[") for address in addresses):
+        lines.append("IPAddressDeny=::/0")  # With RestrictAddressFamilies it would not start in a container.
     return lines

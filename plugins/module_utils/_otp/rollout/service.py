@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import typing as t
@@ -113,7 +114,8 @@ class Service:
             command.run("restart", self.restart_seconds)
         if self.unit and not self.recipe.restart:
             # A version that crashed in a loop has used up the unit's start limit, which would block the rollback.
-            self.unit.systemctl("reset-failed", self.restart_seconds)
+            with contextlib.suppress(BeamError):  # systemd forgets a unit that is stopped and not enabled.
+                self.unit.systemctl("reset-failed", self.restart_seconds)
             self.unit.systemctl("restart", self.restart_seconds)
 
     def wait_until_started(self) -> None:
