@@ -129,7 +129,7 @@ def test_without_become_the_systems_home_is_found(machine, start_vm, audit, play
     played, report = audit(hosts, sources=None, fail_on="never")  # The default feeds, behind a closed proxy.
     assert report["host"]["status"] == "unreadable" and played.code and "hides the processes" in played.output
     assert "A live feed failed" in played.output and "from the shipped table" in played.output
-    assert "Home: /opt/erlmcp." in played.output and " -b --limit host" in played.output
+    assert "Home: /opt/erlmcp." in played.output and "OTP 25 gets no more fixes" in played.output
 
 
 @pytest.mark.compat

@@ -13,7 +13,7 @@ from ..otp.test_updates import OfferedRevisions
 from ..rollout.support import BAD, NEW, OLD, Node, log, most_down, prebuilt
 from ..support import snapshot
 from ..support.ansible import said
-from ..support.otp import running_version, stub_source
+from ..support.otp import Source, running_version, stub_source
 from .conftest import PATCH, advisory, last_table
 
 pytestmark = [pytest.mark.slow, pytest.mark.measured]
@@ -35,7 +35,9 @@ def test_a_mixed_inventory_in_one_run(play, service, machine, install, builds, d
     custom = {"otp_build_patches": [directory / "a.patch"], "otp_build_skip": ["snmp"]}
     play(INSTALL, "-l", "own", hosts=hosts, vars=stub_source(directory, OLD, **keeps_note).vars(**custom))
     play(INSTALL, "-l", "dead", hosts=hosts, vars=stub_source(directory, "24.3").vars())
-    mirror = stub_source(directory, NEW, **keeps_note).as_release()["otp_source_url"].replace(NEW, "{version}")
+    fix = stub_source(directory, NEW, **keeps_note)
+    renamed = Source(NEW, fix.path.rename(fix.path.with_name(f"otp-{NEW}.tar.gz")))  # The release's name has a pin.
+    mirror = renamed.as_release()["otp_source_url"].replace(NEW, "{version}")
     variables = {**advisory(directory), "otp_prebuilt_url": builds.as_uri(), "otp_source_url": mirror}
     log(directory)
 
