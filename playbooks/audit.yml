@@ -12,7 +12,7 @@
         otp_audit_html: "{{ otp_audit_html | default('') }}"
       run_once: true
 
-    - name: Read each host
+    - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_audit: {step: read_host}
       ignore_errors: true
       ignore_unreachable: true

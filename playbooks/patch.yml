@@ -13,7 +13,7 @@
       run_once: true
       when: otp_audit_json is defined or otp_audit_html is defined
 
-    - name: Read each host
+    - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_patch: {step: read_host}
       ignore_errors: true
       ignore_unreachable: true
@@ -83,7 +83,7 @@
   hosts: "{{ query('erlmcp.beam._patch_hosts', 'read_again') }}"
   gather_facts: false
   tasks:
-    - name: Read each host
+    - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_patch: {step: read_again}
       ignore_errors: true
       ignore_unreachable: true

@@ -69,7 +69,9 @@ def parts() -> dict[str, str]:
         "progress": returned("The C(phase), and a short text in C(progress).", "while running", "dict"),
     }
     defaults = {f"otp_{name}": option.spec.get("default") for name, option in TABLE.items()}
+    own = yaml.safe_load((ROOT / "roles/otp/meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
     return {
+        "otp variables": "".join(f"{name}: {{type: raw, description: See the role otp.}}\n" for name in own),
         "methods": dump({"otp_methods": methods}),
         "build options": dump({f"otp_{name}": role_option(name) for name in TABLE}, flow=False),
         "build defaults": textwrap.indent(dump(defaults), "# "),

@@ -125,6 +125,9 @@ def pages() -> dict[str, str]:
         short = specs.parents[1].name
         stem = "role" if short == "otp" else f"role_{short}"
         role = yaml.safe_load(specs.read_text())["argument_specs"]["main"]  # ansible-doc would sort the variables.
+        role["options"] = {
+            name: option for name, option in role["options"].items() if option["description"] != "See the role otp."
+        }
         made[f"{stem}.md"] = page(f"The role erlmcp.beam.{short}", role) + (f"\n{RESULT}" if short == "otp" else "")
         rows[stem] = f"| [{short}]({stem}.md) | role | {role['short_description']} |"
     for kind in KINDS:

@@ -102,10 +102,6 @@ def test_a_cluster_on_debians_erlang_is_adopted_locked_and_patched(brokers, dire
     brokers.run(GUIDE, "--skip-tags=otp")
     feed = write(directory / "feed", record("CVE-2030-0001", 9.8, between("27.0", FIXED)))
     with brokers.under_load():
-        brokers.roll(UNHEALTHY, kill_at="exchange:beside", otp_rollout_adopt=True)
-        assert f"It is back on OTP {brokers.debians}" in brokers.roll(UNHEALTHY, fails=True, otp_rollout_adopt=True)
-        assert brokers.runtimes() == [brokers.debians, "Debian's", "Debian's"]
-
         adopted = brokers.roll(FIRST, otp_rollout_adopt=True)
         assert brokers.runtimes() == [FIRST] * 3 and "pause while host1 restarts: queue 'plain'" in adopted
         assert "yourself" not in adopted
@@ -138,13 +134,18 @@ def test_a_new_cluster_refuses_what_is_unsafe_survives_a_kill_and_goes_back_to_d
 
 
 @pytest.mark.extended
-def test_an_adoption_is_killed_at_each_point_of_the_exchange(brokers):
-    """Each run is killed one point further on, on the same node."""
+def test_an_adoption_goes_back_and_is_killed_at_each_point_of_the_exchange(brokers):
+    """Each run is killed one point further on."""
     brokers.run(GUIDE, "--skip-tags=otp")
     exchange = [f"exchange:{step}" for step in ("begin", "beside", "removed", "installed")]
     with brokers.under_load():
+        brokers.roll(UNHEALTHY, kill_at="exchange:beside", otp_rollout_adopt=True)
+        assert f"It is back on OTP {brokers.debians}" in brokers.roll(UNHEALTHY, fails=True, otp_rollout_adopt=True)
+        assert brokers.runtimes() == [brokers.debians, "Debian's", "Debian's"]
+
         for point in ["service:drain-done", "service:stopped", *exchange, "service:restart"]:
             assert "was killed" in brokers.roll(FIRST, kill_at=point, otp_rollout_adopt=True)
-            brokers.hosts[0].run("apt-get", "-o", "DPkg::Lock::Timeout=60", "check")
+            for host in brokers.hosts:
+                host.run("apt-get", "-o", "DPkg::Lock::Timeout=60", "check")
         brokers.roll(FIRST, otp_rollout_adopt=True)
         assert brokers.runtimes() == [FIRST] * 3
