@@ -114,7 +114,8 @@ def test_a_new_user_reaches_a_locked_and_patched_service(directory):
         shutil.copy(ROOT / "docs/examples/service.yml", user.clone / "site.yml")
         user.run(deploy)
         user.upstream_releases("27.3.4.21", advisory=True)
-        user.run(patch)
+        assert "erlmcp.beam.patch -b" in user.run("! ansible-playbook -i inventory erlmcp.beam.audit -b")
+        assert "host2  27.3.4.20  27.3.4.21  rolled out" in user.run(patch)
         greeting = "import socket; print(socket.create_connection(('127.0.0.1', 4040)).recv(99).decode())"
         assert all("/opt/erlmcp/store/27.3.4.21-" in host.run("python3", "-c", greeting) for host in hosts)
-        assert "version: 27.3.4.21" in (user.clone / "otp.lock").read_text()
+        assert "version: 27.3.4.21" in user.run("cat otp.lock")

@@ -9,6 +9,12 @@
   roles:
     - erlmcp.beam.otp_rollout
   tasks:
+    - name: Create its user
+      ansible.builtin.user:
+        name: chat
+        system: true
+        home: /var/lib/chat
+
     - name: Install the program, which answers each connection with a greeting
       ansible.builtin.copy:
         dest: /usr/local/lib/chat.escript
@@ -35,7 +41,7 @@
           After=network.target
 
           [Service]
-          DynamicUser=yes
+          User=chat
           Environment=PATH=/opt/erlmcp/current/bin:/usr/bin:/bin
           ExecStart=/opt/erlmcp/current/bin/escript /usr/local/lib/chat.escript
           Restart=on-failure
