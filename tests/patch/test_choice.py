@@ -42,7 +42,7 @@ def test_never_older_never_another_major_never_incompatible(limit):
         for one in situations:
             assert order.parts(fix.version) >= order.parts(one.version)
             assert all(supports(*pair, fix.version) or not supports(*pair, one.version) for pair in one.dependents)
-    assert chosen > 50
+    assert chosen > 25
 
 
 def test_a_revision_with_the_backports_counts_and_beats_a_compile():

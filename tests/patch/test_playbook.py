@@ -10,17 +10,18 @@ from ..audit.test_reports import OLDER_ONES
 from ..lock.conftest import BUNDLE, INSTALL, LOCK, entries
 from ..methods.conftest import seal_of
 from ..otp.test_updates import OfferedRevisions
-from ..rollout.support import BAD, NEW, OLD, Node, log, most_down, prebuilt
+from ..rollout.support import BAD, OLD, Node, log, most_down, prebuilt, publish
 from ..support import snapshot
 from ..support.ansible import said
-from ..support.otp import Source, running_version, stub_source
+from ..support.otp import running_version, stub_source
 from .conftest import PATCH, advisory, last_table
 
 pytestmark = [pytest.mark.slow, pytest.mark.measured]
+FIX = "25.2.9"  # No such release has a pin, so a stub can be its source.
 A_PATCH = "--- a/note\n+++ b/note\n@@ -1 +1 @@\n-plain\n+patched\n"
 
 
-def test_a_mixed_inventory_in_one_run(play, service, machine, install, builds, directory):
+def test_a_mixed_inventory_in_one_run(play, service, machine, install, directory):
     nodes = {name: Node(directory / name) for name in ("mq1", "mq2", "web")}
     hosts = {name: service(node, OLD) for name, node in nodes.items()}
     hosts.update({name: machine(name).vars(otp_home=directory / name / "home") for name in ("ci", "own", "dead")})
@@ -35,30 +36,30 @@ def test_a_mixed_inventory_in_one_run(play, service, machine, install, builds, d
     custom = {"otp_build_patches": [directory / "a.patch"], "otp_build_skip": ["snmp"]}
     play(INSTALL, "-l", "own", hosts=hosts, vars=stub_source(directory, OLD, **keeps_note).vars(**custom))
     play(INSTALL, "-l", "dead", hosts=hosts, vars=stub_source(directory, "24.3").vars())
-    fix = stub_source(directory, NEW, **keeps_note)
-    renamed = Source(NEW, fix.path.rename(fix.path.with_name(f"otp-{NEW}.tar.gz")))  # The release's name has a pin.
-    mirror = renamed.as_release()["otp_source_url"].replace(NEW, "{version}")
-    variables = {**advisory(directory), "otp_prebuilt_url": builds.as_uri(), "otp_source_url": mirror}
+    mirror = stub_source(directory, FIX, **keeps_note).as_release()["otp_source_url"].replace(FIX, "{version}")
+    builds = directory / "builds"
+    publish(builds, FIX)
+    variables = {**advisory(directory, FIX), "otp_prebuilt_url": builds.as_uri(), "otp_source_url": mirror}
     log(directory)
 
     before = snapshot(nodes["web"].home)
     planned = last_table(play.fails(PATCH, "--check", hosts=hosts, vars=variables))
-    assert planned["web"] == [OLD, NEW, "take from prebuilt, roll out to its VMs"]
-    assert planned["own"] == [OLD, NEW, "compile, switch"]
+    assert planned["web"] == [OLD, FIX, "take from prebuilt, roll out to its VMs"]
+    assert planned["own"] == [OLD, FIX, "compile, switch"]
     assert snapshot(nodes["web"].home) == before and log(directory) == []
 
     played = play.fails(PATCH, hosts=hosts, vars={**variables, "otp_audit_html": "patch.html"})
     assert last_table(played) == {
-        **{name: [OLD, NEW, "rolled out"] for name in nodes},
-        **{name: [OLD, NEW, "switched"] for name in ("ci", "own")},
+        **{name: [OLD, FIX, "rolled out"] for name in nodes},
+        **{name: [OLD, FIX, "switched"] for name in ("ci", "own")},
         "dead": ["24.3", "24.3", "no fix"],
         "gone": ["unknown", "unknown", "left behind: unreachable"],
     }
     assert [name for name in hosts if played.count("failed", name)] == ["dead", "gone"]
-    assert all(node.is_settled_on(NEW) for node in nodes.values()) and most_down(log(directory)) == 1
+    assert all(node.is_settled_on(FIX) for node in nodes.values()) and most_down(log(directory)) == 1
     assert (directory / "own/home/current/lib/erlang/note").read_text() == "patched\n"
     assert "snmp" in seal_of(directory / "own/home")["options"]["build"]["skip"]
-    assert f'For ci: change the line `otp_version: "{OLD}"` to `otp_version: "{NEW}"`' in played.output
+    assert f'For ci: change the line `otp_version: "{OLD}"` to `otp_version: "{FIX}"`' in played.output
     assert "On dead: OTP 24 gets no more fixes" in played.output
     assert "Before and after" in (directory / "patch.html").read_text()
 

@@ -62,7 +62,7 @@ def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(off
 def test_every_playbook_and_error_code_is_there(offered):
     assert set(offered["playbooks"]) <= {path.stem for path in ROOT.glob("playbooks/*.yml")}
     assert set(offered["codes"]) <= {code.value for code in Code}
-    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/**/*.md"))
     assert [name for name in offered["playbook_variables"] if name not in manual] == []
 
 

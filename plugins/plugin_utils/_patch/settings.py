@@ -32,7 +32,7 @@ def carried(context: RoleContext, model: Managed | None) -> Settings:
         raise BeamError(Code.UNSUPPORTED, cause, "Bring the fixes into that source, and roll it out.")
     build = BuildOptions.from_identity(recipe.get("build", {}))
     options = {f"otp_build_{name}": _as_variable(name, value) for name, value in build._asdict().items()}
-    patches = {overrides.PATCH_TEXTS: _patch_texts(context, model, recipe)}
+    patches = {"otp_build_patches": [], overrides.PATCH_TEXTS: _patch_texts(context, model, recipe)}
     return {**options, **patches, "otp_build_profile": "full", "otp_git_ref": None}
 
 
