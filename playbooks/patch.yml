@@ -23,12 +23,13 @@
       run_once: true
 
 - name: Choose a fix for each group of hosts that are alike
-  hosts: "{{ query('erlmcp.beam._patch_hosts', 'choose') }}"
+  hosts: "{{ query('erlmcp.beam._patch_hosts', 'choose', for_play=true) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
     - name: Find the best version that passes, and that can be obtained here
       erlmcp.beam._otp_patch: {step: choose}
+      when: inventory_hostname in query('erlmcp.beam._patch_hosts', 'choose')
       ignore_unreachable: true
 
     - name: Plan # noqa: run-once[task]
@@ -42,41 +43,49 @@
       loop_control: {loop_var: __otp_round}
 
 - name: Obtain every fix
-  hosts: "{{ query('erlmcp.beam._patch_hosts', 'obtain') }}"
+  hosts: "{{ query('erlmcp.beam._patch_hosts', 'obtain', 'check', for_play=true) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
     - name: Install the fix beside the running version
       ansible.builtin.include_tasks: tasks/apply.yml
       vars: {__otp_step: prepare, __otp_role: erlmcp.beam.otp}
+      when: inventory_hostname in query('erlmcp.beam._patch_hosts', 'obtain')
+
+    - name: Check the members of their clusters that need no fix
+      erlmcp.beam._otp_patch: {step: check_neighbour}
+      when: inventory_hostname in query('erlmcp.beam._patch_hosts', 'check')
+      ignore_unreachable: true
 
     - name: Update the lock file, and form the clusters # noqa: run-once[task]
       erlmcp.beam._otp_patch: {step: schedule}
       run_once: true
 
 - name: Switch the hosts that run no service
-  hosts: "{{ query('erlmcp.beam._patch_hosts', 'switch') }}"
+  hosts: "{{ query('erlmcp.beam._patch_hosts', 'switch', for_play=true) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
     - name: Activate the fix
       ansible.builtin.include_tasks: tasks/apply.yml
       vars: {__otp_step: begin, __otp_role: erlmcp.beam.otp}
+      when: inventory_hostname in query('erlmcp.beam._patch_hosts', 'switch')
 
 - name: Roll out where a service runs
-  hosts: "{{ query('erlmcp.beam._patch_hosts', 'roll') }}"
+  hosts: "{{ query('erlmcp.beam._patch_hosts', 'roll', for_play=true) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
     - name: Find each host's cluster
       erlmcp.beam._otp_patch: {step: begin}
+      when: inventory_hostname in query('erlmcp.beam._patch_hosts', 'roll')
       register: __otp_patch
 
     # Ansible runs an include once for each value of the loop's variable, with the hosts that have that value.
     - name: Roll out, one cluster after another
       ansible.builtin.include_tasks: tasks/apply.yml
       vars: {__otp_step: null, __otp_role: erlmcp.beam.otp_rollout}
-      loop: ["{{ __otp_patch.cluster }}"]
+      loop: "{{ [] if __otp_patch is skipped else [__otp_patch.cluster] }}"
       loop_control: {loop_var: __otp_cluster}
 
 - name: Audit the patched hosts again

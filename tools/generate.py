@@ -50,8 +50,8 @@ def role_option(name: str) -> dict[str, object]:
 def parts() -> dict[str, str]:
     methods = {
         "description": f"Any of {', '.join(f'V({name})' for name in METHODS)}, to try in order. An unavailable one is "
-        "skipped; a bad checksum, signature or build fails the host. Without V(cache), builds are neither shared nor "
-        "published.",
+        "skipped; a bad checksum, signature or build fails the host. Without V(cache), and with no lock file or "
+        "builders, builds are neither shared nor published.",
         "type": "list",
         "elements": "str",
         "default": ["cache", "prebuilt", "package", "image", "source"],

@@ -1,13 +1,13 @@
 ---
-# Upgrade one host at a time. A host that is unhealthy afterwards is rolled back, and the rest are left alone.
-# After a kill, run it again: it restarts whatever still runs the old version.
+# Upgrade a service that has no unit, one host at a time. A host that is unhealthy afterwards is rolled back,
+# and the rest are left alone. After a kill, run it again.
 #   ansible-playbook rolling-upgrade.yml -e otp_version=27.3.4.20
 - name: Upgrade OTP, one host at a time
   hosts: all
   gather_facts: false
   vars:
-    restart_command: [systemctl, restart, rabbitmq-server]
-    health_command: [rabbitmq-diagnostics, check_running]
+    restart_command: [/srv/chat/bin/restart]
+    health_command: [/srv/chat/bin/health]
     health_retries: 12
   roles:
     - role: erlmcp.beam.otp_rollout

@@ -13,6 +13,7 @@ _STEPS = {
     "plan": choosing.plan,
     "prepare": applying.prepare,
     "note_failure": applying.note_failure,
+    "check_neighbour": applying.check_neighbour,
     "schedule": applying.schedule,
     "begin": applying.begin,
     "read_again": reporting.read_again,

@@ -10,10 +10,14 @@ description:
   - An earlier play of the same run has chosen them.
 options:
   _terms:
-    description: The name of the stage.
+    description: The names of the stages.
     type: list
     elements: str
     required: true
+  for_play:
+    description: Add a host that has no work, so that the playbook goes on if all the others are lost.
+    type: bool
+    default: false
 """
 
 RETURN = r"""
@@ -32,4 +36,7 @@ from ..plugin_utils._patch import state
 
 class LookupModule(LookupBase):
     def run(self, terms: list[t.Any], variables: dict[str, t.Any] | None = None, **kwargs: t.Any) -> list[str]:
-        return state.hosts_in(state.Stage(str(terms[0])))
+        stages = [state.Stage(str(term)) for term in terms]
+        if kwargs.get("for_play"):
+            return state.hosts_of_play(stages)
+        return [name for stage in stages for name in state.hosts_in(stage)]

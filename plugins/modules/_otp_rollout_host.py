@@ -30,6 +30,7 @@ options:
       confirm: Fail unless the service is still healthy, with the VMs in O(pids).
       roll_back: Go back to O(previous), because of O(cause).
       conclude: Run what the preset has for the end of a rollout.
+      check: Fail if the service has died or is unhealthy.
       read: Only say what runs.
   version:
     description: The exact version to roll out.
@@ -169,7 +170,7 @@ from ..module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ..module_utils._otp.rollout.service import Service
 from ..module_utils._otp.upkeep.host import CONSENT_OPTIONS, LINK_OPTIONS, PROVIDE_OPTIONS, Host
 
-_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "conclude", "read"]
+_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "conclude", "check", "read"]
 
 
 def _claim(host: RolloutHost, claim: int) -> Result:
@@ -206,6 +207,9 @@ def _conclude(host: RolloutHost, service: Service) -> Result:
 def _step(host: RolloutHost, service: Service, params: Params) -> Result:
     step, claim = params["step"], params["claim"]
     if step == "read":
+        return {}
+    if step == "check":
+        service.refuse_down()
         return {}
     if step == "conclude":
         return _conclude(host, service)

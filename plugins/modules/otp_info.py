@@ -208,7 +208,7 @@ runtimes:
 dependents:
   description: What another version of OTP would have to suit. C(rabbitmq) and C(system_elixir) are versions, and
     C(elixir) has the managed one for each OTP major. C(releases) are those with no ERTS of their own, each with its
-    C(root) and the exact C(applications) that it takes from the managed runtime.
+    C(root) and the exact C(applications) that it takes from a runtime. C(ours) says whether that is a managed one.
   returned: always
   type: dict
   version_added: 2.0.0

@@ -10,7 +10,7 @@ from ..audit.test_reports import OLDER_ONES
 from ..lock.conftest import BUNDLE, INSTALL, LOCK, entries
 from ..methods.conftest import seal_of
 from ..otp.test_updates import OfferedRevisions
-from ..rollout.support import BAD, OLD, Node, log, most_down, prebuilt, publish
+from ..rollout.support import BAD, NEW, OLD, Node, log, most_down, prebuilt, publish
 from ..support import snapshot
 from ..support.ansible import said
 from ..support.otp import running_version, stub_source
@@ -134,3 +134,21 @@ def test_it_never_switches_under_a_release_that_needs_the_old_applications(
     played = play.fails(PATCH, hosts={"a": machine("a").vars(otp_home=home)}, vars=variables)
     assert f"The release in {release} has no ERTS of its own" in played.output
     assert running_version(home / "current") == OLD
+
+
+def test_a_dead_member_with_the_fix_holds_its_cluster_and_a_lost_host_ends_nothing(
+    play, service, machine, install, builds, directory
+):
+    a, b = Node(directory / "a"), Node(directory / "b")
+    hosts = {"a": service(a, NEW), "b": service(b, OLD), "idle": machine("idle").vars(otp_home=directory / "idle/home")}
+    install(directory / "idle/home", OLD, activate=True)
+    lost_in_the_switch = "{{ 'ssh' if 'Switch' in ansible_play_name else 'local' }}"
+    hosts["idle"].update(ansible_connection=lost_in_the_switch, ansible_host="127.0.0.1", ansible_port=9)
+    (a.directory / "fail-health").touch()
+    log(directory)
+    played = play.fails(
+        PATCH, hosts=hosts, vars={**prebuilt(builds, "25.x", otp_rollout_timeout=1), **advisory(directory)}
+    )
+    results = {name: cells[-1] for name, cells in last_table(played).items()}
+    assert results == {"a": "unhealthy", "b": "held back", "idle": "left behind"}
+    assert log(directory) == ["a health"] and b.is_settled_on(OLD)

@@ -135,8 +135,10 @@ def _steps(assessor: Assessor, case: Case, invocation: Invocation, offers: Offer
         return [_Step(f"a plain `{offer.client} upgrade` would do, to {fix.revision}. Then restart {service}.")]
     if not unit:
         return [_Step(f"install OTP {fix.version} with erlmcp.beam.install, and start the VMs from that.")]
-    service = "otp_rollout_preset=rabbitmq" if unit == RABBITMQ_UNIT else f"otp_rollout_service={unit}"
-    settings = ("-e", f"otp_version={fix.version}", "-e", service, "-e", "otp_rollout_adopt=true")
+    preset = ["otp_rollout_preset=rabbitmq"] if case.runs_rabbitmq(unit) else []
+    named_unit = [] if unit == RABBITMQ_UNIT else [f"otp_rollout_service={unit}"]
+    variables = (f"otp_version={fix.version}", *preset, *named_unit, "otp_rollout_adopt=true")
+    settings = [word for variable in variables for word in ("-e", variable)]
     return [_Step(f"Take {unit} over, on OTP {fix.version}:", (_ROLLOUT, *settings, *home, *become))]
 
 

@@ -17,6 +17,7 @@ from .inventory import Managed
 from .report import Assessed, AuditedHost
 
 RABBITMQ_UNIT = "rabbitmq-server.service"
+_RABBITMQ_UNITS = (RABBITMQ_UNIT, "rabbitmq.service")
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,22 @@ class Case:
     def has_vms(self) -> bool:
         return any(one.runtime.vms for one in self.runtimes)
 
+    def runs_rabbitmq(self, unit: str) -> bool:
+        nodes = (vm.node or "" for one in self.runtimes for vm in one.runtime.vms if vm.unit == unit)
+        return unit in _RABBITMQ_UNITS or any(node.partition("@")[0] == "rabbit" for node in nodes)
+
     @property
     def situation(self) -> Situation:
         version, found = self.versions[-1], self.host.found.dependents
         elixir = found.elixir.get(str(order.major(version))) or found.system_elixir
         dependents = [(RABBITMQ.name, found.rabbitmq), (ELIXIR.name, elixir)]
-        borrowed = [(one["root"], *pair) for one in found.releases for pair in one["applications"].items()]
+        releases = [one for one in found.releases if one["ours"] != self.is_foreign]
+        borrowed = [(one["root"], *pair) for one in releases for pair in one["applications"].items()]
         return Situation(
             version,
             frozenset(BuildOptions.from_identity(self.recipe.get("build", {})).skip if self.recipe else ()),
             tuple((name, number) for name, number in dependents if number),
-            tuple(sorted(borrowed)) if self.model else (),
+            tuple(sorted(borrowed)) if self.model or self.is_foreign else (),
         )
 
     @property

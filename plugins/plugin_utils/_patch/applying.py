@@ -15,8 +15,9 @@ from .._audit.report import Audit
 from .._locking import obtaining
 from .._play import overrides
 from .._remote import Remote, Variables
+from .._rollout.config import RolloutConfig
 from . import choosing, clusters, lock_entries, state
-from .state import Group, Patient, Profile, Stage
+from .state import Group, Neighbour, Patient, Profile, Stage
 
 
 def prepare(remote: Remote, _args: Variables) -> Result:
@@ -43,15 +44,31 @@ def note_failure(remote: Remote, args: Variables) -> Result:
     return {}
 
 
+def check_neighbour(remote: Remote, _args: Variables) -> Result:
+    """An earlier run may have given it the fix, and stopped because that made it unhealthy."""
+    name = str(remote.task_vars["inventory_hostname"])
+    neighbour = state.read(Neighbour, name)
+    try:
+        config = RolloutConfig.load(overrides.reader(neighbour.service, remote.variable))
+        remote.call("_otp_rollout_host", **config.arguments(), step="check")
+    except BeamError as error:
+        neighbour.problem = f"Its service is not healthy, so no other member may go down. {error.message}"
+        state.shared().save(name, neighbour)
+    return {}
+
+
 def schedule(remote: Remote, _args: Variables) -> Result:
     """Once every host has tried to obtain its fix. A cluster with a member that has failed is left alone."""
     patients = state.patients(state.hosts_in(Stage.OBTAIN))
     for name in patients.keys() - set(remote.task_vars["ansible_play_hosts"]):
         patients[name].failure = _fail(name, "left behind: the connection was lost")
-    blocked = {one.cluster: name for name, one in patients.items() if one.service is not None and _has_failed(one)}
+    failed = {name: one for name, one in patients.items() if one.service is not None and _has_failed(one)}
+    blocked = {one.cluster: f"{name} could not obtain its fix" for name, one in failed.items()}
+    neighbours = state.neighbours(state.hosts_in(Stage.CHECK))
+    blocked.update({one.cluster: f"{name} is not healthy" for name, one in neighbours.items() if one.problem})
     for name, patient in patients.items():
         if not patient.failure and patient.service is not None and patient.cluster in blocked:
-            patient.failure = _fail(name, f"held back: {blocked[patient.cluster]} could not obtain its fix")
+            patient.failure = _fail(name, f"held back: {blocked[patient.cluster]}")
     ready = {name: patient for name, patient in patients.items() if not patient.failure}
     groups = [_with_entry(state.read(Group, name)) for name in dict.fromkeys(one.group for one in ready.values())]
     # Before any host changes, so that a site.yml which runs after a kill goes the same way.

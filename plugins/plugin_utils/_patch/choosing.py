@@ -31,10 +31,10 @@ from .._role.context import RoleContext, Target
 from .._role.fleet import Why
 from .._rollout.config import RolloutConfig
 from . import clusters, reporting, settings, state
-from .state import Group, Patient, Profile, Stage
+from .state import Group, Neighbour, Patient, Profile, Stage
 
 _ORIGINS = ("methods", "source_url", "prebuilt_url", "image_repository", "artifact_cache", "builders", "bundle")
-_SERVICE = ("otp_rollout_preset", "otp_rollout_service", "otp_rollout_restart")
+_SERVICE = ("otp_rollout_preset", "otp_rollout_service", clusters.RESTART)
 _SYSTEM_HOME = "/opt/erlmcp"
 _INSTALLED, _LOCKED = "the store", "the lock"
 
@@ -65,6 +65,8 @@ def assess(remote: Remote, _args: Variables) -> Result:
         key = _group_key(case, profile)
         if not host.found.interrupted and not any(one.fails for one in case.runtimes):
             bystanders.append((key, case))
+            if (service := clusters.service_to_check(case, profile)) is not None:
+                shared.save(host.name, Neighbour(service, clusters.name_of(case, profile)))
             continue
         group = groups.setdefault(key, Group(host.name))
         group.hosts.append(host.name)
@@ -76,6 +78,7 @@ def assess(remote: Remote, _args: Variables) -> Result:
             groups[key].situations.add(case.situation)
     for group in groups.values():
         shared.save(group.name, group)
+    state.set_hosts(Stage.READ, (host.name for host in audit.hosts if not host.problems))
     state.set_hosts(Stage.CHOOSE, [group.name for group in groups.values()])
     return {}
 
@@ -100,6 +103,9 @@ def plan(remote: Remote, _args: Variables) -> Result:
     reporting.show_plan()
     hosts = [name for group in groups for name in group.hosts]
     state.set_hosts(Stage.OBTAIN, hosts)
+    rolling = {one.cluster for one in state.patients(hosts).values() if one.service is not None}
+    neighbours = state.neighbours(state.hosts_in(Stage.READ))
+    state.set_hosts(Stage.CHECK, (name for name, one in neighbours.items() if one.cluster in rolling))
     return obtaining.assign([_job(group) for group in groups if group.lock_key and not group.entry])
 
 
@@ -166,7 +172,10 @@ class _Chooser:
         keys = sorted(
             (key for key in lock.runtimes if key[1:] == wanted_key), key=lambda key: key != self.profile.lock_key
         )
-        return {self._as_fix(context, lock.runtimes[key]): lock.runtimes[key] for key in keys}
+        found: dict[Fix, LockedRuntime] = {}
+        for key in keys:
+            found.setdefault(self._as_fix(context, lock.runtimes[key]), lock.runtimes[key])
+        return found
 
     def _as_fix(self, context: RoleContext, entry: LockedRuntime) -> Fix:
         artifact = caches.for_locks(context).find(entry) if entry.method == PACKAGE else None
@@ -202,7 +211,7 @@ def _profile(remote: Remote, found: Surveyed) -> Profile:
         groups=frozenset(map(str, remote.task_vars["group_names"])) - {"ungrouped"},
         adopts=rollout["rollout_adopt"],
         service=tuple(
-            name if name == _SERVICE[-1] else str(value) for name in _SERVICE if (value := remote.variable(name))
+            name if name == clusters.RESTART else str(value) for name in _SERVICE if (value := remote.variable(name))
         ),
         peers=None if rollout["rollout_peers"] is None else tuple(rollout["rollout_peers"]),
         origins=hashlib.sha256(origins.encode()).hexdigest(),

@@ -32,15 +32,22 @@ def write(remote: Remote, groups: t.Sequence[Group]) -> Result:
 
 def take_back(remote: Remote, audit: Audit) -> None:
     """Or the next site.yml would try a runtime that has just been rolled back."""
-    hosts = {host.name: host for host in audit.hosts}
+    hosts = {host.name: host.found for host in audit.hosts}
+    active = {host.active.digest for host in hosts.values() if host.active}  # Several groups may share an entry.
     for group in state.shared().every(Group):
-        if not (group.has_written and group.lock_key and group.entry):
+        if not (group.lock_key and group.entry) or group.entry.digest in active:
             continue
-        found = [hosts[name].found for name in group.hosts]
-        may_have_it = any(one.problems or one.interrupted for one in found)
-        if not may_have_it and not any(one.active and one.active.digest == group.entry.digest for one in found):
-            file.update(_path_of(group), functools.partial(_with, group.lock_key, group.replaced))
-            remote.say(f"{_path_of(group)}: no host has kept OTP {group.fix}, so the entry is as it was.")
+        if any(hosts[name].problems or hosts[name].interrupted for name in group.hosts):  # It may have the fix.
+            continue
+        path, failures = _path_of(group), [one.failure or "" for one in state.patients(group.hosts).values()]
+        if group.has_written:
+            file.update(path, functools.partial(_with, group.lock_key, group.replaced))
+            remote.say(f"{path}: no host has kept OTP {group.fix}, so the entry is as it was.")
+        elif any(failure.startswith("rolled back") for failure in failures):
+            remote.warnings.append(
+                f"{path} named OTP {group.fix} before this run, and no host has kept that. Restore the file from "
+                "version control, or the next site.yml tries it again."
+            )
 
 
 def _path_of(group: Group) -> Path:

@@ -18,7 +18,9 @@ from .._audit.report import Audit, AuditedHost
 from .._remote import Remote, Variables
 from .._terminal import columns, printable
 from . import lock_entries, state
-from .state import Group, Patient, Profile, Stage
+from .state import Group, Neighbour, Patient, Profile, Stage
+
+_UNHEALTHY = "unhealthy"
 
 
 @dataclass
@@ -115,8 +117,11 @@ def _has_moved(before: AuditedHost, after: AuditedHost) -> bool:
 
 
 def _untouched(audit: Audit, host: AuditedHost, group: Group | None) -> _Row:
+    neighbour = state.shared().read(Neighbour, host.name)
     if group:
         result, why = "no fix", group.why_none
+    elif neighbour and neighbour.problem:
+        result, why = _UNHEALTHY, neighbour.problem
     elif host.problems:
         result = "left behind: unreachable" if host.problems[0].startswith("unreachable") else "not read"
         why = " ".join(host.problems)
@@ -135,7 +140,9 @@ def _in_use(host: AuditedHost) -> str:
 def _causes(rows: list[_Row], explained: t.Container[str]) -> list[Remedy]:
     hosts: dict[str, list[str]] = {}
     for row in rows:
-        if row.why and (row.change.host in explained or row.change.before == "unknown"):
+        if row.why and (
+            row.change.host in explained or row.change.before == "unknown" or row.change.result == _UNHEALTHY
+        ):
             hosts.setdefault(" ".join(row.why.split()), []).append(row.change.host)
     return [Remedy(f"On {advice.listed(names)}: {why}") for why, names in hosts.items()]
 

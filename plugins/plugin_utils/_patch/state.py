@@ -18,8 +18,10 @@ _T = t.TypeVar("_T")
 class Stage(str, enum.Enum):
     """Each is a play with only the hosts that have work in it, so a fleet that passes costs one task."""
 
+    READ = "read"  # the hosts that were
     CHOOSE = "choose"
     OBTAIN = "obtain"
+    CHECK = "check"
     SWITCH = "switch"
     ROLL = "roll"
     READ_AGAIN = "read_again"
@@ -74,6 +76,15 @@ class Patient:
     failure: str | None = None
 
 
+@dataclass
+class Neighbour:
+    """A host that needs no fix, and runs a service. No other member of its cluster may go down while it is."""
+
+    service: t.Mapping[str, object]
+    cluster: str
+    problem: str | None = None
+
+
 def shared() -> SharedState:
     return SharedState(run_dir() / "patch")
 
@@ -88,9 +99,20 @@ def hosts_in(stage: Stage) -> list[str]:
     return found.names if found else []
 
 
+def hosts_of_play(stages: t.Sequence[Stage]) -> list[str]:
+    """Those with work, and one with none. Ansible ends the playbook when all the hosts of a play are lost."""
+    busy = dict.fromkeys(name for stage in stages for name in hosts_in(stage))
+    idle = [name for name in hosts_in(Stage.READ) if name not in busy] if busy else []
+    return [*busy, *idle[:1]]
+
+
 def set_hosts(stage: Stage, names: t.Iterable[str]) -> None:
     shared().save(stage.value, _Hosts(list(dict.fromkeys(names))))
 
 
 def patients(names: t.Iterable[str]) -> dict[str, Patient]:
     return {name: patient for name in names if (patient := shared().read(Patient, name))}
+
+
+def neighbours(names: t.Iterable[str]) -> dict[str, Neighbour]:
+    return {name: neighbour for name in names if (neighbour := shared().read(Neighbour, name))}

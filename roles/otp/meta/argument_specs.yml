@@ -34,7 +34,8 @@ argument_specs:
         choices: [present, latest, absent, purged]
         default: present
       otp_home:
-        description: Where all is kept on the host. The default is C(~/.erlmcp), or C(/opt/erlmcp) for root.
+        description: Where all is kept on the host. The default is E(ERLMCP_OTP_INSTALL_PREFIX), or else C(~/.erlmcp), or
+          C(/opt/erlmcp) for root.
         type: str
       otp_cache_dir:
         description: Where downloads are kept. The default is E(ERLMCP_OTP_CACHE_DIR), or else C(cache) in the home.
@@ -47,7 +48,7 @@ argument_specs:
       otp_methods:
         description: Any of V(cache), V(prebuilt), V(package), V(source), V(conda), V(image), to try in order.
           An unavailable one is skipped; a bad checksum, signature or build fails the host. Without V(cache),
-          builds are neither shared nor published.
+          and with no lock file or builders, builds are neither shared nor published.
         type: list
         elements: str
         default: [cache, prebuilt, package, image, source]
@@ -290,7 +291,7 @@ argument_specs:
         default: []
       otp_artifact_cache:
         description: The build cache. A directory on the controller, C(https://...) (read only), C(s3://bucket/prefix)
-          or C(gs://bucket/prefix). The default is C(~/.cache/erlmcp-beam/builds).
+          or C(gs://bucket/prefix). The default is below C(~/.cache/erlmcp-beam/builds).
         type: str
       otp_artifact_trusted_keys:
         description: SSH public keys, or files of them on the controller, whose artifacts to accept. A remote cache
@@ -299,8 +300,8 @@ argument_specs:
         elements: str
         default: []
       otp_artifact_signing_key:
-        description: The SSH private key file on the controller that signs artifacts. A directory makes its own; without
-          one a bucket is read only.
+        description: The SSH private key that signs artifacts, as a file on the controller, its text, or a C(.pub) file
+          whose key is in ssh-agent. A directory makes its own; without one a bucket is read only.
         type: str
       otp_artifact_endpoint_url:
         description: The address of an S3 server other than Amazon's.

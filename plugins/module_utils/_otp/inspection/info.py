@@ -130,18 +130,19 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
 
 
 def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) -> list[Result]:
-    """The releases that boot applications of a managed runtime: those that run on one, and those that were found."""
-    boots: dict[str, str | None] = dict.fromkeys(roots)
+    """The releases that boot a runtime's applications: those that run, and those that were found and fit ours."""
+    ours = (_runtime_of(current).applications or {}) if current and roots else {}
+    found: dict[str, Result] = {}
+    for root in roots:
+        needs = {name: version for name, version in runtime.borrowed(View(), root, None).items() if name in ours}
+        if needs.items() <= ours.items():  # Or else it is for another Erlang.
+            found[root] = {"applications": needs, "ours": True}
     for vm in running:
-        if vm.ours and (boot := Launch.of(vm.pid).boot):
-            boots[os.path.dirname(os.path.dirname(boot))] = boot
-    ours = (_runtime_of(current).applications or {}) if current and boots else {}
-    found: list[Result] = []
-    for root, boot in boots.items():
-        needs = {name: version for name, version in runtime.borrowed(View(), root, boot).items() if name in ours}
-        if needs and (boot or needs.items() <= ours.items()):  # Or else it is for another Erlang.
-            found.append({"root": as_text(root), "applications": needs})
-    return found
+        if not vm.container and vm.runtime.origin is not Origin.RELEASE and (boot := Launch.of(vm.pid).boot):
+            root, lent = os.path.dirname(os.path.dirname(boot)), vm.runtime.applications or {}
+            needs = {name: version for name, version in runtime.borrowed(View(), root, boot).items() if name in lent}
+            found[root] = {"applications": needs, "ours": vm.ours}
+    return [{"root": as_text(root), **release} for root, release in found.items() if release["applications"]]
 
 
 def _rollout(home: Home) -> Result:

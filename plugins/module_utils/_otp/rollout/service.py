@@ -16,6 +16,7 @@ from ..inspection import services
 from ..inspection.runtime import Origin
 from ..inspection.vms import Vm, discover_epmd
 from . import running
+from .commands import until_it_passes
 from .recipe import ServiceRecipe
 from .unit import Unit
 
@@ -152,6 +153,13 @@ class Service:
                 raise
             return True
         return False
+
+    def refuse_down(self) -> None:
+        """A unit that somebody has stopped, or that a new host lacks, is no objection, as in a rollout."""
+        if self.vms():
+            until_it_passes(self.check_health, self.recipe.timeout)
+        elif self.unit.is_crashing if self.unit else self.recipe.restart:
+            raise BeamError(Code.UNHEALTHY, f"{self.name} has no running VM.", "Read its log, and start it.")
 
     def confirm(self, tree: Tree, expected: bool) -> set[int]:
         """The pids of its VMs, if all run `tree`. With `expected`, there must be one."""

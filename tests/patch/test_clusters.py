@@ -1,0 +1,52 @@
+"""What is restarted on a host, and what a fix must suit there."""
+
+import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtime import Origin
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.cases import cases
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._patch import clusters
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._patch.state import Profile
+
+from ..audit.test_reports import audit, runtime, surveyed  # noqa: F401  # pylint: disable=unused-import
+
+BROKER = "rabbitmq-server.service"
+
+
+def vms_of(one, *units, node=None):
+    return [Vm(7, "user", unit, node, False, None, True, one).as_result() for unit in units]
+
+
+def rabbitmq(unit):
+    return {"otp_rollout_service": unit, "otp_rollout_preset": "rabbitmq"}
+
+
+@pytest.mark.parametrize(
+    ("units", "node", "given", "service"),
+    [
+        ([BROKER], None, (), rabbitmq(BROKER)),
+        ([BROKER], None, ("rabbitmq-server",), rabbitmq(BROKER)),
+        ([BROKER], None, (clusters.RESTART,), {}),
+        (["rabbitmq.service"], None, (), rabbitmq("rabbitmq.service")),
+        (["mq.service"], "rabbit@a", (), rabbitmq("mq.service")),
+        (["a.service", BROKER], None, (), rabbitmq(BROKER)),
+        (["a.service"], None, (), {"otp_rollout_service": "a.service"}),
+        (
+            ["a.service", "b.service"],
+            None,
+            (),
+            {clusters.RESTART: ["systemctl", "restart", "--", "a.service", "b.service"]},
+        ),
+        (["a.service", "b.service", None], None, (), {"otp_rollout_service": "a.service"}),
+        ([None], None, (), None),
+    ],
+)
+def test_a_unit_is_never_just_switched_and_a_broker_gets_the_preset(audit, units, node, given, service):  # noqa: F811
+    (case,) = cases(audit(surveyed("a", vms=vms_of(runtime(), *units, node=node))).hosts[0])
+    assert clusters.service_of(case, Profile(frozenset(), False, given, None, "")) == service
+
+
+def test_an_adoption_must_suit_a_release_that_boots_the_other_erlangs_applications(audit):  # noqa: F811
+    releases = [{"root": f"/srv/{ours}", "applications": {"kernel": "10.3"}, "ours": ours} for ours in (True, False)]
+    host = surveyed("a", vms=vms_of(runtime(origin=Origin.PACKAGE), "a.service"), dependents={"releases": releases})
+    (case,) = cases(audit(host).hosts[0])
+    assert case.situation.borrowed == (("/srv/False", "kernel", "10.3"),)
