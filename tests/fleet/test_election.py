@@ -224,3 +224,8 @@ def test_one_host_that_can_compile_serves_all_that_cannot(strategy):
             assert set(platform.outcomes.values()) == {"installed"} and len(platform.compiles) <= 1, seed
             served += 1
     assert served > 200
+
+
+def test_a_shared_binary_that_lacks_an_application_leaves_the_other_methods():
+    failure = Failure("otp_unpack", Why(Code.UNAVAILABLE, "The cache build lacks ssh."), artifact="abc")
+    assert policy.next_pass(HostState("a", ("cache", "source")), failure).rejected == ("abc",)
