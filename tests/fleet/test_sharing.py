@@ -163,7 +163,8 @@ def test_status_shows_the_fleet_as_a_table_and_as_json(fleet, play, directory):
         ("gone", None, "unreachable", None, 0),
     ]
     table = [line.split() for line in played.output.partition("\nHOST ")[2].splitlines()]
-    assert table[1][:7] == ["a", "25.2.3", "installed", "source", rows[0]["last_verified"], "1", "changed"]
+    digest = rows[0]["digest"].removeprefix("sha256:")[:12]
+    assert table[1][:8] == ["a", "25.2.3", "installed", "source", digest, rows[0]["last_verified"], "1", "changed"]
 
 
 @pytest.mark.slow
