@@ -21,7 +21,7 @@ test: dev
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not extended' $(ARGS)
 
 slow: dev
-	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m 'slow and not extended' $(ARGS)
 
 # Of the slow tests it measures only those that reach code which the quick ones cannot.
 coverage: dev

@@ -151,7 +151,7 @@ def test_a_kill_at_each_point_and_then_a_reboot(chat, point, version):
         host.assert_adopted(host.debians if version == BROKEN else OURS)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_new_host_only_gets_the_runtime_and_a_unit_of_the_users_own_is_changed_by_them(chat):
     with chat() as host:

@@ -53,7 +53,7 @@ def ids(runtime, key="advisories"):
     return {advisory["id"] for advisory in runtime[key]}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, play, directory, home):
     """The guide's steps. The stub source's label says 25.1, and the flaw is by release alone."""
     mq, web, bare = machine("mq"), machine("web"), machine("bare")

@@ -56,7 +56,7 @@ def test_containers_of_two_releases_get_an_artifact_each(engine, directory):
     assert len(list(cache.glob("artifacts/*.tar.gz"))) == 2
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_ssh_hosts(directory, output):
     source = stub_source(directory, make=f"echo built >> {output}/builds")
     settings = source.vars(otp_home=f"{directory}/{{{{ inventory_hostname }}}}", otp_methods=["cache", "source"])

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.measured]
 PLAYS = [{"roles": ["erlmcp.beam.otp"], "environment": {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}}]
 
 
+@pytest.mark.extended
 def test_publish_hit_refusal_and_outage(s3, play, directory, output, new_key):
     key, prefix = new_key("key"), uuid.uuid4().hex
     source = stub_source(directory, make=f"echo >> {output}/builds")

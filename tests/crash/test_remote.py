@@ -76,6 +76,7 @@ def test_by_hand_a_remote_host_has_the_same_numbers_as_a_local_one(play, directo
 
 
 @pytest.mark.parametrize("shape", ["action", "delegated loop"])
+@pytest.mark.extended
 def test_several_modules_in_one_task_are_numbered_as_on_a_local_host(play, directory, home, host, fetch, shape):
     if shape == "action":
         source = stub_source(directory)

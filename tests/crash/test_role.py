@@ -114,7 +114,7 @@ def case(*values, usual=False):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        case(name, fault, usual=fault == "kill" and name in ("from_donor", "on_builder"))
+        case(name, fault, usual=fault == "kill" and name == "from_donor")
         for name in OPERATIONS
         for fault in ("kill", "power")
     ],

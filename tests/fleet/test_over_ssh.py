@@ -57,7 +57,7 @@ def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, direc
     assert fleet.builders() == [builder] and fleet.versions() == {"25.2.3"}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("hosts", [2], indirect=True)
 def test_become_an_ordinary_user_with_no_pipelining(fleet, hosts, directory):
     need("sudo")

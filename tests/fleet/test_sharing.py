@@ -37,7 +37,7 @@ def test_like_hosts_build_once(fleet, directory, args, keywords):
     assert processes_of(directory) == []
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_the_cache_serves_a_later_run_and_a_sound_host_donates_to_an_empty_one(fleet, directory):
     fleet.add("new", "newer", "old", "later")
@@ -67,7 +67,7 @@ def test_platforms_and_versions_build_side_by_side(fleet, directory):
     assert (fleet.versions("a3", "b2"), fleet.versions("c1")) == ({"25.2.3"}, {"25.1"})
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_another_takes_over_from_a_builder_that_fails_and_a_dead_cache_is_a_warning(fleet, directory):
     fleet.source = stub_source(directory, make=f"{fleet.gate.hook}; if grep -q /sick/ prefix; then exit 1; fi")
@@ -101,7 +101,7 @@ def test_named_builders_compile_even_from_outside_the_play(fleet, directory):
     assert [path.name for path in (directory / "builder").iterdir()] == ["builder"]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_host_that_cannot_build_waits_for_one_that_can(fleet):
     fleet.add("full1", "full2", otp_build_min_free_mb=10**9)
     fleet.add("roomy")

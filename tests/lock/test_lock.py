@@ -117,7 +117,7 @@ def test_under_ansible_pull_a_new_host_needs_no_key_and_no_compiler(fleet, locki
     assert digest_of(modules, home) == entries(locking.path)[0]["digest"] and fleet.builders() == ["a"]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_range_stays_until_latest_is_asked_for_and_a_binary_is_fetched_again_by_its_checksum(
     fleet, locking, https, directory
 ):
@@ -147,7 +147,7 @@ def test_a_range_stays_until_latest_is_asked_for_and_a_binary_is_fetched_again_b
     )
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_packages_revision_is_locked_and_latest_takes_the_next(play, directory):
     apt = OfferedRevisions(directory)
     hosts = {name: {"ansible_connection": "local", "otp_home": directory / name} for name in "ab"}

@@ -26,6 +26,7 @@ def install(play, repository, home, version, **more):
     return play(plays, vars={"otp_home": home, "otp_version": version, "otp_methods": ["package"], **more})
 
 
+@pytest.mark.extended
 def test_fedoras_split_packages_and_a_newer_release_of_them(play, repository, home):
     repository.publish(runtime(), "25.2.3", "9.fc42", split=True)
     repository.publish(runtime(), "25.3", split=True)

@@ -49,6 +49,7 @@ def test_a_fleet_gets_its_platforms_runtime_from_one_pull(play, directory, otp):
     assert f"image {index['digest'][7:19]}" in audit(play, directory / "a")
 
 
+@pytest.mark.extended
 def test_a_tag_that_moves_is_followed_on_request_and_another_image_always(role, directory, home, otp):
     with oci.running(directory) as registry:
         first = registry.push([otp], "1")

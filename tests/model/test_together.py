@@ -128,7 +128,7 @@ def test_a_short_sequence(directory, seed):
     run_sequence(directory, seed, steps=20)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", seeds(2))
 def test_a_longer_sequence(directory, seed):
     run_sequence(directory, seed, steps=60)
@@ -159,7 +159,7 @@ def _only_switch(procedure, tree):
     procedure._run("resume")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_fault_is_caught(directory, monkeypatch, name):
     """The modules run in forks of this process, so they have the fault too."""

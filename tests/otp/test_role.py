@@ -156,7 +156,7 @@ def test_a_host_that_never_answers_is_unreachable_and_one_with_no_python_says_so
     assert "reconnecting" not in played.output and "Python 3.9 or later" in played.output
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_a_git_ref_is_pinned_and_patched_and_both_are_part_of_the_identity(role, modules, source, home, directory):
     need("git", "patch")

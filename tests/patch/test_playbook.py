@@ -67,6 +67,7 @@ def test_a_mixed_inventory_in_one_run(play, service, machine, install, directory
     assert again.count("changed") == 0 and log(directory) == []
 
 
+@pytest.mark.extended
 def test_a_rollback_is_reported_and_taken_out_of_the_lock_and_an_unread_peer_holds_its_cluster(
     play, service, builds, directory
 ):
@@ -88,6 +89,7 @@ def test_a_rollback_is_reported_and_taken_out_of_the_lock_and_an_unread_peer_hol
     assert log(directory) == []
 
 
+@pytest.mark.extended
 def test_apts_own_revision_is_locked_bundled_and_taken_in_a_closed_network(play, machine, directory):
     apt = OfferedRevisions(directory)
     hosts = {name: machine(name).vars(otp_home=directory / name / "home") for name in ("outside", "inside")}

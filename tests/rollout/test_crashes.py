@@ -46,7 +46,7 @@ def sweep(first, rollout, **options):
     first(fault="kill", **options).setup(rollout.setup).run(rollout.run).verify(rollout.verify)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_kill_just_after_the_switch(first, directory, builds):
     sweep(first, Rollout(directory, builds, NEW, "a"), only="^current:renamed$")
 

@@ -75,7 +75,7 @@ def test_a_host_that_cannot_install_stops_all_before_any_switch(cluster, directo
     assert log(directory) == [] and a.is_settled_on(OLD)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.measured
 def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, directory):
     a, b = cluster.add("a", "b")
