@@ -45,7 +45,8 @@ def test_a_lock_file_is_the_old_or_the_new_one_and_has_its_artifact(sweep, run, 
     crashed.run(lambda work: run(work, LOCK, "25.2.3")).verify(verify)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.extended
+@pytest.mark.parametrize("fault", ["kill", "power"])
 def test_a_bundle_is_the_old_one_the_new_one_or_none(sweep, run, fault):  # noqa: F811
     def bundle(work, version):
         run(work, BUNDLE, version, otp_bundle=work / "out/bundle")

@@ -138,6 +138,7 @@ def test_it_never_switches_under_a_release_that_needs_the_old_applications(
     assert running_version(home / "current") == OLD
 
 
+@pytest.mark.compat
 def test_a_dead_member_with_the_fix_holds_its_cluster_and_a_lost_host_ends_nothing(
     play, service, machine, install, builds, directory
 ):

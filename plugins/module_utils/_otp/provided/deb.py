@@ -71,7 +71,8 @@ class Dpkg:
     def install(self, spec: PackageSpec) -> None:
         with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
             self.run("--install", self._build(spec, Path(scratch)))
-        self._reload_units()
+        if not spec.replaces:  # Or another install follows, and the service is down meanwhile.
+            self._reload_units()
 
     def remove(self) -> None:
         self.run("--force-remove-reinstreq", "--purge", NAME)
