@@ -19,7 +19,8 @@ SIZES = (100, 1000)
 
 def audit_ssh(bench):
     """The hosts pass. The shipped table is read and matched, and its advisories are excepted."""
-    with _running(bench) as (directory, variables), ssh_hosts(directory, 20) as hosts:
+    with _running(bench) as (directory, variables), contextlib.ExitStack() as stack:
+        hosts = stack.enter_context(ssh_hosts(directory, 20))
         inventory = {host.name: host.vars for host in hosts}
         excepted = [
             {"id": name, "reason": "A benchmark."} for name in ("OTP-25", *(one.id for one in shipped().claims))

@@ -120,7 +120,7 @@ def test_any_preferences_file_can_be_read():
         random.Random(1),
         ["Package:", "Pin:", " version", "\n", "\n\n", " /", "[", "*", "src:", "erlang", "\\"],
     )
-    texts = ("".join(rng.choices(words, k=rng.randrange(30))) for _ in range(2000))
+    texts = ("".join(rng.choices(words, k=rng.randrange(30))) for _round in range(2000))
     assert {debs.pins_a_version(text, ["erlang-base"]) for text in texts} <= {True, False}
 
 

@@ -28,7 +28,7 @@ def prepare(remote: Remote, _args: Variables) -> Result:
     if group.lock_key and not group.entry:
         job = obtaining.outcome_of(choosing.job_name(group))
         raise BeamError(Code.UNAVAILABLE, f"OTP {group.fix} could not be obtained. {job.failure if job else ''}")
-    settings = choosing.settings_for(remote, patient.case, t.cast("Fix", group.fix))
+    settings = choosing.settings_for(remote, patient.case, t.cast(Fix, group.fix))
     patient.settings = {**settings, overrides.LOCKED: group.entry} if group.entry else settings
     state.shared().save(name, patient)
     overrides.save(name, {**patient.settings, **overrides.ONLY_OBTAIN})

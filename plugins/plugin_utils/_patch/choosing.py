@@ -126,7 +126,7 @@ class _Chooser:
     def __init__(self, remote: Remote, group: Group) -> None:
         self.remote, self.group = remote, group
         self.case, self.profile = state.read(Patient, group.name).case, state.read(Profile, group.name)
-        self.platform = t.cast("Platform", self.case.host.found.platform)
+        self.platform = t.cast(Platform, self.case.host.found.platform)
         self.methods: dict[Fix, str | Why] = {}
         self.locked: dict[Fix, LockedRuntime] = {}
 
@@ -228,7 +228,7 @@ def _profile(remote: Remote, found: Surveyed) -> Profile:
     if not lock_file:
         return profile
     context.target = Target(str(version or "latest"))
-    key = locking.key_of(context, version, t.cast("Platform", found.platform)) if version else None
+    key = locking.key_of(context, version, t.cast(Platform, found.platform)) if version else None
     return dataclasses.replace(profile, lock_path=file.path_of(lock_file), lock_key=key)
 
 

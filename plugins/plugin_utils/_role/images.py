@@ -41,7 +41,7 @@ def resolved(config: RoleConfig) -> str:
 
 def check(context: RoleContext) -> None:
     """Raise unless an image has the target. Only a tag that we chose tells its version without a download."""
-    host = t.cast("Platform", context.target.platform)
+    host = t.cast(Platform, context.target.platform)
     with _image_for(context) as pull:
         if context.config.image:
             pull.runtime(host, context.target.version)
@@ -51,7 +51,7 @@ def check(context: RoleContext) -> None:
 
 def install(context: RoleContext, arguments: Arguments) -> Result:
     with _image_for(context) as pull:
-        runtime = pull.runtime(t.cast("Platform", context.target.platform), context.target.version)
+        runtime = pull.runtime(t.cast(Platform, context.target.platform), context.target.version)
         image = str(pull.resolved())
     origin = {
         "image": image,
@@ -85,7 +85,7 @@ def _searched(context: RoleContext) -> t.Iterator[Pull]:
         cause = "You have named your own source or mirror, so Docker Hub is not asked."
         raise BeamError(Code.UNAVAILABLE, cause, "To use images, set otp_image_repository.")
     repository = ImageName.parse(config.image_repository or search.DEFAULT_REPOSITORY)
-    prefix = search.tag_prefix(t.cast("Platform", context.target.platform), version)
+    prefix = search.tag_prefix(t.cast(Platform, context.target.platform), version)
     name, shared = f"{repository.registry}/{repository.repository}", SharedState(run_dir() / "repositories")
     with shared.changing(_Repository, name) as known:
         if not known.outage and prefix not in known.found:
