@@ -1,7 +1,7 @@
 ---
 # Return a service to Debian's or Ubuntu's own Erlang, one host at a time. After a failure, run it again.
 #   ansible-playbook -i inventory leave.yml
-# For another service than RabbitMQ, set `service`, and `erlang_packages` to those that it needs.
+# For another service than RabbitMQ, set `service`.
 - name: Go back to the distribution's Erlang
   hosts: "{{ target | default('all') }}"
   become: true
@@ -10,7 +10,10 @@
   any_errors_fatal: true
   vars:
     service: rabbitmq-server
-    erlang_packages: [erlang-base] # apt adds those that installed packages depend on.
+    # Those that the provided package stands for, and that others need. Left to itself, apt would remove the others.
+    erlang_packages: >-
+      {{ ['erlang-base'] + relations.results[0].stdout | regex_findall('erlang-[a-z0-9-]+')
+         | intersect(relations.results[1].stdout | regex_findall('erlang-[a-z0-9-]+')) }}
     is_rabbitmq: "{{ service == 'rabbitmq-server' }}"
     exchange: "{{ ['apt-get', '-o', 'DPkg::Lock::Timeout=300', '--yes', 'install', 'erlmcp-erlang-'] + erlang_packages }}"
   tasks:
@@ -20,6 +23,14 @@
     - name: Exchange them
       when: "'erlmcp-erlang' in ansible_facts.packages"
       block:
+        - name: Read what it provides, and what all packages need
+          ansible.builtin.command:
+            argv: "{{ ['dpkg-query', '--show', '--showformat'] + item }}"
+            expand_argument_vars: false
+          loop: [["${Provides}", erlmcp-erlang], ["${Depends}, "]]
+          register: relations
+          changed_when: false
+
         - name: Refuse if apt would remove anything but the provided package
           ansible.builtin.command:
             argv: "{{ exchange + ['--simulate'] }}"

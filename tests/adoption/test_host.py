@@ -70,7 +70,7 @@ class Chat:
         return said(run(plays, *args, hosts={self.host.name: self.host.vars}, vars=variables))
 
     def leave(self):
-        variables = {"service": "chat", "erlang_packages": ["erlang-base", "erlang-ssl", "erlang-mnesia"]}
+        variables = {"service": "chat"}
         self.play(ROOT / "docs/examples/leave.yml", hosts={self.host.name: self.host.vars}, vars=variables)
 
     def assert_adopted(self, version):
