@@ -25,7 +25,8 @@ options:
 
 EXAMPLES = r"""
 - name: Use the playbook, and not this module
-  ansible.builtin.import_playbook: erlmcp.beam.audit
+  ansible.builtin.debug:
+    msg: ansible-playbook -i inventory erlmcp.beam.audit
 """
 
 RETURN = r"""
