@@ -50,4 +50,5 @@ def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds,
         assert [entry.version for entry in file.read(work / "otp.lock").runtimes.values()] == [NEW]
         assert playbook(work, "erlmcp.beam.rollout").count("changed") == 0
 
-    first(fault="kill", only=only, sample=sample).setup(setup).run(run).verify(verify)
+    # The trials share a machine, and the audit would see the VM of another.
+    first(fault="kill", only=only, sample=sample, jobs=1).setup(setup).run(run).verify(verify)
