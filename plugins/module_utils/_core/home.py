@@ -11,6 +11,8 @@ from pathlib import Path
 from .errors import BeamError, Code
 from .owners import User, owner_on_the_way
 
+SYSTEM_HOME = "/opt/erlmcp"
+
 _Home = t.TypeVar("_Home", bound="ReadOnlyHome")
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -27,7 +29,7 @@ class ReadOnlyHome:
     def at(
         cls: type[_Home], home: str | None = None, cache_dir: str | None = None, build_dir: str | None = None
     ) -> _Home:
-        home = home or ("/opt/erlmcp" if os.geteuid() == 0 else "~/.erlmcp")
+        home = home or (SYSTEM_HOME if os.geteuid() == 0 else "~/.erlmcp")
         root = _absolute(home)
         # The env.sh of another home, such as the system's, speaks for that home alone.
         sourced = os.environ.get("ERLMCP_OTP_INSTALL_PREFIX", "")

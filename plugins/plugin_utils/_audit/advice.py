@@ -6,6 +6,7 @@ import re
 import shlex
 import typing as t
 
+from ...module_utils._core.home import SYSTEM_HOME
 from ...module_utils._otp.adoption.distribution import ROOTS
 from ...module_utils._otp.inspection.runtime import Origin
 from ...module_utils._otp.methods.offers import Offer
@@ -15,7 +16,6 @@ from .fixes import Fix
 from .report import Assessed, Assessor, Audit
 
 _PATCH, _ROLLOUT = "erlmcp.beam.patch", "erlmcp.beam.rollout"
-_SYSTEM_HOME = "/opt/erlmcp"
 _MOST_IN_LIMIT = 10
 _KINDS = {Origin.OURS: "", Origin.PACKAGE: "distribution's", Origin.RELEASE: "release", Origin.OTHER: "unmanaged"}
 
@@ -123,7 +123,7 @@ def _steps(assessor: Assessor, case: Case, invocation: Invocation, offers: Offer
         return [_Step(found.why_none)]
     named = (_plain(case.other_home) or "<the home of that install>") if case.other_home else invocation.home
     home = ("-e", f"otp_home={shlex.quote(named)}") if named else ()
-    needs_root = invocation.become or bool(case.units) or (case.other_home or case.host.home) == _SYSTEM_HOME
+    needs_root = invocation.become or bool(case.units) or (case.other_home or case.host.home) == SYSTEM_HOME
     become = ("-b",) if needs_root else ()
     if not case.is_foreign:
         restarts = [_Step("set otp_rollout_restart to a command that restarts the VMs.")]

@@ -8,6 +8,7 @@ import typing as t
 
 from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.home import SYSTEM_HOME
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.tree import COPY
 from ...module_utils._core.versions import Wanted
@@ -35,7 +36,6 @@ from .state import Group, Neighbour, Patient, Profile, Stage
 
 _ORIGINS = ("methods", "source_url", "prebuilt_url", "image_repository", "artifact_cache", "builders", "bundle")
 _SERVICE = ("otp_rollout_preset", "otp_rollout_service", clusters.RESTART)
-_SYSTEM_HOME = "/opt/erlmcp"
 _INSTALLED, _LOCKED = "the store", "the lock"
 
 
@@ -117,8 +117,8 @@ def settings_for(remote: Remote, case: Case, fix: Fix) -> settings.Settings:
     """Of the task's host."""
     context = RoleContext.of(remote, overridden={})
     chosen = {**settings.carried(context, case.model), **settings.for_fix(context, fix, case.situation.version)}
-    if case.host.home == _SYSTEM_HOME and not context.config.home:  # Where the audit has found it, even without root.
-        chosen["otp_home"] = _SYSTEM_HOME
+    if case.host.home == SYSTEM_HOME and not context.config.home:  # Where the audit has found it, even without root.
+        chosen["otp_home"] = SYSTEM_HOME
     return chosen
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..._core import platform, rollout_record
 from ..._core.errors import BeamError, Code
-from ..._core.home import listed
+from ..._core.home import SYSTEM_HOME, listed
 from ..._core.store import read_state
 from ..._core.tree import Tree, is_name
 from ..._core.versions import Wanted
@@ -29,7 +29,6 @@ from .launch import Launch
 from .runtime import Origin, Runtime
 from .view import View, as_text
 
-_SYSTEM_HOME = "/opt/erlmcp"
 _FROM_SEAL = ("options", "patch_texts", "source", "source_chosen", "url", "checksum", "size", "installed_at")
 _USUAL_ROOTS = ("usr/lib/erlang", "usr/lib64/erlang", "usr/local/lib/erlang", "opt/homebrew/lib/erlang")
 _MANAGERS = (".asdf/installs/erlang/*", ".local/share/mise/installs/erlang/*")
@@ -41,7 +40,7 @@ def homes_with_installs(default: Home) -> list[Home]:
     Root also gets the default homes of other users, always after the first: only their runtimes are read.
     """
     homes = [default] if Store(default).published() else []
-    system = Home.at(_SYSTEM_HOME)
+    system = Home.at(SYSTEM_HOME)
     try:
         if system.root != default.root and Store(system).published():
             homes.append(system)

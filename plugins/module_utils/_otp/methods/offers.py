@@ -29,9 +29,8 @@ def newest_offer(otp_major: int, installed: t.Collection[str]) -> Offer | None:
         return _from_apt(newest) if offered and newest not in installed else None
     if all(map(shutil.which, dnf.PROGRAMS)):
         rpms = [rpm for rpm in dnf_client.query("erlang", "erlang-erts") if _is_of(rpm.revision, otp_major)]
-        return (
-            _from_dnf(dnf_client.newest(rpms)) if rpms and dnf_client.newest(rpms).revision not in installed else None
-        )
+        best = dnf_client.newest(rpms) if rpms else None
+        return _from_dnf(best) if best and best.revision not in installed else None
     return None
 
 
