@@ -213,7 +213,11 @@ dependents:
   type: dict
   version_added: 2.0.0
 rollout:
-  description: The C(unit) that rollouts manage, and as C(interrupted) the tree that an unfinished one is moving to.
+  description:
+    - C(unit) is the unit that rollouts manage.
+    - If the host's turn in a rollout is unfinished, C(interrupted) is the tree that it was moving to, and C(phase) is
+      V(draining), V(switching) or V(rolling_back).
+    - C(under_way) is true while the host is still working on that turn, and null if this user cannot tell.
   returned: always
   type: dict
   version_added: 2.0.0

@@ -37,6 +37,19 @@ def locked(path: Path, timeout: float = 120, mode: int = 0o600, create: bool = T
         yield descriptor
 
 
+def is_held(path: Path) -> bool | None:
+    """Tell whether some process holds the lock on `path`. None means that this user may not open the file."""
+    try:
+        with locked(path, timeout=0, create=False):
+            return False
+    except BeamError:
+        return True
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return None
+
+
 def acquire(take: t.Callable[[], bool], timeout: float, who_holds: str) -> None:
     """Try `take` until it has the lock, or raise."""
     if not wait_until(take, timeout):

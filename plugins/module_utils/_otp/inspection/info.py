@@ -16,6 +16,7 @@ from ..._core.home import SYSTEM_HOME, listed
 from ..._core.store import read_state
 from ..._core.tree import Tree, is_name
 from ..._core.versions import Wanted
+from ..._host import locks
 from ..._host.change import Result
 from ..._host.home import Home
 from ..attempt.lease import Lease, job_named
@@ -146,7 +147,12 @@ def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) ->
 
 def _rollout(home: Home) -> Result:
     progress, service = rollout_record.read_progress(home), rollout_record.read_service(home)
-    return {"unit": service and service.unit, "interrupted": progress and str(progress.target.path)}
+    return {
+        "unit": service and service.unit,
+        "interrupted": progress and str(progress.target.path),
+        "phase": progress and progress.phase.value,
+        "under_way": locks.is_held(rollout_record.lock_file(home)) if progress else False,
+    }
 
 
 def _unseen(running: list[vms.Vm]) -> list[str]:
