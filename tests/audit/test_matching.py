@@ -6,9 +6,10 @@ import json
 import random
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core import order
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, order, sources, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import feeds as parsers
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.warning import install_warning

@@ -3,8 +3,9 @@
 import random
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._core import order
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility import ELIXIR, RABBITMQ
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import fixes, order, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import fixes, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.fixes import Fix, Situation
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.report import Assessor

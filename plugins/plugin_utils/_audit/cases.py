@@ -5,13 +5,12 @@ from __future__ import annotations
 import typing as t
 from dataclasses import dataclass
 
-from ...module_utils._core import platform
+from ...module_utils._core import order, platform
 from ...module_utils._core.compatibility import ELIXIR, RABBITMQ
 from ...module_utils._core.tree import Recipe
 from ...module_utils._otp.inspection.runtime import Origin
 from ...module_utils._otp.methods.registry import PACKAGE
 from ...module_utils._otp.model.options import BuildOptions
-from . import order
 from .fixes import Fix, Situation
 from .inventory import Managed
 from .report import Assessed, AuditedHost

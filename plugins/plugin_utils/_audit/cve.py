@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import typing as t
 
-from . import order
+from ...module_utils._core import order
 from .facts import EPMD, Claim, Facts, Range
 from .fields import APPLICATION, WHOLE, as_date, as_id, as_list, as_version, in_order, status_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing as t
 from dataclasses import dataclass, field
 
-from . import order
+from ...module_utils._core import order
 
 Applications = t.Mapping[str, str]  # The version of each, by name. ERTS is one of them.
 

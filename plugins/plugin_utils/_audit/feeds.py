@@ -9,8 +9,9 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError, Code
-from . import cve, order
+from . import cve
 from .facts import Applications, Claim, Facts, Range
 from .fields import APPLICATION, VERSION, WHOLE, as_date, as_id, as_list, in_order, status_of
 

@@ -6,7 +6,7 @@ import datetime
 import re
 import typing as t
 
-from . import order
+from ...module_utils._core import order
 
 # The feeds have named OTP as a whole in each of these ways.
 WHOLE = ("pkg:github/erlang/otp", "pkg:software-id/erlang.org/otp", "pkg:otp/erlang")

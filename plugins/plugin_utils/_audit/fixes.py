@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import typing as t
 
+from ...module_utils._core import order
 from ...module_utils._core.compatibility import ELIXIR, RABBITMQ, Dependent
-from . import order
 from .matching import Subject
 from .report import Assessor
 

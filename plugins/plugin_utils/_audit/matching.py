@@ -7,7 +7,7 @@ import functools
 import typing as t
 from dataclasses import dataclass
 
-from . import order
+from ...module_utils._core import order
 from .facts import EPMD, Applications, Claim, Facts, url_of
 from .older import OLDER
 

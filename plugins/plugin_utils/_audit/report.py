@@ -6,7 +6,7 @@ import datetime
 import typing as t
 from dataclasses import dataclass
 
-from . import order
+from ...module_utils._core import order
 from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
 from .settings import DEFAULT_LIMIT, DEFAULT_MAX_AGE, AuditSettings, Ignore

@@ -14,13 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import parse_record
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._play.shared import once, run_dir
 from .._releases import INDEX_URL
-from . import client, downloads, feeds, order, table
+from . import client, downloads, feeds, table
 from .downloads import Downloader
 from .facts import Claim, Facts
 from .older import OLDER

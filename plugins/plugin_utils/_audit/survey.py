@@ -13,12 +13,13 @@ from ansible import context
 from ansible.errors import AnsibleConnectionFailure
 from ansible.utils.vars import load_extra_vars
 
+from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError
 from ...module_utils._otp.methods.offers import Offer
 from .._lockfile.bundle import ADVISORIES, Bundle
 from .._play.shared import SharedState
 from .._remote import Remote
-from . import order, sources
+from . import sources
 from .advice import Invocation
 from .cases import Case
 from .inventory import Surveyed

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from ...module_utils._core import order
 from ...module_utils._core.files import parse_record
-from . import order
 from .facts import Applications, Claim, Facts, Range
 from .older import OLDER
 

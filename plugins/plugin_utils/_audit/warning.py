@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import typing as t
 
-from . import order, table
+from ...module_utils._core import order
+from . import table
 from .matching import Matcher, Subject
 from .settings import DEFAULT_MAX_AGE
 from .sources import Gathered

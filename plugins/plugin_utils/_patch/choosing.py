@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import typing as t
 
-from ...module_utils._core import platform
+from ...module_utils._core import order, platform
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.home import SYSTEM_HOME
 from ...module_utils._core.platform import Platform
@@ -15,7 +15,7 @@ from ...module_utils._core.versions import Wanted
 from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.cache import provenance_in
 from ...module_utils._otp.methods.registry import PACKAGE, SOURCE
-from .._audit import advice, fixes, order, survey
+from .._audit import advice, fixes, survey
 from .._audit.cases import Case, cases
 from .._audit.fixes import Fix
 from .._audit.inventory import Surveyed

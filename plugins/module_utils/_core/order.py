@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 
-from ...module_utils._core.versions import numbers
+from .versions import numbers
 
 
 @functools.lru_cache(maxsize=8192)
