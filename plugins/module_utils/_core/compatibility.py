@@ -1,6 +1,6 @@
 """Which OTP each RabbitMQ and Elixir supports.
 
-From RabbitMQ's "Erlang Version Requirements" as of 2026-08-21, and Elixir's "Compatibility and deprecations".
+From RabbitMQ's "Erlang Version Requirements" as of RabbitMQ 4.4.0, and Elixir's "Compatibility and deprecations".
 """
 
 from __future__ import annotations
@@ -54,8 +54,10 @@ def _is_within(version: str, prefix: str) -> bool:
 
 RABBITMQ = Dependent(
     "RabbitMQ",
-    "4.3",
+    "4.4",
     (
+        Support("4.3.7", "27.0", "29"),
+        Support("4.3.6", "27.0", "28"),
         Support("4.3.3", "27.0", "27"),
         Support("4.3.0", "26.2", "27"),
         Support("4.2.9", "27.0", "27"),
