@@ -23,7 +23,7 @@ def supports(name, version, otp):
 @pytest.mark.parametrize("limit", [7, 9.5])
 def test_never_older_never_another_major_never_incompatible(limit):
     rng, assessor, chosen = random.Random(limit), Assessor(MATCHER, {}, limit), 0
-    for _round in range(150):
+    for _round in range(200):
         major = order.major(rng.choice(RELEASES))
         situations = [
             Situation(version, dependents=tuple((name, rng.choice(one.rows).since) for name, one in PRODUCTS.items()))
