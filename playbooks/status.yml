@@ -20,10 +20,9 @@
 
     - name: Print the table # noqa: run-once[task]
       erlmcp.beam._otp_status:
+        step: report
         json: "{{ otp_status_json | default('') }}"
       run_once: true
 
-    - name: Fail each host that could not be read
-      ansible.builtin.fail:
-        msg: The host could not be read. See the table above. To leave it out, use --limit.
-      when: __otp_info.installs is not defined
+    - name: Fail each host that could not be read, or is in an unfinished rollout
+      erlmcp.beam._otp_status: {step: judge}

@@ -1,5 +1,5 @@
 # GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Private: the table of the playbook erlmcp.beam.status."""
+"""Private: the table and the verdict of the playbook erlmcp.beam.status."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ansible.utils.display import Display
 from ..module_utils._core import platform
 from ..plugin_utils import _reports
 from ..plugin_utils._audit.advice import listed
+from ..plugin_utils._audit.turns import UnfinishedTurn
 from ..plugin_utils._remote import Action, Remote
 from ..plugin_utils._terminal import columns, printable
 
@@ -36,17 +37,40 @@ class ActionModule(Action):
 
     def act(self, remote: Remote, args: dict[str, t.Any]) -> dict[str, t.Any]:
         variables = remote.task_vars
-        fleet = [
-            _row(name, variables["hostvars"][name].get("__otp_info", {}))
-            for name in variables["ansible_play_hosts_all"]
-        ]
+        if args["step"] == "judge":
+            return _verdict(variables.get("__otp_info", {}))
+        infos = {
+            name: variables["hostvars"][name].get("__otp_info", {}) for name in variables["ansible_play_hosts_all"]
+        }
+        fleet = [_row(name, info) for name, info in infos.items()]
         differences = _differences(fleet)
         for row in fleet:
             row["differs"] = (row["platform"], row["version"]) in differences
-        Display().display("\n".join([_table(fleet), *map(printable, differences.values())]))
+        Display().display("\n".join([_table(fleet), *map(printable, [*_unfinished(infos), *differences.values()])]))
         if path := _reports.path_of(args["json"], "otp_status_json"):
             _reports.write(path, json.dumps(fleet, indent=2) + "\n")
         return {"fleet": fleet}
+
+
+def _verdict(info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
+    """Fail a host that could not be read, or whose turn in a rollout is unfinished."""
+    if "installs" not in info:
+        return {"failed": True, "msg": "The host could not be read. See the table above. To leave it out, use --limit."}
+    turn = _turn(info)
+    return {"failed": True, "msg": turn.advice} if turn else {}
+
+
+def _turn(info: t.Mapping[str, t.Any]) -> UnfinishedTurn | None:
+    return UnfinishedTurn.parse(info.get("rollout", {}))
+
+
+def _unfinished(infos: t.Mapping[str, t.Mapping[str, t.Any]]) -> list[str]:
+    """Return a line of advice for each group of hosts whose turns are unfinished in the same way."""
+    hosts: dict[str, list[str]] = {}
+    for name, info in infos.items():
+        if turn := _turn(info):
+            hosts.setdefault(turn.advice, []).append(name)
+    return [f"On {listed(names)}: {advice}" for advice, names in hosts.items()]
 
 
 def _row(name: str, info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
@@ -57,6 +81,7 @@ def _row(name: str, info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
         info.get("msg"),
     )
     installs, vms = info.get("installs", ()), info.get("vms")
+    turn = _turn(info)
     return {
         "host": name,
         "version": info.get("current"),
@@ -72,6 +97,7 @@ def _row(name: str, info: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
         "inactive": [{key: one[key] for key in ("version", "revision")} for one in installs if not one["active"]],
         "vms": None if vms is None else [{key: vm[key] for key in _VM_KEYS} for vm in vms],
         "unseen": list(info.get("unseen", ())),
+        "unfinished_turn": turn and turn.as_json(),
     }
 
 
@@ -82,7 +108,7 @@ def _table(fleet: list[dict[str, t.Any]]) -> str:
         failure = textwrap.shorten(host["failure"] or "", 70, placeholder=" ...")
         active = [
             _label(host) if host["version"] else None,
-            host["status"],
+            f"{host['status']}, rollout unfinished" if host["unfinished_turn"] else host["status"],
             host["method"],
             _short(host["digest"]),
             host["last_verified"],

@@ -248,6 +248,7 @@ def test_the_metrics_pass_promtool_and_leave_out_what_is_unknown(hostile, direct
         'erlmcp_audit_worst_score{host="debian"} 0',
         'erlmcp_audit_open_advisories{host="debian"} 1',
         'erlmcp_audit_restart_needed{host="debian"} 0',
+        'erlmcp_audit_rollout_unfinished{host="debian"} 0',
     ]
     assert (
         "erlmcp_audit_data_age_seconds 0" in lines

@@ -84,8 +84,14 @@ def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Co
     """`settled` are the hosts for whose own home `patch` has said all that there is to say."""
     assessor, known = audit.assessor(), dict[object, list[_Step]]()
     hosts: dict[_Step, list[str]] = {}
+    unfinished: dict[_Step, list[str]] = {}
     for host in audit.hosts:
         steps, covered = [], []
+        if host.unfinished_turn:
+            # Finishing the turn restarts the service. A restart by hand would leave it drained.
+            covered += [one for one in host.runtimes if one.runtime.home == host.home]
+            if host.name not in settled:
+                unfinished.setdefault(_Step(host.unfinished_turn.advice), []).append(host.name)
         for case in cases(host):
             if host.name in settled and not case.is_foreign and not case.other_home:
                 covered += [one for one in case.runtimes if not one.runtime.active or one.fails]
@@ -98,7 +104,8 @@ def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Co
         for step in dict.fromkeys(steps):
             hosts.setdefault(step, []).append(host.name)
     found = [_remedy(step, names, invocation) for step, names in hosts.items()]
-    return sorted(found, key=lambda remedy: remedy.command is None)
+    urgent = [_remedy(step, names, invocation) for step, names in unfinished.items()]
+    return [*urgent, *sorted(found, key=lambda remedy: remedy.command is None)]
 
 
 def needs_fix(assessor: Assessor, case: Case) -> bool:

@@ -12,6 +12,7 @@ from ...module_utils._core.tree import Recipe
 from ...module_utils._otp.inspection import packaging
 from ...module_utils._otp.inspection.runtime import Origin
 from .matching import Subject
+from .turns import UnfinishedTurn
 
 
 class Use(enum.Enum):
@@ -126,6 +127,7 @@ class Surveyed:
     trees: list[Managed] = field(default_factory=list)
     managed_unit: str | None = None  # that rollouts have restarted
     interrupted: Managed | None = None  # the tree that an unfinished rollout is moving to
+    unfinished_turn: UnfinishedTurn | None = None
 
     @property
     def active(self) -> Managed | None:
@@ -141,6 +143,7 @@ class Surveyed:
         host.trees = [Managed(*map(install.get, Managed._fields)) for install in info["installs"]]
         host.managed_unit = info["rollout"]["unit"]
         host.interrupted = next((tree for tree in host.trees if tree.tree == info["rollout"]["interrupted"]), None)
+        host.unfinished_turn = UnfinishedTurn.parse(info["rollout"])
         known: dict[object, Deployed] = {}
 
         def add(found: t.Mapping[str, t.Any]) -> Deployed:

@@ -28,12 +28,17 @@ def _restart_needed(host: AuditedHost) -> _Value:
     return None if host.problems and not is_needed else is_needed
 
 
+def _rollout_unfinished(host: AuditedHost) -> _Value:
+    return bool(host.unfinished_turn) if host.home else None  # A host that did not answer has no home.
+
+
 _OF_HOSTS: dict[str, tuple[str, t.Callable[[AuditedHost], _Value]]] = {
     "failed": ("Whether the host fails the audit.", lambda host: host.fails),
     "readable": ("Whether all of the host could be read.", lambda host: not host.problems),
     "worst_score": ("The highest CVSS score of an open advisory in a running or active OTP.", _worst_score),
     "open_advisories": ("How many advisories are open in the running and active OTPs.", _open_advisories),
     "restart_needed": ("Whether a VM runs files that have been replaced.", _restart_needed),
+    "rollout_unfinished": ("Whether the host's turn in a rollout has begun and not ended.", _rollout_unfinished),
 }
 
 

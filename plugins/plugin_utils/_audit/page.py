@@ -55,7 +55,7 @@ def _groups(audit: Audit) -> list[_Alike]:
     groups: dict[object, _Alike] = {}
     for host in audit.hosts:
         rows = [(one.version, text.use(one), one.exposure, *advice.remarks(one)) for one in host.runtimes]
-        key = (host.fails, host.vms_known, bool(host.problems), *rows)
+        key = (host.fails, host.vms_known, bool(host.problems), host.unfinished_turn, *rows)
         groups.setdefault(key, _Alike(host, [])).names.append(host.name)
 
     def urgency(group: _Alike) -> tuple[bool, float, int]:

@@ -11,6 +11,7 @@ from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
 from .settings import DEFAULT_LIMIT, DEFAULT_MAX_AGE, AuditSettings, Ignore
 from .sources import Gathered
+from .turns import UnfinishedTurn
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class AuditedHost:
         return self.found.vms_known
 
     @property
+    def unfinished_turn(self) -> UnfinishedTurn | None:
+        return self.found.unfinished_turn
+
+    @property
     def status(self) -> str:
         """Of what is running or active, unless the host could not be read."""
         in_use = [one for one in self.runtimes if one.runtime.in_use]
@@ -72,11 +77,14 @@ class AuditedHost:
             or any(not one.exposure.covered or one.exposure.unassessed for one in in_use)
         ):
             return "not_covered"
+        if self.unfinished_turn:
+            return "unfinished"
         return "clean" if in_use else "unused"
 
     @property
     def fails(self) -> bool:
-        return bool(self.problems) or self.stale or self.doubtful or any(one.exposed for one in self.runtimes)
+        is_exposed = any(one.exposed for one in self.runtimes)
+        return bool(self.problems or self.unfinished_turn) or self.stale or self.doubtful or is_exposed
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,7 @@ class Audit:
                     "status": host.status,
                     "failed": host.fails,
                     "problems": host.problems,
+                    "unfinished_turn": host.unfinished_turn and host.unfinished_turn.as_json(),
                     "runtimes": [self._runtime_json(one) for one in host.runtimes],
                 }
                 for host in self.hosts

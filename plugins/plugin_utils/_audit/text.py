@@ -39,6 +39,8 @@ def verdict(audit: Audit) -> str:
     said = f"Exposed to an advisory{what}: {exposed} of {total} {'host' if total == 1 else 'hosts'}."
     if unreadable := sum(bool(host.problems) for host in audit.hosts):
         said += f" Could not be read: {unreadable}."
+    if unfinished := sum(bool(host.unfinished_turn) for host in audit.hosts):
+        said += f" In an unfinished rollout: {unfinished}."
     if audit.data.staleness(audit.max_age):
         said += " The data is too old to pass any host."
     elif uncovered := sum(host.doubtful or host.status == "not_covered" for host in audit.hosts):
@@ -74,12 +76,14 @@ def _rows(host: AuditedHost) -> list[list[object]]:
         rows.append([host.name, "?", "not read", "?", "?", None, textwrap.shorten(problem, 110, placeholder=" ...")])
     if not host.vms_known:
         rows.append([host.name, "?", "not read", "?", "?", None, "running VMs are unknown: the system has no /proc"])
+    if turn := host.unfinished_turn:
+        rows.append([host.name, None, "in a rollout", None, None, None, turn.summary])
     return rows or [[host.name, None, "no Erlang found", None, None, None, None]]
 
 
 def why_failed(audit: Audit, host: AuditedHost) -> str:
     """The message of a host that fails."""
-    reasons = [audit.data.staleness(audit.max_age)]
+    reasons = [host.unfinished_turn and host.unfinished_turn.advice, audit.data.staleness(audit.max_age)]
     if any(one.exposed for one in host.runtimes):
         reasons.append(f"Exposed to an advisory scored {audit.fail_on:g} or more.")
     if host.problems:
