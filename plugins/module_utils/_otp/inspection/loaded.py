@@ -34,6 +34,8 @@ def read(view: View, program: str, launch: Launch, booted_at: float | None) -> L
     lost_some = bool(now.root) and past.has_lost_entries(f"{now.root}/lib")
     if then == now and not lost_some:
         return Loaded(now)
+    # Something was replaced, so a file that seems to have only new metadata may have been overwritten by `cp -p`.
+    then = _on_disk(replace(past, strict=True), program, launch)
     # An application that is only there in new files may have replaced one that the VM still runs, so the list is
     # unknown. The VM is then judged by its release, with all of that release's applications.
     whole = not lost_some and (then.applications or {}).keys() >= (now.applications or {}).keys()

@@ -5,15 +5,21 @@ Nothing here blocks on a FIFO, opens a device, reads without a limit, or lets a 
 
 from __future__ import annotations
 
+import array
 import contextlib
 import itertools
 import os
 import stat
+import struct
 import typing as t
 from dataclasses import dataclass
 
+from ..._host import processes
+
 _MOST_LINKS = 40
 MOST_NAMES = 10000
+# From statx(2): the flag that asks for the time of creation, the size of the answer, and where that time is in it.
+_AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class View:
 
     top: str = ""  # Such as /proc/123/root. Empty for our own.
     until: float | None = None  # Files and directories that changed after this time are taken to be absent.
+    strict: bool = False  # Whether a new owner, mode, link or label counts as a change.
 
     def resolve(self, path: str) -> str | None:
         """The path without symlinks. The kernel would resolve an absolute link in a container against our own root."""
@@ -54,19 +61,40 @@ class View:
         return real is not None and os.path.isdir(self.top + real) and not self.is_too_new(real)
 
     def is_too_new(self, path: str) -> bool:
-        """Whether it changed after `until`, or is gone. This goes by ctime, since tar and dpkg keep an old mtime."""
+        """Tell whether it was made, written or moved here after `until`, or is gone.
+
+        tar and dpkg keep an old mtime, so only an old ctime proves that nothing happened. But chown and chmod renew the
+        ctime too. They differ from a replacement in that the file was created, written and put here long ago.
+        """
         if self.until is None:
             return False
         real = self.resolve(path)
         try:
-            return real is None or os.stat(self.top + real).st_ctime > self.until
+            if real is None:
+                return True
+            facts = os.stat(self.top + real)
+            if facts.st_ctime <= self.until:
+                return False
+            # `cp -p` over a file looks like a chmod. Where a .app file has the only version, no new name betrays it.
+            if self.strict or real.endswith(".app"):
+                return True
+            written = max(facts.st_mtime, os.stat(self.top + os.path.dirname(real)).st_mtime)
+            return written > self.until or self._is_created_later(real)
         except OSError:
             return True
 
     def has_lost_entries(self, directory: str) -> bool:
         """Whether a directory changed after `until`, with no new entry to explain that."""
         entries = (f"{directory}/{name}" for name in self.names(directory))
-        return self.is_too_new(directory) and not any(map(self.is_too_new, entries))
+        return self.is_too_new(directory) and not any(map(self._is_created_later, entries))
+
+    def _is_created_later(self, path: str) -> bool:
+        """Tell whether it was created after `until`. Where the file system does not record that, ctime decides."""
+        real = self.resolve(path)
+        try:
+            return real is None or _created_at(self.top + real) > (self.until or 0)
+        except OSError:
+            return True
 
     def names(self, directory: str) -> list[str]:
         real = self.resolve(directory)
@@ -83,6 +111,18 @@ class View:
 
     def text(self, path: str, limit: int) -> str:
         return (self.read(path, limit) or b"").decode(errors="replace")
+
+
+def _created_at(path: str) -> float:
+    """Return the time at which a file was created, or else its ctime, which is never earlier. os.stat() lacks this."""
+    name, answer = array.array("B", os.fsencode(path) + b"\0"), array.array("B", bytes(_STATX_SIZE))
+    with contextlib.suppress(OSError):  # An old kernel, or a container's filter of system calls.
+        processes.libc("statx", _AT_FDCWD, name.buffer_info()[0], 0, _STATX_BTIME, answer.buffer_info()[0])
+    (known,), (seconds, nanoseconds) = (
+        struct.unpack_from("=I", answer),
+        struct.unpack_from("=qI", answer, _BTIME_OFFSET),
+    )
+    return float(seconds + nanoseconds / 1e9) if known & _STATX_BTIME and seconds else os.stat(path).st_ctime
 
 
 def as_text(path: str) -> str:
