@@ -61,7 +61,7 @@ def _document(audit: Audit, host: str, one: Assessed) -> dict[str, object]:
             "timestamp": audit.timestamp,
             "tools": {"components": [{"type": "application", "name": "erlmcp.beam"}]},
             "component": {
-                "type": "platform",
+                "type": "application",  # Syft, and so Grype, drops a component of the type "platform".
                 "bom-ref": _RUNTIME,
                 "name": "erlang/otp",
                 "version": release,
