@@ -191,6 +191,10 @@ vms:
       description: The CVE ids that its package's changelog names.
       type: list
       elements: str
+    changelog_cut:
+      description: Whether that changelog lacks older entries, which may name more backports.
+      type: bool
+      version_added: 3.0.0
 epmd:
   description: Every running C(epmd), with the keys of RV(vms). Its only application is C(erts). Null on a system with
     no C(/proc).

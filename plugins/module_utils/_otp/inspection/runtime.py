@@ -38,6 +38,7 @@ class Runtime:
     origin: Origin = Origin.OTHER
     revision: str | None = None
     backports: list[str] | None = None
+    changelog_cut: bool = False
 
     def as_result(self) -> dict[str, object]:
         return {**vars(self), "root": self.root and as_text(self.root), "origin": self.origin.value}
