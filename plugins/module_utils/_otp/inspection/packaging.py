@@ -19,6 +19,7 @@ _LARGEST_STATUS = 64 * 2**20
 class Revision(t.NamedTuple):
     name: str | None = None
     backports: list[str] | None = None  # None if there is no changelog to tell.
+    changelog_cut: bool = False  # Whether older entries, which may name more backports, are missing.
 
 
 def of_distribution(view: View) -> Revision:
@@ -29,7 +30,9 @@ def of_distribution(view: View) -> Revision:
         fields = dict(re.findall(r"^(Status|Version): (.*)$", stanza, re.MULTILINE))
         if not fields.get("Status", "").endswith((" not-installed", " config-files")) and _valid(fields.get("Version")):
             changelog = view.read(f"/usr/share/doc/{package}/changelog.Debian.gz", backports.LIMIT)
-            return Revision(fields["Version"], None if changelog is None else backports.named_in_bytes(changelog))
+            if changelog is None:
+                return Revision(fields["Version"])
+            return Revision(fields["Version"], backports.named_in_bytes(changelog), backports.is_cut(changelog))
     return Revision()
 
 
@@ -43,7 +46,9 @@ def tree_of(path: str) -> str | None:
 
 def of_tree(view: View, tree: str) -> Revision:
     """What a tree's seal says. The first release of the collection recorded only the package's address."""
-    return _recorded_in(view, f"{tree}/.erlmcp/install.json")
+    root = f"{tree}/lib/erlang"
+    is_cut = any(of_copy(view, f"{root}/{name}").changelog_cut for name in view.names(root) if name.startswith("erts-"))
+    return _recorded_in(view, f"{tree}/.erlmcp/install.json")._replace(changelog_cut=is_cut)
 
 
 def of_copy(view: View, erts: str) -> Revision:
@@ -61,7 +66,7 @@ def _recorded_in(view: View, path: str) -> Revision:
     name = seal.get("revision") or str(seal.get("url")).partition("apt:erlang-base=")[2]
     listed = seal.get("backports")
     fixed = backports.named_in_bytes(json.dumps(listed).encode()) if isinstance(listed, list) else None
-    return Revision(name if _valid(name) else None, fixed)
+    return Revision(name if _valid(name) else None, fixed, seal.get("changelog_cut") is True)
 
 
 def _valid(name: object) -> bool:
