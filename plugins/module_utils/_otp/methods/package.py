@@ -38,10 +38,11 @@ class PackageMethod(BinaryMethod):
         scratch.mkdir(parents=True)
         unpacked = tree.path / "unpacked"
         filled = self.packages.unpack(scratch, unpacked)
+        is_cut = backports.is_cut(backports.read(unpacked / apt.CHANGELOG))
         relocation.move_in(unpacked, relocation.root_in(unpacked, "The package"), tree)
         shutil.rmtree(unpacked)
         for programs in tree.path.glob("lib/erlang/erts-*/bin"):
-            record = {"revision": filled.get("revision"), "backports": filled.get("backports")}
+            record = {"revision": filled.get("revision"), "backports": filled.get("backports"), "changelog_cut": is_cut}
             (programs.parent / backports.IN_ERTS).write_bytes(encode_record(record))
         lacking = [name for name in _FOR_BUILD_TOOLS if not any(tree.path.glob(f"lib/erlang/lib/{name}-*"))]
         if lacking and isinstance(self.packages, dnf.Rpms):
