@@ -40,7 +40,9 @@ options:
     vars:
       - name: otp_controller_ca_path
   max_age:
-    description: The age in days beyond which the data is an error, or V(never).
+    description:
+      - The age in days beyond which the data is an error, or V(never).
+      - Unless this is set, a feed that has been out of reach for over 3 days is an error too.
     type: raw
     default: 30
     vars:
@@ -98,7 +100,7 @@ from ..module_utils._core.errors import BeamError
 from ..module_utils._core.versions import exact
 from ..plugin_utils._audit import sources
 from ..plugin_utils._audit.matching import Matcher, Subject
-from ..plugin_utils._audit.settings import max_age, source_list
+from ..plugin_utils._audit.settings import age_limits, source_list
 from ..plugin_utils._compat import require_supported_ansible, templated
 from ..plugin_utils._play.config import controller_ca
 
@@ -113,12 +115,13 @@ class LookupModule(LookupBase):
             templated(self._templar, self.get_option(one)) for one in ("sources", "ca_path", "max_age")
         )
         hosts_ca = templated(self._templar, (variables or {}).get("otp_ca_path"))
+        is_age_set = "max_age" in kwargs or "otp_audit_max_age" in (variables or {})
         try:
-            version, oldest = exact(terms[0]), max_age(age)
+            version, limits = exact(terms[0]), age_limits(age if is_age_set else None)
             data = sources.gather_once(source_list(named, "sources"), controller_ca(ca_path, hosts_ca))
         except BeamError as error:
             raise AnsibleLookupError(error.message) from None
-        if stale := data.staleness(oldest):
+        if stale := data.staleness(*limits):
             raise AnsibleLookupError(stale)
         exposure = Matcher(data.facts).assess(Subject(version, left_out=frozenset(self.get_option("without"))))
         doubts = []

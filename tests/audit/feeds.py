@@ -31,6 +31,13 @@ def record(name, score, releases, date=TODAY, whole=WHOLE, default="unknown", **
     }
 
 
+def published_as(cve_record, ghsa, tag="vendor-advisory"):
+    """Add a reference to an advisory on GitHub. The default tag is what the EEF's records give their own."""
+    reference = {"url": f"https://github.com/erlang/otp/security/advisories/{ghsa}", "tags": [tag]}
+    cve_record["containers"]["cna"].setdefault("references", []).append(reference)
+    return cve_record
+
+
 def vex(major, *statements, date=TODAY):
     """A statement is a name, a status, and products such as "27.0" and "ssl@11.2"."""
     return {

@@ -1,5 +1,6 @@
 """The playbooks `audit` and `status`, and the lookup, on hosts with real VMs."""
 
+import datetime
 import json
 import re
 import shlex
@@ -8,9 +9,11 @@ import pytest
 import yaml
 
 from ..support import ROOT, need, sh, snapshot
+from ..support.ansible import said
+from ..support.https import answer
 from ..support.otp import _private_apt, kept, stub_source
 from .conftest import COOKIE, NOBODY, make_release
-from .feeds import between, record, since, write
+from .feeds import TODAY, between, record, since, write
 from .test_reports import OLDER_ONES
 
 AUDIT, STATUS = "erlmcp.beam.audit", "erlmcp.beam.status"
@@ -238,3 +241,21 @@ def test_stale_data_fails_the_audit_and_the_controller_has_its_own_ca(machine, p
     played = play.fails(AUDIT, hosts={"host": machine("host").vars()}, vars=variables)
     assert "no Erlang found" in played.output and "raise otp_audit_max_age" in played.output, played.output
     assert json.loads((directory / "audit.json").read_text())["failed"]
+
+
+@pytest.mark.compat
+def test_a_feed_that_has_been_out_of_reach_for_days_fails_the_audit_and_the_lookup(machine, play, directory, https):
+    feed = record("CVE-2030-0001", 7, since("27.0", "27.1"))
+    https.routes["/a.json"] = [json.dumps(feed).encode(), answer(403)]
+    variables = {"otp_audit_sources": f"{https.url}/a.json", "otp_controller_ca_path": https.ca}
+    lookup = [{"tasks": [{"ansible.builtin.debug": {"msg": "{{ query('erlmcp.beam.otp_advisories', '27.0') }}"}}]}]
+    play(lookup, vars=variables)
+    (copy,) = directory.glob("controller/erlmcp-beam/advisories/*.json")
+    last_week = datetime.date.fromisoformat(TODAY) - datetime.timedelta(7)
+    copy.write_text(json.dumps({**json.loads(copy.read_text()), "checked": str(last_week)}))
+    for playbook in (AUDIT, lookup):
+        played = play.fails(
+            playbook, hosts={"host": machine("host").vars()} if playbook == AUDIT else None, vars=variables
+        )
+        assert f"is of {last_week}, over 3 days ago" in said(played) and "set otp_audit_max_age" in said(played)
+    assert "CVE-2030-0001" in play(lookup, vars={**variables, "otp_audit_max_age": 30}).output

@@ -23,8 +23,9 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from ..support import ROOT, need, sh
+from ..support.ansible import environment
 from ..support.otp import _private_apt, debian_mirror, kept
-from .feeds import TODAY, between, record, vex, write
+from .feeds import TODAY, between, published_as, record, vex, write
 
 NOW = datetime.datetime(2030, 6, 1, tzinfo=datetime.timezone.utc)
 DEFAULTS = {"sources": [], "ca_path": "", "fail_on": 7, "ignore": [], "controller_ca_path": "", "max_age": 30}
@@ -60,8 +61,9 @@ def host(name, active=None, inactive=(), running=(), on_disk=(), container=False
 
 @pytest.fixture
 def audit(directory):
+    serious = record("CVE-2030-0001", 7, between("28.0", "28.2"), ssh=between("5.3", "5.3.4"))
     feeds = [
-        record("CVE-2030-0001", 7, between("28.0", "28.2"), ssh=between("5.3", "5.3.4")),
+        published_as(published_as(serious, "GHSA-2345-6789-cfgh"), "GHSA-jmpq-rvwx-2345", tag="related"),
         record("CVE-2030-0002", 5, between("28.0", "28.0.2")),
         vex(28, ("OSV-2030-3", "affected", "28.0")),
     ]
@@ -92,6 +94,52 @@ def test_an_exception_lasts_until_its_day_is_over(audit):
         (one,) = result["runtimes"]
         assert not result["failed"] and (one["fixed_in"], one["ignored"][0]["reason"]) == ("28.0.2", "No ssh.")
     assert run("2030-05-31").hosts[0].fails and "expired on 2030-05-31" in run("2030-05-31").warnings[0]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "GHSA-2345-6789-cfgh",
+        "ghsa-2345-6789-CFGH",
+        "EEF-CVE-2030-0001",
+        "CVE\N{NON-BREAKING HYPHEN}2030\N{NON-BREAKING HYPHEN}0001",
+        "CVE\N{EN DASH}2030\N{MINUS SIGN}0001",
+        "\N{ZERO WIDTH SPACE}CVE-2030-0001\N{NO-BREAK SPACE}",
+    ],
+)
+def test_an_exception_may_use_another_name_and_any_dash(audit, written):
+    result = audit(host("a", runtime()), ignore=[{"id": written, "reason": "No ssh."}, UNSCORED])
+    ignored = result.as_json()["hosts"][0]["runtimes"][0]["ignored"]
+    assert (ignored[0]["id"], ignored[0]["reason"]) == ("CVE-2030-0001", "No ssh.")
+    assert not result.hosts[0].fails and result.warnings == []
+    expired = audit(host("a", runtime()), ignore=[{"id": written, "reason": "No ssh.", "expires": "2020-01-01"}])
+    assert ["expired on 2020-01-01" in warning for warning in expired.warnings] == [True]
+
+
+@pytest.mark.parametrize("written", ["CVE-2030-001", "GHSA-jmpq-rvwx-2345", "OTP-20130", "OTP 25", "ssh"])
+def test_an_exception_that_no_source_knows_is_pointed_out(audit, written):
+    known = [UNSCORED, *OLDER_ONES, *({"id": one, "reason": "Old."} for one in ("OTP-25", "otp-29.0-rc1"))]
+    result = audit(host("a", runtime()), ignore=[{"id": written, "reason": "No ssh."}, *known])
+    assert [warning.startswith(f"No source knows {written} ") for warning in result.warnings] == [True]
+    assert result.hosts[0].fails
+
+
+def test_the_shipped_table_and_openvex_have_other_names_too(directory):
+    statements = vex(28, ("OSV-2030-3", "affected", "28.0"))
+    statements["statements"][0]["vulnerability"]["aliases"] = ["CVE-2030-0003"]
+    facts = sources.gather([write(directory, statements)], None).facts
+    names = {"GHSA-37cp-fgq5-7wc2": "CVE-2025-32433", "GHSA-9g37-pgj9-wrhc": "CVE-2025-4748"}
+    for name, advisory in {**names, "CVE-2030-0003": "OSV-2030-3"}.items():
+        assert advisory in facts.ids_of(name)
+
+
+def test_a_cut_changelog_is_named_where_it_may_hide_a_fix(audit):
+    def report(is_cut, *fixed):
+        package = runtime(origin=Origin.PACKAGE, revision="1:28.0-1", backports=list(fixed), changelog_cut=is_cut)
+        return shown(audit(host("a", running=[package]), ignore=[UNSCORED]))
+
+    assert "changelog cut" in report(True) and "`apt-get changelog erlang-base`" in report(True)
+    assert "changelog" not in report(False) + report(True, "CVE-2030-0001", "CVE-2030-0002")
 
 
 @pytest.mark.parametrize(
@@ -288,6 +336,21 @@ def test_each_runtime_has_a_valid_sbom(hostile):
     assert states == {"CVE-2030-0001": "resolved", "CVE-2030-0002": None, "OSV-2030-3": None}
     assert validator.validate_str(json.dumps({**document, "components": [{"name": "x"}]})) is not None
     assert "\x1b" not in shown(hostile)
+
+
+@pytest.mark.slow
+def test_syft_finds_otp_and_its_applications_in_the_sbom(audit, directory):
+    """Grype reads an SBOM with Syft's decoder, and matches OTP by its CPE."""
+    need("micromamba")
+    install = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "syft", "-p"]
+    syft = kept("syft", lambda into: sh(*install, into / "env")) / "env/bin/syft"
+    Outputs(None, None, directory / "sbom", None).write(audit(host("a", runtime())), [])
+    (document,) = (directory / "sbom").iterdir()
+    env = environment(directory, HOME=directory, SYFT_CHECK_FOR_APP_UPDATE="false")
+    found = json.loads(sh(syft, "convert", document, "--output", "syft-json", env=env, cwd=directory))["artifacts"]
+    assert {one["name"]: one["version"] for one in found} == {**APPLICATIONS, "erlang/otp": "28.0"}
+    (otp,) = [one for one in found if one["name"] == "erlang/otp"]
+    assert [one["cpe"] for one in otp["cpes"]] == [r"cpe:2.3:a:erlang:erlang\/otp:28.0:*:*:*:*:*:*:*"]
 
 
 class Dom(html.parser.HTMLParser):

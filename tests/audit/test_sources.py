@@ -1,5 +1,6 @@
 """Where the facts come from: feeds on a loopback server, files, and the shipped table."""
 
+import datetime
 import hashlib
 import json
 import os
@@ -9,8 +10,9 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, sources, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, downloads, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import age_limits
 
 from ..support import ROOT, sh
 from ..support.ansible import environment
@@ -77,6 +79,48 @@ def test_without_the_feeds_the_last_copy_and_the_shipped_table_serve(https, live
     live()
     https.routes = {}
     assert {"CVE-2030-0001", "CVE-2026-55953"} <= ids(live()) and live().date == TODAY
+
+
+@pytest.fixture
+def days_later(monkeypatch):
+    return lambda days: monkeypatch.setattr(
+        downloads, "today", lambda: datetime.date.fromisoformat(TODAY) + datetime.timedelta(days)
+    )
+
+
+@pytest.mark.parametrize(
+    ("blocked", "days", "max_age", "fails"),
+    [
+        ("/cves/index.json", 3, None, False),
+        ("/cves/index.json", 4, None, True),
+        ("/otp-27.json", 4, None, True),
+        ("/otp-27.json", 4, 30, False),
+        ("/otp-27.json", 31, 30, True),
+        ("/otp-27.json", 99, "never", False),
+        ("/otp_versions.table", 4, None, False),  # It has no advisories.
+        ("/nothing", 4, None, False),
+    ],
+)
+def test_a_copy_stands_in_for_a_live_feed_for_three_days(https, live, days_later, blocked, days, max_age, fails):
+    days_later(0)
+    live()
+    https.routes[blocked] = answer(403)
+    days_later(days)
+    why = live().staleness(*age_limits(max_age))
+    assert bool(why) == fails and (not fails or "otp_audit_max_age" in why)
+
+
+def test_the_same_holds_for_a_mirror_and_ends_when_it_answers(https, days_later):
+    def staleness(days):
+        days_later(days)
+        return sources.gather([f"{https.url}/one.json"], https.ca).staleness(*age_limits(None))
+
+    serve(https, "/one.json", record("CVE-2030-0001", 8, between("27.0", "27.1")))
+    assert staleness(10) is None
+    routes, https.routes = https.routes, {}
+    assert staleness(13) is None and "A feed cannot be reached" in staleness(14)
+    https.routes = routes
+    assert staleness(14) is None
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,9 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import back
 
 from ..support import need, sh, snapshot, until
 from ..support.ansible import ONLINE, environment
+from ..support.machine import script
 from ..support.otp import runtime as real_runtime
+from ..support.rpms import stage_runtime
 from .conftest import COOKIE, NOBODY, make_release
 
 
@@ -187,7 +190,7 @@ def test_the_unit_is_the_system_managers(cgroup, init, unit):
 def test_a_trees_revision(directory, seal, revision):
     (directory / ".erlmcp").mkdir()
     (directory / ".erlmcp/install.json").write_text(json.dumps(seal))
-    assert packaging.of_tree(View(), str(directory)) == revision
+    assert packaging.of_tree(View(), str(directory)) == (*revision, False)
 
 
 def test_the_ids_in_a_changelog(directory):
@@ -196,6 +199,59 @@ def test_the_ids_in_a_changelog(directory):
         (directory / name).write_bytes(data)
     named = [backports.named_in(directory / name) for name in ("plain", "packed", "damaged", "absent")]
     assert named == [["CVE-2025-4748", "CVE-2026-105236"]] * 2 + [[], []]
+
+
+def changelog_of(*revisions, ending):
+    entry = "erlang ({}) noble-security; urgency=medium\n\n  * Fix CVE-2030-0001.\n\n -- A <a@example.org>  date\n\n"
+    return gzip.compress(("".join(map(entry.format, revisions)) + ending).encode())
+
+
+# The last lines that Ubuntu's pkgstripfiles and Debian's dh_installchangelogs leave in the changelogs of real packages.
+UBUNTU_CUT = "# For older changelog entries, run 'apt-get changelog erlang-base'\n"
+DEBIAN_CUT = "# Older entries have been removed from this changelog.\n"
+UPDATES = [f"1:25.3.2.8+dfsg-1ubuntu4.{number}" for number in range(12, 2, -1)]
+
+
+@pytest.mark.parametrize(
+    ("revisions", "ending", "is_cut"),
+    [
+        (UPDATES, UBUNTU_CUT, True),
+        (UPDATES, DEBIAN_CUT, True),
+        (UPDATES, "", False),
+        ([*UPDATES[:9], "1:25.2.3+dfsg-1"], UBUNTU_CUT, False),
+    ],
+)
+def test_a_changelog_is_cut_if_it_has_lost_entries_of_its_own_version(directory, revisions, ending, is_cut):
+    files = {
+        "var/lib/dpkg/status": f"Package: erlang-base\nStatus: install ok installed\nVersion: {UPDATES[0]}\n".encode(),
+        "usr/share/doc/erlang-base/changelog.Debian.gz": changelog_of(*revisions, ending=ending),
+    }
+    for name, content in files.items():
+        (directory / name).parent.mkdir(parents=True)
+        (directory / name).write_bytes(content)
+    found = runtime.read(View(str(directory)), "/usr/lib/erlang").as_result()
+    assert (found["backports"], found["changelog_cut"]) == (["CVE-2030-0001"], is_cut)
+
+
+def test_our_install_of_a_package_and_a_release_made_from_it_know_that_its_changelog_is_cut(modules, home, directory):
+    need("dpkg-deb")
+    top = directory / "package"
+    stage_runtime(real_runtime(), top / "usr/lib/erlang", "/usr/lib/erlang", "25.3.2.8")
+    for name, content in {
+        "DEBIAN/control": f"Package: erlang-base\nVersion: {UPDATES[0]}\nArchitecture: all\n".encode(),
+        "usr/share/doc/erlang-base/changelog.Debian.gz": changelog_of(*UPDATES, ending=UBUNTU_CUT),
+    }.items():
+        (top / name).parent.mkdir(parents=True)
+        (top / name).write_bytes(content)
+    sh("dpkg-deb", "-Znone", "--build", top, directory / "erlang-base.deb")
+    script(directory / "bin/apt-cache", f"echo 'erlang-base | {UPDATES[0]} | file:/ noble/main amd64 Packages'")
+    script(directory / "bin/apt-get", f"cp {directory}/erlang-base.deb .")
+    modules("otp_unpack", version="25.3.2.8", method="package", _env={"PATH": f"{directory}/bin:{os.defpath}"})
+    modules("otp_switch", version="25.3.2.8")
+    make_release(directory / "shop", home / "current/lib/erlang")
+    info = modules("otp_info", paths=[directory / "shop"])
+    (release,) = [one for one in info["runtimes"] if one["root"] == str(directory / "shop")]
+    assert [one["changelog_cut"] for one in (*info["installs"], release)] == [True, True]
 
 
 def make_installation(root):
@@ -222,6 +278,47 @@ def test_files_that_are_newer_than_a_vm_do_not_count_for_it(start_vm, vm, direct
     assert (old["version"], old["applications"]["ssh"], old["restart_needed"]) == ("25.2.3", "4.15.2", True)
     assert (new["version"], new["applications"]["ssh"], new["restart_needed"]) == ("25.3.2.20", "4.15.3.12", False)
     shutil.rmtree(root / "lib/ssh-4.15.2")
+    assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
+
+
+def until_later_than_the_start_of(pid):
+    """The kernel gives a process's start in ticks, so what happens in the same tick counts as earlier."""
+    started = procfs.booted_at(pid)
+    until(lambda: time.time() > started + 0.02)
+
+
+@pytest.mark.parametrize("make", [make_installation, make_release])
+def test_a_new_owner_mode_or_link_changes_nothing_for_a_vm(start_vm, vm, directory, make):
+    root = directory / "otp"
+    pid = start_vm(make(root))
+    before = vm(pid)
+    assert before["applications"] and before["restart_needed"] is False
+    until_later_than_the_start_of(pid)
+    sh("chmod", "-R", "g+w", root)
+    sh("chown", "-R", os.getuid(), root)
+    sh("cp", "-al", root, directory / "backup")
+    assert vm(pid) == before
+
+
+@pytest.mark.parametrize(
+    "upgrade",
+    [
+        "tar -C new -c lib releases | tar -C otp -x && rm -r otp/lib/ssh-4.15.2",
+        "cp -a new/lib new/releases otp && rm -r otp/lib/ssh-4.15.2",
+        "mv new/lib/ssh-4.15.3.12 otp/lib && rm -r otp/lib/ssh-4.15.2",
+        "mv otp/lib old && mv new/lib otp/lib",
+        "rm -r otp/lib/ssh-4.15.2",
+    ],
+)
+def test_files_with_old_dates_do_not_pass_for_what_a_vm_has_loaded(start_vm, vm, directory, upgrade):
+    """The new files are older than the VM, and a chmod follows the upgrade."""
+    erl = make_installation(directory / "otp")
+    shutil.copytree(real_runtime(), directory / "new", ignore=shutil.ignore_patterns("erts-*"))
+    add_application(directory / "new/lib", "ssh", "4.15.3.12")
+    (directory / "new/releases/25/OTP_VERSION").write_text("25.3.2.20\n")
+    pid = start_vm(erl)
+    until_later_than_the_start_of(pid)
+    sh("sh", "-c", f"{upgrade} && chmod -R g+w otp", cwd=directory)
     assert vm(pid).items() >= {"version": "25.2.3", "applications": None, "restart_needed": True}.items()
 
 

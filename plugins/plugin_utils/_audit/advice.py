@@ -65,6 +65,8 @@ def remarks(one: Assessed) -> list[str]:
         said.append(f"{len(exposure.backported)} backported")
     if runtime.backports is None and (runtime.origin is Origin.PACKAGE or (":" in revision and not from_image)):
         said.append("backports unknown")
+    if runtime.changelog_cut and one.open:
+        said.append("changelog cut")
     if one.ignored:
         said.append(f"{len(one.ignored)} ignored")
     if unscored := sum(finding.score is None for finding in one.open):
@@ -101,6 +103,7 @@ def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Co
                 steps += known.get(key) or known.setdefault(key, _steps(assessor, case, invocation, offers))
                 covered += case.runtimes
         steps += [_Step(said) for one in host.runtimes if (said := _follow_up(one, one in covered))]
+        steps += [_Step(_cut_changelog(one)) for one in host.runtimes if one.fails and one.runtime.changelog_cut]
         for step in dict.fromkeys(steps):
             hosts.setdefault(step, []).append(host.name)
     found = [_remedy(step, names, invocation) for step, names in hosts.items()]
@@ -181,6 +184,14 @@ def _follow_up(one: Assessed, is_covered: bool) -> str | None:
     if runtime.in_use and one.fixed_in:
         return f"OTP {one.version} passes, and has lesser advisories that {one.fixed_in} fixes."
     return None
+
+
+def _cut_changelog(one: Assessed) -> str:
+    return (
+        f"the changelog of {one.runtime.revision} has only its newest entries, so an older backport counts as open. "
+        "Read all of it with `apt-get changelog erlang-base`, and add the advisories that it names as fixed to "
+        "otp_audit_ignore."
+    )
 
 
 def _remedy(step: _Step, names: list[str], invocation: Invocation) -> Remedy:

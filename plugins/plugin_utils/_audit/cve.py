@@ -6,10 +6,13 @@ import re
 import typing as t
 
 from ...module_utils._core import order
-from .facts import EPMD, Claim, Facts, Range
+from .facts import EPMD, Alias, Claim, Facts, Range
 from .fields import APPLICATION, WHOLE, as_date, as_id, as_list, as_version, in_order, status_of
 
 _COMPARISON = re.compile(r"(>=|<=|<|=) *(.+)")
+_ADVISORY_URL = re.compile(r"https://github\.com/erlang/otp/security/advisories/(GHSA(?:-\w{4}){3})", re.ASCII)
+# How the EEF and GitHub mark the advisory that a record is about. Any other may be about a related flaw.
+_OWN_ADVISORY = ("vendor-advisory", "x_refsource_CONFIRM")
 _SCORES = ("cvssV4_0", "cvssV3_1", "cvssV3_0", "cvssV2_0")
 
 _Counts = t.Callable[[t.Any], bool]  # Whether the status of an entry, or of a change, begins a range.
@@ -50,7 +53,14 @@ def parse_record(record: t.Any) -> Facts:
     # One claim for each doubt, since a claim that names an application is matched by that alone.
     claims = [Claim(advisory, score, tuple(ranges), date)] if ranges else []
     claims += [Claim(advisory, score, (doubt,), date, investigating=True) for doubt in dict.fromkeys(doubts)]
-    return Facts(claims, records_date=date)
+    return Facts(claims, records_date=date, aliases={Alias(advisory, name) for name in _other_names(container)})
+
+
+def _other_names(container: t.Any) -> list[str]:
+    """Return the GHSA ids of the advisories that OTP has published for this record."""
+    references = as_list(container.get("references", []))
+    own = [str(one.get("url")) for one in references if any(tag in _OWN_ADVISORY for tag in one.get("tags", ()))]
+    return [found[1] for found in map(_ADVISORY_URL.match, own) if found]
 
 
 def _certain_and_possible(application: str | None, product: t.Any) -> tuple[list[Range], list[Range]]:

@@ -14,6 +14,13 @@ Applications = t.Mapping[str, str]  # The version of each, by name. ERTS is one 
 EPMD = "epmd"
 
 
+class Alias(t.NamedTuple):
+    """Another name of an advisory, such as the GHSA id under which OTP publishes a CVE."""
+
+    id: str
+    name: str
+
+
 class Range(t.NamedTuple):
     """The affected versions of one application, or of OTP as a whole if `application` is None."""
 
@@ -63,15 +70,23 @@ class Facts:
     releases: dict[str, Applications] = field(default_factory=dict)
     records_date: str | None = None  # How recent the CVE records are. None if there are none.
     vex_dates: dict[int, str] = field(default_factory=dict)  # The same for each major's OpenVEX file.
+    aliases: set[Alias] = field(default_factory=set)
 
     def add(self, other: Facts) -> None:
         known = set(self.claims)
         self.claims += [claim for claim in other.claims if claim not in known]
         self.releases.update(other.releases)
+        self.aliases |= other.aliases
         if other.records_date is not None:
             self.records_date = max(self.records_date or "", other.records_date)
         for major, date in other.vex_dates.items():
             self.vex_dates[major] = max(self.vex_dates.get(major, ""), date)
+
+    def ids_of(self, name: str) -> set[str]:
+        """Return `name` and each id of which it is another name, all in upper case."""
+        name = name.upper()
+        # OSV has each of the EEF's records under the CVE's id with this prefix.
+        return {name, name.removeprefix("EEF-"), *(one.id.upper() for one in self.aliases if one.name.upper() == name)}
 
     def confirm(self, date: str) -> None:
         """Note that the publisher still served these facts on that day."""

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError, Code
 from . import cve
-from .facts import Applications, Claim, Facts, Range
+from .facts import Alias, Applications, Claim, Facts, Range
 from .fields import APPLICATION, VERSION, WHOLE, as_date, as_id, as_list, in_order, status_of
 
 _ROW = re.compile(r"OTP-(\d+(?:\.\d+)+) :(.*):", re.ASCII)
@@ -90,12 +90,14 @@ def _openvex(document: t.Any) -> Facts:
     statuses: dict[str, dict[_Product, str]] = {}
     dates: dict[str, str] = {}
     unreadable: list[tuple[str, Range]] = []
+    aliases: set[Alias] = set()
     # A later statement about the same product replaces an earlier one.
     for statement in sorted(as_list(document["statements"]), key=lambda one: as_date(one.get("timestamp")) or date):
         status = status_of(statement)
         if status not in ("affected", "fixed", "not_affected", "under_investigation"):
             raise ValueError(f"{status!r} is not a status of OpenVEX")
         advisory = as_id(statement["vulnerability"]["name"])
+        aliases.update(Alias(advisory, str(name)) for name in as_list(statement["vulnerability"].get("aliases", [])))
         dates.setdefault(advisory, as_date(statement.get("timestamp")) or date)
         products = list(filter(None, map(_product, as_list(statement["products"]))))
         readable = [product for product in products if product.version != _UNREADABLE]
@@ -115,7 +117,7 @@ def _openvex(document: t.Any) -> Facts:
             if ranges := _vex_ranges(by_product, status):
                 investigating = status == "under_investigation"
                 claims.append(Claim(advisory, None, ranges, dates[advisory], tuple(sorted(majors)), investigating))
-    return Facts(claims, vex_dates=dict.fromkeys(majors, date))
+    return Facts(claims, vex_dates=dict.fromkeys(majors, date), aliases=aliases)
 
 
 def _product(product: t.Any) -> _Product | None:

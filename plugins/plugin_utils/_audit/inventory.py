@@ -47,6 +47,7 @@ class Deployed:
     revision: str | None
     backports: list[str] | None
     container: bool
+    changelog_cut: bool = False
     newer_revision: str | None = None
     digest: str | None = None  # of a managed tree
     active: bool = False
@@ -64,6 +65,7 @@ class Deployed:
             found["revision"],
             None if backports is None else list(backports),
             bool(found.get("container")),
+            bool(found.get("changelog_cut")),
         )
 
     @property

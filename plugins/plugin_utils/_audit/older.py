@@ -6,7 +6,7 @@ those of the same releases in otp_versions.table. It goes back to 2022: older ma
 
 from __future__ import annotations
 
-from .facts import Claim, Range
+from .facts import Alias, Claim, Range
 
 
 def _from_the_start(advisory: str, score: float, application: str, fixes: dict[str, str]) -> Claim:
@@ -53,3 +53,11 @@ OLDER = (
         "CVE-2025-46712", 3.7, "ssh", {"25.3.2.21": "4.15.3.13", "26.2.5.12": "5.1.4.9", "27.3.4": "5.2.11"}
     ),
 )
+# The ids under which OTP published them on GitHub, from each CVE record.
+OLDER_ALIASES = {
+    Alias("CVE-2024-53846", "GHSA-qw6r-qh9v-638v"),
+    Alias("CVE-2025-26618", "GHSA-78cv-45vx-q6fr"),
+    Alias("CVE-2025-30211", "GHSA-vvr3-fjhh-cfwc"),
+    Alias("CVE-2025-32433", "GHSA-37cp-fgq5-7wc2"),
+    Alias("CVE-2025-46712", "GHSA-934x-xq38-hhqf"),
+}

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import datetime
+import re
 import typing as t
 from dataclasses import dataclass
 
 from ...module_utils._core import order
+from .facts import Facts
 from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
+from .older import OLDER
 from .settings import DEFAULT_LIMIT, DEFAULT_MAX_AGE, AuditSettings, Ignore
 from .sources import Gathered
 from .turns import UnfinishedTurn
+
+# The id of an exception that accepts a major or a release which no source covers.
+_VERSION_ID = re.compile(r"OTP-\d\d(\.\d+)*(-.+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -93,25 +99,25 @@ class Audit:
     data: Gathered
     fail_on: float | None
     max_age: int | None
-    ignores: dict[str, Ignore]  # Those that still apply, by id.
+    staleness: str | None  # Why the data is too old to pass any host, if it is.
+    ignores: dict[str, Ignore]  # Those that still apply, by the sources' id in upper case.
     warnings: list[str]
     otp_applications: frozenset[str]
     made_at: datetime.datetime
 
     @classmethod
     def of(cls, hosts: t.Iterable[Surveyed], data: Gathered, settings: AuditSettings, now: datetime.datetime) -> Audit:
-        ignores = {one.id: one for one in settings.ignore if one.applies_on(now.date())}
-        warnings = data.warnings + [
-            f"The exception for {one.id} expired on {one.expires}, so it counts again. Review otp_audit_ignore."
-            for one in settings.ignore
-            if one.id not in ignores
-        ]
+        ignores, warnings = _resolve_exceptions(settings.ignore, data.facts, now.date())
+        warnings = data.warnings + warnings
         if settings.max_age is None and data.is_older_than(DEFAULT_MAX_AGE):
             warnings.append(f"Stale data. {data.describe()} It lacks newer advisories, and the patches that fix them.")
         matcher = Matcher(data.facts)
         assessor = Assessor(matcher, ignores, settings.fail_on)
-        audited = [assessor.host(host, stale=bool(data.staleness(settings.max_age))) for host in hosts]
-        return cls(audited, data, settings.fail_on, settings.max_age, ignores, warnings, matcher.otp_applications, now)
+        stale = data.staleness(settings.max_age, settings.max_outage)
+        audited = [assessor.host(host, stale=bool(stale)) for host in hosts]
+        return cls(
+            audited, data, settings.fail_on, settings.max_age, stale, ignores, warnings, matcher.otp_applications, now
+        )
 
     def assessor(self) -> Assessor:
         """For judging other versions alike. An audit that only reports gets advice for the default limit."""
@@ -128,7 +134,8 @@ class Audit:
             "data": {
                 "date": self.data.date or None,
                 "age_days": self.data.age_days,
-                "stale": self.data.is_older_than(DEFAULT_MAX_AGE if self.max_age is None else self.max_age),
+                "stale": self.data.is_older_than(DEFAULT_MAX_AGE) if self.max_age is None else bool(self.staleness),
+                "unreached_since": self.data.unreached_since,
                 "sources": self.data.origins,
                 "gaps": self.data.gaps,
             },
@@ -163,6 +170,7 @@ class Audit:
             "active": runtime.active,
             "digest": runtime.digest,
             "revision": runtime.revision,
+            "changelog_cut": runtime.changelog_cut,
             "newer_revision": runtime.newer_revision,
             "applications": runtime.applications,
             "vms": [vm._asdict() for vm in runtime.vms],
@@ -179,6 +187,27 @@ class Audit:
     def _ignored_json(self, finding: Finding) -> dict[str, object]:
         ignore = self.ignores[finding.id.upper()]
         return {**finding.as_result(), "reason": ignore.reason, "expires": ignore.expires and str(ignore.expires)}
+
+
+def _resolve_exceptions(
+    exceptions: t.Sequence[Ignore], facts: Facts, today: datetime.date
+) -> tuple[dict[str, Ignore], list[str]]:
+    """Return the exceptions that apply, by the id that the sources use, and a warning for each that does nothing."""
+    known = {claim.id.upper() for claim in (*facts.claims, *OLDER)}
+    named = [(one, facts.ids_of(one.id)) for one in exceptions]
+    applying = {advisory: one for one, ids in named if one.applies_on(today) for advisory in ids}
+    warnings = []
+    for one, ids in named:
+        if not ids & known and not _VERSION_ID.fullmatch(one.id.upper()):
+            warnings.append(
+                f"No source knows {one.id} as an advisory of OTP, so that exception does nothing. In otp_audit_ignore, "
+                "write the id that the audit's JSON or page shows, such as CVE-2025-4748."
+            )
+        elif not ids & applying.keys():
+            warnings.append(
+                f"The exception for {one.id} expired on {one.expires}, so it counts again. Review otp_audit_ignore."
+            )
+    return applying, warnings
 
 
 class Assessor:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import datetime
 import typing as t
+import unicodedata
 from dataclasses import dataclass
 
 from ...module_utils._core.errors import BeamError, Code
 from .._play.config import controller_ca
 
 DEFAULT_MAX_AGE = 30  # days
+DEFAULT_MAX_OUTAGE = 3  # days for which a copy may stand in for a feed, unless the user has set otp_audit_max_age
 DEFAULT_LIMIT = 7.0  # the score from which an advisory fails a host
 
 
@@ -29,13 +31,14 @@ class AuditSettings:
     fail_on: float | None  # None: exposure never fails a host.
     ignore: list[Ignore]
     max_age: int | None  # In days. None: old data never fails.
+    max_outage: int | None  # In days. None: only `max_age` limits the copy of a feed that cannot be reached.
 
     @classmethod
     def of(cls, value_of: t.Callable[[str], object]) -> AuditSettings:
         own = {name: value_of(f"otp_audit_{name}") for name in ("sources", "fail_on", "ignore", "max_age")}
         given = {name: value for name, value in own.items() if value is not None}
         paths = {name: value_of(f"otp_{name}") for name in ("ca_path", "controller_ca_path")}
-        return cls.parse({**own, "fail_on": DEFAULT_LIMIT, "max_age": DEFAULT_MAX_AGE, **given, **paths})
+        return cls.parse({**own, "fail_on": DEFAULT_LIMIT, **given, **paths})
 
     @classmethod
     def parse(cls, args: t.Mapping[str, t.Any]) -> AuditSettings:
@@ -44,7 +47,7 @@ class AuditSettings:
             controller_ca(args["controller_ca_path"], args["ca_path"]),
             _threshold(args["fail_on"]),
             _ignores(args["ignore"]),
-            max_age(args["max_age"]),
+            *age_limits(args["max_age"]),
         )
 
 
@@ -56,13 +59,21 @@ def source_list(value: object, variable: str) -> list[str]:
     return [str(item).strip() for item in items if item.strip()]
 
 
-def max_age(value: object) -> int | None:
+class AgeLimits(t.NamedTuple):
+    max_age: int | None
+    max_outage: int | None
+
+
+def age_limits(value: object) -> AgeLimits:
+    """Read otp_audit_max_age. A limit that the user has set replaces both defaults."""
+    if value is None:
+        return AgeLimits(DEFAULT_MAX_AGE, DEFAULT_MAX_OUTAGE)
     text = str(value).strip().lower()
     if text == "never":
-        return None
+        return AgeLimits(None, None)
     if not text.isdecimal() or len(text) > 9:
         raise BeamError(Code.INVALID_INPUT, f"otp_audit_max_age is {value!r}.", "Give a number of days, or `never`.")
-    return int(text)
+    return AgeLimits(int(text), None)
 
 
 def _threshold(value: object) -> float | None:
@@ -91,11 +102,20 @@ def _ignores(value: object) -> list[Ignore]:
             raise BeamError(Code.INVALID_INPUT, f"{where} needs an id and a reason.", form)
         if unknown := sorted(map(str, set(entry) - set(Ignore._fields))):
             raise BeamError(Code.INVALID_INPUT, f"{where} has the unknown key {unknown[0]}.", form)
-        advisory, reason = (str(entry.get(key) or "").strip() for key in ("id", "reason"))
+        advisory = _as_typed(str(entry.get("id") or ""))
+        reason = str(entry.get("reason") or "").strip()
         if not advisory or not reason:
             raise BeamError(Code.INVALID_INPUT, f"{where} needs an id and a reason.", form)
-        ignores.append(Ignore(advisory.upper(), reason, _day(entry.get("expires"), where)))
+        ignores.append(Ignore(advisory, reason, _day(entry.get("expires"), where)))
     return ignores
+
+
+def _as_typed(pasted: str) -> str:
+    """Turn the typographic dashes of a web page or a PDF into hyphens, and drop its invisible characters."""
+    visible = (one for one in unicodedata.normalize("NFKC", pasted) if unicodedata.category(one) != "Cf")
+    return "".join(
+        "-" if unicodedata.category(one) == "Pd" or one == "\N{MINUS SIGN}" else one for one in visible
+    ).strip()
 
 
 def _day(value: object, where: str) -> datetime.date | None:

@@ -48,15 +48,18 @@ class Gathered:
     date: str = ""  # Up to which day it is believed to have every advisory. Empty if unknown.
     warnings: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # Of the shipped table, if it was used.
+    # If a feed could not be reached, the date of the copy that stands in for it. Of several, the oldest.
+    unreached_since: str | None = None
 
     @property
     def age_days(self) -> int | None:
         """None if unknown. A date after tomorrow is a mistake, which would keep the data fresh for good."""
-        days = (downloads.today() - datetime.date.fromisoformat(self.date)).days if self.date else None
+        days = _days_since(self.date) if self.date else None
         return None if days is None or days < -1 else max(0, days)
 
     def encode(self) -> bytes:
-        return encode_record({**vars(self), "facts": table.encode(self.facts)})
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return encode_record({**fields, "facts": table.encode(self.facts)})
 
     @classmethod
     def read(cls, path: Path) -> Gathered:
@@ -70,14 +73,28 @@ class Gathered:
         age = "unknown date" if self.age_days is None else f"{self.date}, {self.age_days} days old"
         return f"Advisory data of {age}, from {', '.join(self.origins)}."
 
-    def staleness(self, max_age: int | None) -> str | None:
-        """Why the data is too old to pass anything, if it is."""
+    def note_outage(self, date: str) -> None:
+        """Record that a feed could not be reached, and that what stands in for it is of this date."""
+        self.unreached_since = min(self.unreached_since or date, date)
+
+    def staleness(self, max_age: int | None, max_outage: int | None = None) -> str | None:
+        """Say why the data is too old to pass anything, if it is. Both limits are in days, and None is no limit."""
+        if max_outage is not None and self.unreached_since and _days_since(self.unreached_since) > max_outage:
+            return (
+                f"Stale data. A feed cannot be reached, and what stands in for it is of {self.unreached_since}, over "
+                f"{max_outage} days ago. Let the controller reach the feed that the warning names. On a closed "
+                "network, use a bundle or name your own otp_audit_sources. To accept older data, set otp_audit_max_age."
+            )
         if max_age is None or not self.is_older_than(max_age):
             return None
         return (
             f"Stale data. {self.describe()} It lacks newer advisories. Use the live feeds, or update your copy of "
             f"them. To accept data that is over {max_age} days old, raise otp_audit_max_age, or set it to never."
         )
+
+
+def _days_since(date: str) -> int:
+    return (downloads.today() - datetime.date.fromisoformat(date)).days
 
 
 def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
@@ -91,8 +108,10 @@ def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
 def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:
     """Named sources replace the live feeds."""
     gathered = named(sources, ca_path) if sources else _default(ca_path, live)
-    # Which applications a release has is a fixed fact, so the shipped rows serve whatever the sources are.
-    gathered.facts.releases = {**table.shipped().releases, **gathered.facts.releases}
+    # Which applications a release has and an advisory's other names are fixed facts, which serve any sources.
+    shipped = table.shipped()
+    gathered.facts.releases = {**shipped.releases, **gathered.facts.releases}
+    gathered.facts.aliases |= shipped.aliases
     return gathered
 
 
@@ -104,7 +123,7 @@ def named(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
             if source == SHIPPED:
                 continue
             if "://" in source and not source.startswith("file://"):
-                facts = _feed_or_copy(source, Downloader(session()), gathered.warnings)
+                facts = _feed_or_copy(source, Downloader(session()), gathered)
             else:
                 facts = _from_path(source)
             if not facts.has_advisories and not facts.releases:
@@ -153,6 +172,8 @@ def _default(ca_path: str | None, live: LiveFeeds) -> Gathered:
                 if copy := _last_copy(functools.partial(read, live=live, gathered=gathered)):
                     facts.add(copy)
                     origins, date = [*origins, "the last copy of a live feed"], max(date, copy.date)
+                if facts.has_advisories:
+                    gathered.note_outage(date)
             gathered.facts.add(facts)
             if facts.has_advisories:
                 dates.append(date)
@@ -211,7 +232,8 @@ def _last_copy(read: t.Callable[[Downloader], Facts]) -> Facts | None:
         return None
 
 
-def _feed_or_copy(url: str, downloader: Downloader, warnings: list[str]) -> Facts:
+def _feed_or_copy(url: str, downloader: Downloader, gathered: Gathered) -> Facts:
+    warnings = gathered.warnings
     try:
         return _feed(url, downloader, warnings)
     except BeamError as error:
@@ -219,6 +241,8 @@ def _feed_or_copy(url: str, downloader: Downloader, warnings: list[str]) -> Fact
         if not copy:
             raise
         warnings.append(f"{error.message} Its last copy was used.")
+        if copy.has_advisories:
+            gathered.note_outage(Downloader().get(url).checked)
         return copy
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...module_utils._core import order
 from ...module_utils._core.files import parse_record
-from .facts import Applications, Claim, Facts, Range
-from .older import OLDER
+from .facts import Alias, Applications, Claim, Facts, Range
+from .older import OLDER, OLDER_ALIASES
 
 PATH = Path(__file__).with_name("table.json")
 _CREDIT = [
@@ -21,7 +21,7 @@ _CREDIT = [
 def shipped() -> Facts:
     """The shipped table, with the advisories that are older than the feeds."""
     facts = decode(PATH.read_bytes(), str(PATH))
-    facts.add(Facts(list(OLDER)))
+    facts.add(Facts(list(OLDER), aliases=OLDER_ALIASES))
     return facts
 
 
@@ -58,7 +58,7 @@ def encode(facts: Facts) -> str:
     }
     members = [f'"{name}": {json.dumps(value)}' for name, value in head.items()]
     claims = sorted(facts.claims, key=lambda claim: (claim.id, claim.majors))
-    for name, rows in (("claims", claims), ("releases", releases)):
+    for name, rows in (("claims", claims), ("aliases", sorted(facts.aliases)), ("releases", releases)):
         members.append(f'"{name}": [\n' + ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows) + "\n]")
     return "{\n" + ",\n".join(members) + "\n}\n"
 
@@ -67,6 +67,7 @@ def decode(data: bytes, origin: str) -> Facts:
     record = parse_record(data, origin)
     facts = Facts(records_date=record["records_date"])
     facts.vex_dates = {int(major): date for major, date in record["vex_dates"].items()}
+    facts.aliases = {Alias(*row) for row in record.get("aliases", ())}  # A bundle of 2.0.0 has none.
     for advisory, score, rows, date, majors, investigating in record["claims"]:
         ranges = tuple(Range(name, first, tuple(fixes), below, through) for name, first, fixes, below, through in rows)
         facts.claims.append(Claim(advisory, score, ranges, date, tuple(majors), investigating))

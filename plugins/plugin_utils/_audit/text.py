@@ -41,7 +41,7 @@ def verdict(audit: Audit) -> str:
         said += f" Could not be read: {unreadable}."
     if unfinished := sum(bool(host.unfinished_turn) for host in audit.hosts):
         said += f" In an unfinished rollout: {unfinished}."
-    if audit.data.staleness(audit.max_age):
+    if audit.staleness:
         said += " The data is too old to pass any host."
     elif uncovered := sum(host.doubtful or host.status == "not_covered" for host in audit.hosts):
         said += f" Not fully covered by the data: {uncovered}."
@@ -83,7 +83,7 @@ def _rows(host: AuditedHost) -> list[list[object]]:
 
 def why_failed(audit: Audit, host: AuditedHost) -> str:
     """The message of a host that fails."""
-    reasons = [host.unfinished_turn and host.unfinished_turn.advice, audit.data.staleness(audit.max_age)]
+    reasons = [host.unfinished_turn and host.unfinished_turn.advice, audit.staleness]
     if any(one.exposed for one in host.runtimes):
         reasons.append(f"Exposed to an advisory scored {audit.fail_on:g} or more.")
     if host.problems:
