@@ -125,6 +125,7 @@ def _advisories(context: RoleContext) -> bytes:
     for warning in filter(None, [*data.warnings, data.staleness(DEFAULT_MAX_AGE)]):
         context.warn(warning)
     data.warnings = []  # They are about this controller's network.
+    data.unreached_since = None
     return data.encode()
 
 
