@@ -1,6 +1,7 @@
-"""A real OCI registry (CNCF Distribution) on loopback, and images to push to it."""
+"""A real OCI registry (CNCF Distribution) on loopback, images to push to it, and stand-ins for others."""
 
 import base64
+import bisect
 import contextlib
 import gzip
 import hashlib
@@ -26,6 +27,7 @@ USER, PASSWORD = "deploy", "s3cret: pass/word"
 REPOSITORY = "team/erlang"
 ROOT = "usr/local/lib/erlang"
 OCI = "application/vnd.oci.image"
+BOTH = ["amd64", "arm64"]
 
 
 def layer(*members):
@@ -168,3 +170,68 @@ def _basic():
 
 def _base64(data):
     return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+
+class StandIn:
+    """Serves a repository from a test's HTTPS server, and lists its tags as a registry that we cannot run does.
+
+    `tags` gives the architectures of each tag. Its manifests are real, and name no layers.
+    """
+
+    def __init__(self, server, repository, tags):
+        self.server, self.repository, self.tags = server, repository, tags
+        self.name = f"127.0.0.1:{server.server_port}/{repository}"
+        manifest = json.dumps({"schemaVersion": 2, "layers": []}).encode()
+        image = self._serve(manifest, f"{OCI}.manifest.v1+json")
+        for tag, architectures in tags.items():
+            entries = [{**image, "platform": {"os": "linux", "architecture": name}} for name in architectures]
+            index = json.dumps({"schemaVersion": 2, "manifests": entries}).encode()
+            self._serve(index, f"{OCI}.index.v1+json", tag)
+
+    def list_as(self, product, page_size=1000):
+        """Answer tags/list as "zot" or "distribution" does. Both sort the tags, and send a relative Link.
+
+        From ListTags in project-zot/zot, pkg/api/routes.go: a `last` that is no tag gets 404. From GetTags in
+        distribution/distribution 3.0.0, registry/handlers/tags.go: the list begins one past the place where `last` is
+        or would be. Later releases of Distribution cut `n` down to a limit, here `page_size`.
+        """
+        tags, path = sorted(self.tags), f"/v2/{self.repository}/tags/list"
+
+        def route(request):
+            query = _query_of(request)
+            if product == "zot" and query.get("last", tags[0]) not in tags:
+                return request.reply(404)
+            rest = tags[bisect.bisect_left(tags, query["last"]) + 1 :] if "last" in query else tags
+            page = rest[: min(int(query["n"]), page_size)]
+            link = {"Link": f'<{path}?n={len(page)}&last={page[-1]}>; rel="next"'} if page != rest else {}
+            return request.reply(200, json.dumps({"name": self.repository, "tags": page}).encode(), link)
+
+        self.server.routes[path] = route
+
+    def list_as_hex(self, path, building=()):
+        """Answer as Hex's index does. `building` are tags that only the repositories of single architectures have yet.
+
+        From hexpm/bob: public_api_controller.ex has the fields, and docker_tag_search_query in lib/bob/artifacts.ex the
+        filters. `repo` and `tag` match a prefix, and a page has 100 rows.
+        """
+        rows = [{"repo": self.repository, "tag": tag, "archs": archs} for tag, archs in self.tags.items()]
+        rows += [{"repo": f"{self.repository}-{one}", "tag": tag, "archs": [one]} for tag in building for one in BOTH]
+
+        def route(request):
+            query = _query_of(request)
+            found = [row for row in rows if all(row[key].startswith(query.get(key, "")) for key in ("repo", "tag"))]
+            found = [row for row in found if "arch" not in query or query["arch"] in row["archs"]]
+            page = [{**row, "built_at": "2026-03-01T00:00:00Z"} for row in found[:100]]
+            request.reply(200, json.dumps({"tags": page, "total": len(found), "offset": 0, "page_size": 100}).encode())
+
+        self.server.routes[path] = route
+
+    def _serve(self, data, kind, *names):
+        descriptor = _descriptor(data, kind)
+        for name in (descriptor["digest"], *names):
+            self.server.routes[f"/v2/{self.repository}/manifests/{name}"] = data
+        return descriptor
+
+
+def _query_of(request):
+    return dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(request.path).query))

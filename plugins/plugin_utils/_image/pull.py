@@ -20,7 +20,7 @@ from . import layers
 from .registry import Registry
 
 
-class _Processor(t.NamedTuple):
+class Processor(t.NamedTuple):
     """In OCI's words."""
 
     architecture: str
@@ -31,15 +31,15 @@ class _Processor(t.NamedTuple):
 
 
 # On 32-bit Arm the variant is also the ABI: Debian's v5 is soft-float, and its libraries are not those of a v7 host.
-_ARM_V7 = _Processor("arm", ("v7", "v6", ""))
+_ARM_V7 = Processor("arm", ("v7", "v6", ""))
 # By what uname says, where the names differ. A 64-bit kernel may run a 32-bit system.
 _PROCESSORS = {
-    "x86_64": _Processor("amd64"),
-    "aarch64": _Processor("arm64"),
-    "i686-32bit": _Processor("386"),
-    "x86_64-32bit": _Processor("386"),
-    "armv5tel-32bit": _Processor("arm", ("v5",)),
-    "armv6l-32bit": _Processor("arm", ("v6", "v5")),
+    "x86_64": Processor("amd64"),
+    "aarch64": Processor("arm64"),
+    "i686-32bit": Processor("386"),
+    "x86_64-32bit": Processor("386"),
+    "armv5tel-32bit": Processor("arm", ("v5",)),
+    "armv6l-32bit": Processor("arm", ("v6", "v5")),
     **dict.fromkeys(("armv7l-32bit", "armv8l-32bit", "aarch64-32bit"), _ARM_V7),
 }
 
@@ -75,12 +75,12 @@ class Pull:
 
     def refuse_other_processor(self, host: Platform) -> None:
         """From the manifests alone."""
-        self._layers(self.resolved(), _processor_of(host))
+        self._layers(self.resolved(), processor_of(host))
 
     def runtime(self, host: Platform, version: str) -> Path:
         """A tar of the image's OTP."""
         image = self.resolved()
-        processor = _processor_of(host)
+        processor = processor_of(host)
 
         def fill(target: t.BinaryIO) -> None:
             top = layers.flatten([self._blob(layer) for layer in self._layers(image, processor)])
@@ -96,7 +96,7 @@ class Pull:
 
         return once(self._path("runtime", f"{image.digest} {processor} {version}"), fill)
 
-    def _layers(self, image: ImageName, processor: _Processor) -> list[Blob]:
+    def _layers(self, image: ImageName, processor: Processor) -> list[Blob]:
         with _understanding(image):
             manifest = self._manifest(image.digest)
             if "manifests" in manifest:
@@ -127,10 +127,10 @@ class Pull:
         return self.directory / f"{kind}-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
 
 
-def _processor_of(host: Platform) -> _Processor:
+def processor_of(host: Platform) -> Processor:
     if host["distro"] == "darwin":
         raise BeamError(Code.UNAVAILABLE, "An image's programs are for Linux, and the host is macOS.")
-    return _PROCESSORS.get(host["arch"], _Processor(host["arch"]))
+    return _PROCESSORS.get(host["arch"], Processor(host["arch"]))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import re
 import typing as t
 import urllib.parse
 from dataclasses import dataclass
+from email.message import Message
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import Client, TransientError, UnauthorizedError, chunks
@@ -21,9 +22,11 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+HUB_REGISTRY = "registry-1.docker.io"
 LARGEST_DOCUMENT = 4 * 2**20
 _LONGEST_RETRY_AFTER = 60  # seconds. A limit on pulls lasts for hours.
 _TAGS_PER_PAGE = 1000
+_MOST_PAGES = 400  # A whole copy of Hex's repository has some 36,000 tags, and a registry may give only 100 at a time.
 _LARGEST_TAG_LIST = 32 * 2**20  # Some registries ignore the paging.
 
 
@@ -44,22 +47,31 @@ class Registry:
     def copy_blob(self, digest: str, size: int, target: t.BinaryIO) -> None:
         self._copy(f"blobs/{digest}", digest, size, target)
 
-    def tags(self, after: str) -> list[str]:
-        """At least those that follow `after` in lexical order, as far as one page goes."""
-        listing = io.BytesIO()
-        query = urllib.parse.urlencode({"n": _TAGS_PER_PAGE, "last": after})
-        self._copy(f"tags/list?{query}", None, _LARGEST_TAG_LIST, listing)
-        try:
-            return [str(tag) for tag in json.loads(listing.getvalue())["tags"] or ()]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            cause = f"{self.image.registry} gave no list of tags."
-            raise BeamError(Code.DOWNLOAD_FAILED, cause, "Check otp_image_repository, and any proxy.") from None
+    def tags(self) -> t.Iterator[str]:
+        """Yield every tag of the repository, page by page.
 
-    def _copy(self, path: str, digest: str | None, limit: int, target: t.BinaryIO) -> None:
-        host = "registry-1.docker.io" if self.image.registry == DOCKER_HUB else self.image.registry
+        It cannot begin at a prefix: given a `last` that is no tag, zot answers 404 and Distribution 3.0 skips a tag.
+        """
+        query: str | None = f"n={_TAGS_PER_PAGE}"
+        for _page in range(_MOST_PAGES):
+            listing = io.BytesIO()
+            headers = self._copy(f"tags/list?{query}", None, _LARGEST_TAG_LIST, listing)
+            try:
+                yield from map(str, json.loads(listing.getvalue())["tags"] or ())
+            except (ValueError, TypeError, KeyError, RecursionError):
+                cause = f"{self.image.registry} gave no list of tags."
+                raise BeamError(Code.DOWNLOAD_FAILED, cause, "Check otp_image_repository, and any proxy.") from None
+            if not (query := _next_query(headers)):
+                return
+        cause = f"{self.image.registry} has over {_MOST_PAGES} pages of tags for {self.image.repository}."
+        raise BeamError(Code.DOWNLOAD_FAILED, cause, "Name the image in otp_image, or use a smaller repository.")
+
+    def _copy(self, path: str, digest: str | None, limit: int, target: t.BinaryIO) -> Message:
+        """Write the body of the reply to `target`, and return its headers."""
+        host = HUB_REGISTRY if self.image.registry == DOCKER_HUB else self.image.registry
         url = f"https://{host}/v2/{self.image.repository}/{path}"
 
-        def transfer() -> str:
+        def transfer() -> tuple[str, Message]:
             target.seek(0)
             target.truncate()
             hashed = hashlib.sha256()
@@ -69,10 +81,10 @@ class Registry:
                     target.write(chunk)
                     if target.tell() > limit:
                         raise BeamError(Code.CHECKSUM_MISMATCH, f"{url} is over {limit} bytes.", "Check the registry.")
-            return f"sha256:{hashed.hexdigest()}"
+            return f"sha256:{hashed.hexdigest()}", reply.headers
 
         try:
-            found = self.client.retrying(url, transfer)
+            found, headers = self.client.retrying(url, transfer)
         except BeamError as error:
             raise self._explained(error) from None
         if digest and found != digest:
@@ -83,6 +95,7 @@ class Registry:
                 expected=digest,
                 found=found,
             )
+        return headers
 
     def _open(self, url: str) -> t.Any:
         accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
@@ -134,7 +147,7 @@ class Registry:
             )
         if status == 404:
             return BeamError(
-                Code.DOWNLOAD_FAILED, f"The registry has no image {self.image}.", "Check the name and tag."
+                Code.DOWNLOAD_FAILED, f"The registry has no image {self.image}.", "Check the name and tag.", status=404
             )
         return error
 
@@ -151,6 +164,13 @@ class Registry:
     @property
     def _who(self) -> str:
         return f"the user {self.login.username}" if self.login else "a client that has not logged in"
+
+
+def _next_query(headers: Message) -> str | None:
+    """Return the query of the next page's address. The rest is not used, so the login never goes to another server."""
+    links = ", ".join(headers.get_all("Link", ()))
+    found = re.search(r'<[^<>?]*\?([^<>#]+)>[^<]*?;\s*rel="?next\b', links, re.IGNORECASE)
+    return found[1] if found else None
 
 
 def parse_challenge(header: str) -> tuple[str, dict[str, str]]:

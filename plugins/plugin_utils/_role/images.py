@@ -32,7 +32,8 @@ class _Repository:
     """What this run has learnt of a repository that it searches."""
 
     outage: str | None = None
-    found: dict[str, ImageName | None] = dataclasses.field(default_factory=dict)  # by the tags' prefix
+    # By the tags' prefix and the host's processor: the image, or why there is none.
+    found: dict[tuple[str, str], ImageName | str] = dataclasses.field(default_factory=dict)
 
 
 def resolved(config: RoleConfig) -> str:
@@ -85,19 +86,23 @@ def _searched(context: RoleContext) -> t.Iterator[Pull]:
         cause = "You have named your own source or mirror, so Docker Hub is not asked."
         raise BeamError(Code.UNAVAILABLE, cause, "To use images, set otp_image_repository.")
     repository = ImageName.parse(config.image_repository or search.DEFAULT_REPOSITORY)
-    prefix = search.tag_prefix(t.cast(Platform, context.target.platform), version)
+    host = t.cast(Platform, context.target.platform)
+    key = search.tag_prefix(host, version), host["arch"]
     name, shared = f"{repository.registry}/{repository.repository}", SharedState(run_dir() / "repositories")
     with shared.changing(_Repository, name) as known:
-        if not known.outage and prefix not in known.found:
+        if not known.outage and key not in known.found:
             try:
-                known.found[prefix] = _find(config, repository, prefix)
+                known.found[key] = _find(config, repository, host, version)
             except BeamError as error:
-                known.outage = error.message
+                if error.code is Code.UNAVAILABLE:
+                    known.found[key] = error.message
+                else:
+                    known.outage = error.message
     if known.outage:
         raise BeamError(Code.UNAVAILABLE, known.outage)
-    image = known.found[prefix]
-    if not image:
-        raise BeamError(Code.UNAVAILABLE, f"{name} has no tag that begins with {prefix}")
+    image = known.found[key]
+    if isinstance(image, str):
+        raise BeamError(Code.UNAVAILABLE, image)
     try:
         yield _pull(config, image, waits_out_limits=False)
     except BeamError as error:
@@ -108,11 +113,10 @@ def _searched(context: RoleContext) -> t.Iterator[Pull]:
         raise BeamError(Code.UNAVAILABLE, error.message) from None
 
 
-def _find(config: RoleConfig, repository: ImageName, prefix: str) -> ImageName | None:
-    """With its digest."""
+def _find(config: RoleConfig, repository: ImageName, host: Platform, version: str) -> ImageName:
     client = dataclasses.replace(_https.client(config.controller_ca, _SEARCH_TIMEOUT), retries=0)
-    image = search.find(Registry(repository, client, _login(config), waits_out_limits=False), prefix)
-    return image and Pull(Registry(image, client, _login(config), False), run_dir() / "images").resolved()
+    registry = Registry(repository, client, _login(config), waits_out_limits=False)
+    return search.find(registry, host, version, run_dir() / "images")
 
 
 def _pull(config: RoleConfig, image: ImageName, waits_out_limits: bool = True) -> Pull:
