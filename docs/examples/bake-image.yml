@@ -5,6 +5,9 @@
   hosts: "{{ target | default('all') }}"
   become: true
   gather_facts: false
+  module_defaults:
+    group/erlmcp.beam.beam:
+      home: "{{ otp_home | default(omit, true) }}"
   roles:
     - role: erlmcp.beam.otp
       otp_provide_packages: true

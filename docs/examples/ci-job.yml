@@ -4,13 +4,20 @@
   hosts: all
   gather_facts: false
   vars:
-    job_compile: [rebar3, compile]
-    job_test: [rebar3, eunit]
+    # A session's PATH has its OTP, but not the rebar3 that the role installs for otp_rebar3_version.
+    job_rebar3: "{{ home_info.home ~ '/companions/bin/rebar3' if home_info.home is defined else 'rebar3' }}"
+    job_compile: ["{{ job_rebar3 }}", compile]
+    job_test: ["{{ job_rebar3 }}", eunit]
     job_memory: 2GB
   module_defaults:
     group/erlmcp.beam.beam:
       home: "{{ otp_home | default(omit) }}"
   tasks:
+    - name: Find the home, which has the rebar3 that was asked for
+      erlmcp.beam.otp_info:
+      register: home_info
+      when: otp_rebar3_version | default('', true) | length > 0
+
     - name: Clear away the jobs that died
       erlmcp.beam.session_backend:
         state: cleaned

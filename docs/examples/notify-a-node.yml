@@ -6,7 +6,7 @@
   hosts: all
   gather_facts: false
   vars:
-    erl: /opt/erlmcp/current/bin/erl
+    erl: "{{ otp_home | default('/opt/erlmcp', true) }}/current/bin/erl"
     # The cookie is read from .erlang.cookie in this HOME, and so is never on a command line.
     node_environment: {HOME: /var/lib/chat}
     deliver: >-

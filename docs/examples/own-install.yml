@@ -22,6 +22,7 @@
             attempt: "{{ begun.attempt }}"
             url: "{{ otp_source_url | default(omit) }}"
             checksum: "{{ otp_source_checksum | default(omit) }}"
+            ca_path: "{{ otp_ca_path | default(omit) }}"
           register: source
 
         - name: Compile

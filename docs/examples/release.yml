@@ -1,20 +1,29 @@
 ---
 # Build a Mix project with our OTP on the host `builder`, and run it on the hosts `servers`, which have no Erlang.
 #   ansible-playbook -i inventory release.yml -e otp_version=27.3.4.20 -e project=$PWD/shop -e app=shop
+# It builds with the Elixir in otp_elixir_version, or else with the distribution's.
 - name: Build the release
   hosts: builder
   become: true
   gather_facts: false
+  vars:
+    companions: "{{ otp_result.path | dirname }}/companions"
   roles:
     - role: erlmcp.beam.otp
       otp_provide_packages: true
       otp_require: [bundling]
   tasks:
-    - name: Install Elixir, which needs no Erlang package now
+    - name: Look for an Elixir that the role has installed for this OTP
+      ansible.builtin.stat:
+        path: "{{ companions }}/elixir-otp-{{ otp_result.version.split('.')[0] }}"
+      register: own_elixir
+
+    - name: Install the distribution's Elixir, which needs no Erlang package now
       ansible.builtin.apt:
         name: elixir
         update_cache: true
         cache_valid_time: 3600
+      when: not own_elixir.stat.exists
 
     - name: Copy the project
       ansible.builtin.copy:
@@ -24,8 +33,10 @@
 
     - name: Build
       ansible.builtin.command:
-        argv: [mix, release, --overwrite, --path, "../{{ app }}-{{ otp_result.version }}"]
+        argv: ["{{ mix }}", release, --overwrite, --path, "../{{ app }}-{{ otp_result.version }}"]
         chdir: /srv/build/{{ app }}
+      vars:
+        mix: "{{ companions ~ '/bin/mix' if own_elixir.stat.exists else '/usr/bin/mix' }}"
       environment: {MIX_ENV: prod, LC_ALL: C.UTF-8}
       changed_when: true
 

@@ -6,6 +6,8 @@
   hosts: all
   become: true
   gather_facts: false
+  vars:
+    programs: "{{ otp_home | default('/opt/erlmcp', true) }}/current/bin"
   roles:
     - erlmcp.beam.otp_rollout
   tasks:
@@ -42,8 +44,8 @@
 
           [Service]
           User=chat
-          Environment=PATH=/opt/erlmcp/current/bin:/usr/bin:/bin
-          ExecStart=/opt/erlmcp/current/bin/escript /usr/local/lib/chat.escript
+          Environment=PATH={{ programs }}:/usr/bin:/bin
+          ExecStart={{ programs }}/escript /usr/local/lib/chat.escript
           Restart=on-failure
 
           [Install]
