@@ -284,6 +284,13 @@ def test_each_kind_of_runtime_gets_its_own_remedy(audit):
     assert f"{adopt} -e otp_home=/srv/otp -b --limit b,f" in shown(result, offer._replace(backports=[]))
 
 
+def test_the_advice_names_a_change_of_behaviour_that_the_fix_brings(directory):
+    data = sources.gather([write(directory, record("CVE-2030-0001", 9, between("28.0", "28.4.2")))], None)
+    settings = AuditSettings.parse({**DEFAULTS, "ignore": OLDER_ONES})
+    said = shown(Audit.of([host("a", runtime())], data, settings, NOW))
+    assert "Patch to OTP 28.4.2" in said and "On a: OTP 28.4.2 behaves differently from 28.0: " in said
+
+
 def test_the_metrics_pass_promtool_and_leave_out_what_is_unknown(hostile, directory):
     Outputs(None, None, None, directory / "otp.prom").write(hostile, [])
     lines = (directory / "otp.prom").read_text().splitlines()

@@ -6,6 +6,7 @@ import re
 import shlex
 import typing as t
 
+from ...module_utils._core import behaviour_changes
 from ...module_utils._core.home import SYSTEM_HOME
 from ...module_utils._otp.adoption.distribution import ROOTS
 from ...module_utils._otp.inspection.runtime import Origin
@@ -131,6 +132,11 @@ def _steps(assessor: Assessor, case: Case, invocation: Invocation, offers: Offer
     fix = fixes.choose(found.fixes, lambda one: not one.revision and one not in case.at_hand)
     if not fix:
         return [_Step(found.why_none)]
+    notes = [_Step(note) for note in behaviour_changes.notes(case.versions[0], fix.version)]
+    return [*_steps_to(fix, case, invocation, offer), *notes]
+
+
+def _steps_to(fix: Fix, case: Case, invocation: Invocation, offer: Offer | None) -> list[_Step]:
     named = (_plain(case.other_home) or "<the home of that install>") if case.other_home else invocation.home
     home = ("-e", f"otp_home={shlex.quote(named)}") if named else ()
     needs_root = invocation.become or bool(case.units) or (case.other_home or case.host.home) == SYSTEM_HOME
