@@ -110,6 +110,16 @@ def test_a_copy_stands_in_for_a_live_feed_for_three_days(https, live, days_later
     assert bool(why) == fails and (not fails or "otp_audit_max_age" in why)
 
 
+def test_a_bundles_data_opens_without_the_keys_that_2_0_0_lacked(directory):
+    gathered = sources.gather([write(directory / "feed", OURS)], None)
+    record = json.loads(gathered.encode())
+    assert record.keys() == {"format", "facts", "origins", "date", "warnings", "gaps"}
+    facts = {key: value for key, value in json.loads(record["facts"]).items() if key != "aliases"}
+    (directory / "advisories.json").write_text(json.dumps({**record, "facts": json.dumps(facts)}))
+    opened = sources.Gathered.read(directory / "advisories.json")
+    assert (opened.facts.claims, opened.unreached_since) == (gathered.facts.claims, None)
+
+
 def test_the_same_holds_for_a_mirror_and_ends_when_it_answers(https, days_later):
     def staleness(days):
         days_later(days)

@@ -58,8 +58,8 @@ def parse_record(record: t.Any) -> Facts:
 
 def _other_names(container: t.Any) -> list[str]:
     """Return the GHSA ids of the advisories that OTP has published for this record."""
-    references = as_list(container.get("references", []))
-    own = [str(one.get("url")) for one in references if any(tag in _OWN_ADVISORY for tag in one.get("tags", ()))]
+    references = as_list(container.get("references") or [])
+    own = [str(one.get("url")) for one in references if any(tag in _OWN_ADVISORY for tag in one.get("tags") or ())]
     return [found[1] for found in map(_ADVISORY_URL.match, own) if found]
 
 

@@ -97,7 +97,7 @@ def _openvex(document: t.Any) -> Facts:
         if status not in ("affected", "fixed", "not_affected", "under_investigation"):
             raise ValueError(f"{status!r} is not a status of OpenVEX")
         advisory = as_id(statement["vulnerability"]["name"])
-        aliases.update(Alias(advisory, str(name)) for name in as_list(statement["vulnerability"].get("aliases", [])))
+        aliases.update(Alias(advisory, str(name)) for name in as_list(statement["vulnerability"].get("aliases") or []))
         dates.setdefault(advisory, as_date(statement.get("timestamp")) or date)
         products = list(filter(None, map(_product, as_list(statement["products"]))))
         readable = [product for product in products if product.version != _UNREADABLE]
