@@ -54,7 +54,7 @@ class ActionModule(Action):
             build = Build(install["version"], install["options"], install["source"], source_chosen=False)
             if request.is_met_by(build) and request.digest in ("", install["digest"]) and not install["drift"]:
                 return {name: install[name] for name in ("version", "path", "tree", "method", "digest")}
-        entry = cache.find(identity)
+        entry = _artifacts.find(cache, identity, host["platform"])
         if not entry:
             raise BeamError(
                 Code.UNAVAILABLE,

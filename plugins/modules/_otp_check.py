@@ -53,8 +53,9 @@ options:
     type: bool
     default: true
   digests:
-    description: With a lock file, the digest that it must have on each platform.
-    type: dict
+    description: With a lock file, pairs of a platform and the digest that it must have there.
+    type: list
+    elements: list
   keep:
     description: As C(otp_keep).
     type: int
@@ -101,7 +102,7 @@ def _act(module: AnsibleModule) -> dict[str, object]:
         recompiles=params["recompiles"],
         applications=params["applications"],
         features=params["require"],
-        digests=params["digests"],
+        digests=None if params["digests"] is None else dict(params["digests"]),
         keep=params["keep"],
     ).run()
 
@@ -118,7 +119,7 @@ def main() -> None:
             "applications": {"type": "list", "elements": "str", "default": []},
             "require": {"type": "list", "elements": "str", "default": []},
             "activate": {"type": "bool", "default": True},
-            "digests": {"type": "dict"},
+            "digests": {"type": "list", "elements": "list"},
             "keep": {"type": "int"},
         },
         supports_check_mode=True,

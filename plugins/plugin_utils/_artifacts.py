@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import typing as t
 import urllib.parse
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..module_utils._core import platform
 from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.manifest import sha256_file
 from ..module_utils._core.platform import Platform
@@ -13,9 +15,16 @@ from ..module_utils._host.change import Result
 from ..module_utils._otp.methods.registry import SOURCE
 from ..module_utils._otp.model.provenance import Provenance
 from ..module_utils._otp.model.request import Request
-from ._cache.cache import Cache, CacheEntry
-from ._play.shared import run_dir
+from ._cache.cache import Cache, CacheEntry, key_of
+from ._cache.layout import Identity
+from ._play.shared import SharedState, run_dir
 from ._remote import Remote
+
+
+@dataclass
+class _OlderEntry:
+    searched: bool = False
+    entry: CacheEntry | None = None
 
 
 class Artifact(t.NamedTuple):
@@ -30,13 +39,26 @@ class Artifact(t.NamedTuple):
         return cls(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry), provenance)
 
 
-def identity_of(request: Request, platform: Platform, method: str = SOURCE) -> dict[str, object]:
+def identity_of(request: Request, host: Platform, method: str = SOURCE) -> dict[str, object]:
     """All that two hosts must agree on to share a build."""
-    source = request.expected_source.removeprefix("sha256:")
-    identity: dict[str, object] = {"version": request.version, "platform": dict(platform), "options": request.options}
+    source, series = request.expected_source.removeprefix("sha256:"), platform.series(host)
+    identity: dict[str, object] = {"version": request.version, "platform": dict(series), "options": request.options}
     if request.digest:
         identity["digest"] = request.digest
     return {**identity, "source": source} if method == SOURCE else {**identity, "method": method}
+
+
+def find(cache: Cache, identity: Identity, host: Platform) -> CacheEntry | None:
+    """Look up a build for this host. Earlier releases published theirs under the builder's point release."""
+    entry, releases = cache.find(identity), platform.point_releases(host)
+    if entry or not releases:
+        return entry
+    # Nothing is published under those names any more, so one search serves all the hosts of a run.
+    with _shared().changing(_OlderEntry, repr((cache.key, key_of(identity), host["release"]))) as older:
+        if not older.searched:
+            found = (cache.find_if_trusted({**identity, "platform": dict(release)}) for release in releases)
+            older.entry, older.searched = next(filter(None, found), None), True
+    return older.entry
 
 
 def collect(remote: Remote, args: t.Mapping[str, object], path: Path) -> Result:
@@ -62,3 +84,7 @@ def install(remote: Remote, args: t.Mapping[str, object], artifact: Artifact) ->
 
 def file_url(path: str) -> str:
     return f"file://{urllib.parse.quote(path)}"
+
+
+def _shared() -> SharedState:
+    return SharedState(run_dir() / "artifacts")

@@ -23,7 +23,7 @@ def some_lock(rng):
     for number in range(rng.randint(2, 5)):
         request = rng.choice(["28.10", "27.x", "latest", "27.3.4.1"])
         key = RuntimeKey(
-            request, rng.choice(["", "env, patches (0123456789ab)"]), f"debian {number} x86_64, glibc 2.36"
+            request, rng.choice(["", "env, patches (0123456789ab)"]), f"debian {number} x86_64, glibc 2.36, openssl 3.0"
         )
         origin = rng.choice(["apt:erlang-base=1:27.3+dfsg-1", "https://example.org/a b#c: é", ""])
         revision = rng.choice(["", "1:27.3+dfsg-1", "1e3", "no"])

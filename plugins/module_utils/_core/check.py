@@ -29,7 +29,7 @@ class Check:
     recompiles: bool
     applications: t.Sequence[str]
     features: t.Sequence[str]
-    digests: t.Mapping[str, str] | None = None  # from a lock file, by platform
+    digests: t.Mapping[str, str] | None = None  # from a lock file, by platform, in the order that closest() needs
     keep: int | None = None
 
     def run(self) -> dict[str, object]:
@@ -37,7 +37,7 @@ class Check:
         answer: dict[str, object] = {"active": observed.active and observed.active.version, "platform": host}
         for tree in observed.published:
             seal = observed.seals.get(tree)
-            if seal and self.match.accepts(seal) and self._has_locked_digest(tree, platform.label(host)):
+            if seal and self.match.accepts(seal) and self._has_locked_digest(tree, host):
                 is_settled = self._is_in_place(tree, observed) and self._is_pruned(tree, observed)
                 if is_settled and self._is_plain() and self._is_sound(tree, seal):
                     facts = {"source": seal.source, "source_chosen": seal.source_chosen}
@@ -45,8 +45,11 @@ class Check:
                 break
         return answer
 
-    def _has_locked_digest(self, tree: Tree, host: str) -> bool:
-        return self.digests is None or manifest.digest(tree) == self.digests.get(host, "")
+    def _has_locked_digest(self, tree: Tree, host: platform.Platform) -> bool:
+        if self.digests is None:
+            return True
+        label = platform.closest(self.digests, host)
+        return label is not None and manifest.digest(tree) == self.digests[label]
 
     def _is_pruned(self, tree: Tree, observed: Observed) -> bool:
         return self.keep is None or not plan(Prune(self.keep, [Wanted(tree.version)]), observed).changes

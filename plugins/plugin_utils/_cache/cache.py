@@ -40,6 +40,7 @@ __all__ = ["Cache", "CacheEntry", "key_of"]
 @dataclass(frozen=True)
 class Cache:
     location: str  # fit to be shown: it has no credentials
+    key: str  # Tells it from other caches, also from one that is shown alike, or that has other trusted keys.
     _store: ObjectStore
     _trusted: list[str]
     _signer: Signer | None
@@ -69,8 +70,10 @@ class Cache:
         if signer:
             signer.check()
         store = _store_at(location, endpoint_url, ca_path)
+        key = hashlib.sha256(repr((location, endpoint_url, trusted, signing_key)).encode()).hexdigest()
         if isinstance(store, Directory):
-            return cls(str(store.root), store, trusted, signer or OwnSigner(str(_own_directory() / "signing-key")))
+            signer = signer or OwnSigner(str(_own_directory() / "signing-key"))
+            return cls(str(store.root), key, store, trusted, signer)
         if not trusted and not locked:
             raise BeamError(
                 Code.INVALID_INPUT,
@@ -78,7 +81,7 @@ class Cache:
                 "Set trusted_keys (otp_artifact_trusted_keys in the role) to the public keys of those who publish "
                 "there.",
             )
-        return cls(redact(location), store, trusted, None if location.startswith("https://") else signer)
+        return cls(redact(location), key, store, trusted, None if location.startswith("https://") else signer)
 
     @property
     def writable(self) -> bool:

@@ -48,7 +48,7 @@ class LockedArtifacts:
         raise BeamError(Code.CACHE_UNAVAILABLE, "No build cache could store the artifact.", "See the warnings above.")
 
     def _reachable(self) -> list[Cache]:
-        return [cache for cache in self.caches if not _outages().read(_Down, cache.location)]
+        return [cache for cache in self.caches if not _outages().read(_Down, cache.key)]
 
     @contextlib.contextmanager
     def _tolerating_an_outage(self, cache: Cache) -> t.Iterator[None]:
@@ -58,7 +58,7 @@ class LockedArtifacts:
             if error.code is not Code.CACHE_UNAVAILABLE:
                 raise
             self.warn(error.message)
-            _outages().save(cache.location, _Down())
+            _outages().save(cache.key, _Down())
 
 
 def _identity(entry: LockedRuntime) -> dict[str, object]:

@@ -5,6 +5,10 @@ from __future__ import annotations
 import typing as t
 from dataclasses import dataclass, field
 
+from ...module_utils._core import platform
+from ...module_utils._core.platform import Platform
+from ...module_utils._core.versions import sort_key
+
 
 class RuntimeKey(t.NamedTuple):
     request: str  # the version or range, as the variables give it
@@ -48,6 +52,25 @@ class LockedCompanion(t.NamedTuple):
 class Lock:
     runtimes: dict[RuntimeKey, LockedRuntime] = field(default_factory=dict)
     companions: dict[CompanionKey, LockedCompanion] = field(default_factory=dict)
+
+    def by_platform(self, request: str, options: str) -> dict[str, LockedRuntime]:
+        """Return the entries for one request by their labels. The newest OTP, and then point release, comes last."""
+        found = {key.platform: entry for key, entry in self.runtimes.items() if key[:2] == (request, options)}
+
+        def age(label: str) -> tuple[object, ...]:
+            return sort_key(found[label].version), platform.release_order(platform.from_label(label)), label
+
+        return {label: found[label] for label in sorted(found, key=age)}
+
+    def serving(self, key: RuntimeKey, host: Platform) -> RuntimeKey | None:
+        """Return the key of the entry that this host gets for the request and options in `key`, if there is one."""
+        label = platform.closest(self.by_platform(key.request, key.options), host)
+        return key._replace(platform=label) if label else None
+
+    def seen_from(self, host: Platform) -> Lock:
+        """Return the lock with only the runtimes that this host gets, each under the host's own label."""
+        own = {key._replace(platform=platform.label(host)): self.serving(key, host) for key in self.runtimes}
+        return Lock({key: self.runtimes[found] for key, found in own.items() if found}, self.companions)
 
     def updated(self, other: Lock) -> Lock:
         return Lock({**self.runtimes, **other.runtimes}, {**self.companions, **other.companions})

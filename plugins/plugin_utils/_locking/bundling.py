@@ -38,11 +38,14 @@ def look(remote: Remote, _args: Variables) -> Result:
 
 def plan(remote: Remote, _args: Variables) -> Result:
     context = _context(remote)
-    groups = {key: group for (_path, key), group in wishes.by_entry(wishes.of_play(remote)).items()}
+    lock, hosts = _lock(context), dict[t.Optional[RuntimeKey], list[str]]()
+    for group in wishes.by_entry(wishes.of_play(remote)).values():
+        for wish in group:
+            hosts.setdefault(wish.served_by(lock), []).append(wish.host)
     jobs = [
-        Job(_job_name(key), [wish.host for wish in groups[key]], settings={overrides.LOCKED: entry})
-        for key, entry in _missing(context, _lock(context)).items()
-        if key in groups
+        Job(_job_name(key), hosts[key], settings={overrides.LOCKED: entry})
+        for key, entry in _missing(context, lock).items()
+        if key in hosts
     ]
     return obtaining.assign(jobs)
 

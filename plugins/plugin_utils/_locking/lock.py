@@ -75,7 +75,7 @@ def _job(remote: Remote, lock: Lock, group: list[Wish]) -> Job | None:
     """None if the entry is to be kept."""
     first = group[0]
     key, latest = t.cast("RuntimeKey", first.key), any(wish.latest for wish in group)
-    previous = lock.runtimes.get(key)
+    previous = max(_entries_of(group, lock).values(), key=lambda entry: sort_key(entry.version), default=None)
     if previous and not latest:
         return None
     version = key.request
@@ -89,22 +89,34 @@ def _job(remote: Remote, lock: Lock, group: list[Wish]) -> Job | None:
 
 def _outcome(remote: Remote, path: Path, answered: list[Wish]) -> _Outcome:
     old, outcome = file.read(path) or Lock(), _Outcome(Lock(), set(), [], [])
-    for (_path, key), group in wishes.by_entry(answered).items():
-        outcome.wanted.add(key)
-        job = obtaining.outcome_of(_job_name(remote, group[0]))
+    groups = wishes.by_entry(answered)
+    for (_path, key), group in groups.items():
+        entries, job = _entries_of(group, old), obtaining.outcome_of(_job_name(remote, group[0]))
         if job and job.entry:
-            outcome.found.runtimes[key] = _unless_same(job.entry, old.runtimes.get(key))
+            if not entries or not all(_stays(entry, job.entry, job.previous) for entry in entries.values()):
+                outcome.found.runtimes[key] = job.entry
         elif job and job.pending:
             outcome.pending.append(str(key))
         elif job:
             outcome.failures.append(f"{key} could not be obtained. {job.failure}")
-        if entry := outcome.found.runtimes.get(key) or old.runtimes.get(key):
-            _add_companions(remote, group, entry.version, old, outcome)
+    for group in groups.values():
+        entries = _entries_of(group, old.updated(outcome.found))
+        outcome.wanted.update(entries)
+        for version in sorted({entry.version for entry in entries.values()}):
+            _add_companions(remote, group, version, old, outcome)
     return outcome
 
 
-def _unless_same(new: LockedRuntime, old: LockedRuntime | None) -> LockedRuntime:
-    return old if old and old.digest == new.digest else new
+def _entries_of(group: list[Wish], lock: Lock) -> dict[RuntimeKey, LockedRuntime]:
+    """Return the entries that these hosts get. There are several if an earlier release locked each point release."""
+    one_of_each_release = {wish.platform["release"]: wish for wish in group}.values()
+    return {key: lock.runtimes[key] for wish in one_of_each_release if (key := wish.served_by(lock))}
+
+
+def _stays(entry: LockedRuntime, obtained: LockedRuntime, previous: LockedRuntime | None) -> bool:
+    """Tell whether an entry is as new as what a job has found, so that its hosts need not change."""
+    is_as_new = obtained == previous and (entry.version, entry.revision) == (obtained.version, obtained.revision)
+    return is_as_new or entry.digest == obtained.digest
 
 
 def _add_companions(remote: Remote, group: list[Wish], otp_version: str, old: Lock, outcome: _Outcome) -> None:

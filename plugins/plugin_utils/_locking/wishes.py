@@ -6,12 +6,13 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.versions import sort_key
 from ...module_utils._host.change import Result
 from .._lockfile import file
-from .._lockfile.entries import RuntimeKey
+from .._lockfile.entries import Lock, RuntimeKey
 from .._play.shared import SharedState
 from .._remote import Remote, Variables
 from .._role import checking, companions, locking, notices, outcome, wanted
@@ -28,6 +29,10 @@ class Wish:
     active: str | None  # its active version, if that meets the request
     latest: bool
     companions: t.Sequence[Companion]  # without their URLs, which may hold passwords
+
+    def served_by(self, lock: Lock) -> RuntimeKey | None:
+        """Return the key of the entry that the host gets from this lock, if there is one."""
+        return lock.serving(self.key, self.platform) if self.key else None
 
 
 def survey(remote: Remote, _args: Variables) -> Result:
@@ -65,11 +70,15 @@ def of_play(remote: Remote) -> list[Wish]:
 
 
 def by_entry(wishes: t.Iterable[Wish]) -> dict[tuple[Path, RuntimeKey], list[Wish]]:
-    """The hosts that want each entry. Those that already run a match come first, the newest first."""
+    """The hosts that want each entry. Those that already run a match come first, the newest first.
+
+    Among the rest the oldest point release comes first, since what it builds runs on the later ones.
+    """
     groups: dict[tuple[Path, RuntimeKey], list[Wish]] = {}
     for wish in wishes:
         if wish.key:
             groups.setdefault((wish.path, wish.key), []).append(wish)
     for group in groups.values():
+        group.sort(key=lambda wish: platform.release_order(wish.platform))
         group.sort(key=lambda wish: sort_key(wish.active or "0.0"), reverse=True)
     return groups

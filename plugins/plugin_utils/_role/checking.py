@@ -54,6 +54,6 @@ def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Res
         recompiles=request.recompiles,
         applications=request.build_options.required_applications(),
         require=list(request.require),
-        digests=digests,
+        digests=None if digests is None else [list(pair) for pair in digests.items()],  # A list keeps its order.
         keep=config.keep,
     )

@@ -34,6 +34,7 @@ def lock_of(config: RoleConfig) -> Lock | None:
 
 
 def key_of(context: RoleContext, wanted: Wanted, host: Platform) -> RuntimeKey:
+    """Return the key under which a runtime that this host obtains is locked. It may get the entry of another key."""
     return RuntimeKey(str(wanted), options_of(context), platform.label(host))
 
 
@@ -42,8 +43,7 @@ def digests(context: RoleContext, wanted: Wanted) -> dict[str, str] | None:
     lock = lock_of(context.config)
     if lock is None:
         return None
-    request = (str(wanted), options_of(context))
-    return {key.platform: entry.digest for key, entry in lock.runtimes.items() if key[:2] == request}
+    return {label: entry.digest for label, entry in lock.by_platform(str(wanted), options_of(context)).items()}
 
 
 def is_locked(context: RoleContext) -> bool:
@@ -52,7 +52,7 @@ def is_locked(context: RoleContext) -> bool:
 
 def target(context: RoleContext, wanted: Wanted, host: Platform) -> Target:
     """What a locked run is to install on this host."""
-    entry = context.overridden.get(overrides.LOCKED) or _entry(context, key_of(context, wanted, host))
+    entry = context.overridden.get(overrides.LOCKED) or _entry(context, key_of(context, wanted, host), host)
     return target_of(entry, host)
 
 
@@ -69,16 +69,17 @@ def lacking(config: RoleConfig, what: object, more: str = "") -> BeamError:
     return BeamError(Code.NOT_LOCKED, f"The lock file {config.lock_file} has no {what}.{more}", remedy)
 
 
-def _entry(context: RoleContext, key: RuntimeKey) -> LockedRuntime:
-    runtimes = (lock_of(context.config) or Lock()).runtimes
-    if key not in runtimes:
+def _entry(context: RoleContext, key: RuntimeKey, host: Platform) -> LockedRuntime:
+    lock = lock_of(context.config) or Lock()
+    found = lock.serving(key, host)
+    if not found:
         near = [
-            str(other) for other in sorted(runtimes) if other.request == key.request or other.platform == key.platform
+            str(one) for one in sorted(lock.runtimes) if one.request == key.request or lock.serving(one, host) == one
         ]
         raise lacking(context.config, key, f" It has {'; '.join(near[:5])}." if near else "")
-    entry = runtimes[key]
+    entry = lock.runtimes[found]
     if not Wanted.parse(key.request).accepts(entry.version):
-        cause = f"The lock file's entry for {key} has the version {entry.version}."
+        cause = f"The lock file's entry for {found} has the version {entry.version}."
         raise BeamError(Code.BAD_LOCK_FILE, cause, "Remove that entry, and run erlmcp.beam.lock.")
     return entry
 

@@ -7,10 +7,12 @@ import functools
 import typing as t
 from dataclasses import dataclass, field
 
+from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
 from ...module_utils._otp.methods.registry import CACHE, SOURCE
 from ...module_utils._otp.model.provenance import Provenance
+from .. import _artifacts
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache
 from . import caches, origins
@@ -94,7 +96,7 @@ class Sharing:
         claim = build.claim
         return Fleet(
             artifact=artifact.sha256 if artifact else None,
-            miss="Its build does not work on this host." if artifact else self._why_missed(),
+            miss=self._why_rejected() if artifact else self._why_missed(),
             made=made,
             donors=tuple(peer.name for peer in alike if peer.can_donate),
             unseen=() if build.searched else tuple(str(name) for name in in_play if name not in seen),
@@ -147,10 +149,10 @@ class Sharing:
         with self.changing() as build:
             build.made[context.locked.method if context.locked else made.provenance.method] = made
 
-    def refuse_other_platform(self, platform: Platform) -> None:
-        if platform != self.platform:
-            theirs, ours = (" ".join(str(one[key]) for key in self.platform) for one in (platform, self.platform))  # type: ignore[literal-required]
-            raise BeamError(Code.UNAVAILABLE, f"{self.context.remote.name} is another platform ({theirs}, not {ours}).")
+    def refuse_other_platform(self, other: Platform) -> None:
+        theirs, ours = platform.label(other), platform.label(self.platform)
+        if theirs != ours:
+            raise BeamError(Code.UNAVAILABLE, f"{self.context.remote.name} is another platform ({theirs}; not {ours}).")
 
     def release_claim(self) -> None:
         with self.changing() as build:
@@ -173,13 +175,20 @@ class Sharing:
         if self.context.locked:
             return caches.for_locks(self.context).find(self.context.locked)
         with self._cache_or_warning() as cache:
-            if cache and (entry := cache.find(self._identity(method))):
+            if cache and (entry := _artifacts.find(cache, self._identity(method), self.platform)):
                 artifact = Artifact.in_cache(cache, entry)
                 return artifact if origins.fits(self.context, artifact.provenance) else None
         return None
 
     def _identity(self, method: str) -> dict[str, object]:
         return identity_of(self.context.request(), self.platform, method)
+
+    def _why_rejected(self) -> str:
+        remedy = (
+            " If the host has other libraries than the one that it was locked on, remove its entry from the lock file, "
+            "and run erlmcp.beam.lock, first with --limit for this host."
+        )
+        return f"Its build does not work on this host.{remedy if self.context.locked else ''}"
 
     def _why_missed(self) -> str:
         locked = self.context.locked
@@ -196,7 +205,7 @@ class Sharing:
         return caches.shared(self.context) if CACHE in self.context.config.methods else None
 
     def _outage(self) -> Outage | None:
-        return self.shared.read(Outage, self._cache.location) if self._cache else None
+        return self.shared.read(Outage, self._cache.key) if self._cache else None
 
     @contextlib.contextmanager
     def _cache_or_warning(self) -> t.Iterator[Cache | None]:
@@ -208,4 +217,4 @@ class Sharing:
             if not cache or error.code is not Code.CACHE_UNAVAILABLE:
                 raise
             self.context.warn(error.message)
-            self.shared.save(cache.location, Outage(error.message))
+            self.shared.save(cache.key, Outage(error.message))

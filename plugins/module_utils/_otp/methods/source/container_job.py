@@ -84,7 +84,7 @@ def _compare(image: str, ours: platform.Platform, hosts: platform.Platform) -> l
             f"The image {image} is for {ours['arch']}, and this host is {hosts['arch']}.",
             "Choose another image.",
         )
-    here, there = (f"{one['distro']} {one['release']}" for one in (ours, hosts))
+    here, there = (f"{one['distro']} {one['release']}" for one in map(platform.series, (ours, hosts)))
     if here == there:
         return []
     return [f"The image {image} is {here}, and this host is {there}. The build may not run on the host."]
