@@ -166,6 +166,7 @@ class _Chooser:
         )
         if not lock:
             return {}
+        lock = lock.seen_from(self.platform)
         # As for any later version, whose checksum the variables do not have.
         context = self._context(Fix(f"{self.case.situation.version}.1"))
         wanted_key = (locking.options_of(context), platform.label(self.platform))
