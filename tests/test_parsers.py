@@ -12,7 +12,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._host.notes import wri
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.urls import redact
 
 
-def test_no_part_of_a_password_or_a_query_survives_redaction():
+def test_no_part_of_a_password_a_path_or_a_query_survives_redaction():
     dice = random.Random(1)
 
     def secret():
@@ -20,11 +20,12 @@ def test_no_part_of_a_password_or_a_query_survives_redaction():
 
     for _round in range(3000):
         credentials = dice.choice(["", "SECRET@", f"user:{secret()}@"])
-        address = dice.choice(["host", "host:8443"]) + "/otp/a.tar.gz"
+        server, directory = dice.choice(["host", "host:8443"]), dice.choice(["otp", "SECRET", "otp/SECRET/v2"])
         query = dice.choice(["", f"?{secret()}"])
-        shown = redact(f"https://{credentials}{address}{query}")
+        shown = redact(f"https://{credentials}{server}/{directory}/OTP-27.3.tar.gz{query}")
         assert "SECRET" not in shown and "user" not in shown, (credentials, query)
-        assert shown == f"https://{address}" or "@" in query or "?" in credentials, (credentials, query)
+        is_whole = shown == f"https://{server}/********/OTP-27.3.tar.gz"
+        assert is_whole or "@" in query or "?" in credentials, (credentials, query)
     assert redact("file:///home/a+b@c/x") == "file:///home/a+b@c/x"
 
 

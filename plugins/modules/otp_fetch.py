@@ -76,7 +76,7 @@ size:
   returned: success
   type: int
 url:
-  description: Where it came from; null if it was in the cache.
+  description: Where it came from; null if it was in the cache. A mirror's path is masked, since it may hold a token.
   returned: success
   type: str
 # begin generated: job

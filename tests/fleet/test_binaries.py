@@ -25,7 +25,8 @@ def test_a_fleet_downloads_once_and_takes_no_other_mirrors_build(fleet, https, d
     fleet.run("--limit=c,later", variables=variables)
     assert downloads() == 1 and fleet.versions("a", "b", "c", "later") == {"25.2.3"}
     origins = {(seal["method"], seal["url"]) for seal in (seal_of(directory / name) for name in ("a", "b", "later"))}
-    assert origins == {("prebuilt", f"{https.url}/OTP-25.2.3.tar.gz")}
+    ((method, url),) = origins
+    assert method == "prebuilt" and url.startswith("mirror:")
     https.routes.update({f"/mine{path}": body for path, body in https.routes.items()})
     fleet.run("--limit=elsewhere", variables={**variables, "otp_prebuilt_url": f"{https.url}/mine"})
     assert downloads() == 2

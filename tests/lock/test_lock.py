@@ -136,7 +136,7 @@ def test_a_range_stays_until_latest_is_asked_for_and_a_binary_is_fetched_again_b
     assert "is out of date" in locking(LOCK, "--check", otp_state="latest", fails=True, **settings).output
     locking(LOCK, otp_state="latest", **settings)
     (entry,) = entries(locking.path)
-    assert (entry["request"], entry["version"], entry["origin"]) == ("25.x", "25.2", f"{https.url}/OTP-25.2.tar.gz")
+    assert (entry["request"], entry["version"], entry["origin"]) == ("25.x", "25.2", "otp_prebuilt_url")
     assert locking(LOCK, otp_state="latest", **settings).count("changed") == 0
 
     shutil.rmtree(directory / "controller")

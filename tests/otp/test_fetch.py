@@ -83,7 +83,7 @@ def test_mirrors_are_tried_in_turn_and_a_redirect_drops_credentials(modules, htt
     https.routes["/far"] = answer(302, Location=f"{https.url}/moved")
     private = https.url.replace("//", "//me:s3cret@") + "/far?token=t0ken"
     result = modules("otp_fetch", **{**args, "url": [f"{https.url}/absent", private]})
-    assert result["url"] == f"{https.url}/far"
+    assert result["url"] == f"{https.url}/********"
     assert ["Authorization" in request.headers for request in https.requests] == [False, True, False, False]
     assert "s3cret" not in str(result) and "t0ken" not in str(result)
 

@@ -96,7 +96,7 @@ def closest(labels: t.Iterable[str], host: Platform) -> str | None:
     for text in labels:
         built_on = from_label(text)
         openssl, libc = (_updates_since(built_on[name], host[name]) for name in ("openssl", "libc"))
-        is_alike = all(series(built_on)[name] == series(host)[name] for name in ("distro", "release", "arch"))
+        is_alike = label(built_on).partition(",")[0] == label(host).partition(",")[0]  # before the libraries
         if is_alike and openssl is not None and libc is not None:
             rank = (-openssl, -libc, built_on == series(built_on), built_on["release"] == host["release"])
             if best is None or rank >= best[0]:

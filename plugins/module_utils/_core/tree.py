@@ -6,6 +6,7 @@ Trees and attempts are named <version>-<digest of the request><6 digits>, so eac
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import os
 import re
 import typing as t
@@ -18,7 +19,8 @@ from .versions import EXACT_PATTERN, Wanted
 
 OWN_DIRECTORY = ".erlmcp"
 # How the `url` in a seal begins.
-APT_URL, DNF_URL, IMAGE_URL = "apt:erlang-base=", "dnf:", "image:"
+APT_URL, DNF_URL, IMAGE_URL, MIRROR_URL = "apt:erlang-base=", "dnf:", "image:", "mirror:"
+PUBLISHERS = ("https://builds.hex.pm/", "https://github.com/erlef/otp_builds/")  # of the method prebuilt
 COPY = "copy"  # The method of a tree that is an adoption's way back.
 BUILT_BY_1_0 = "may come from erlmcp.beam 1.0.0, whose patches and compiler options missed the prebuilt modules"
 
@@ -89,6 +91,7 @@ class Seal(Build):
         known = {field.name: record[field.name] for field in dataclasses.fields(cls) if field.name in record}
         if str(known.get("url")).startswith(APT_URL):  # 1.0.0 recorded the revision only there.
             known.setdefault("revision", known["url"].removeprefix(APT_URL))
+        known["url"] = recorded_url(known.get("method"), known.get("url"))
         try:
             return cls(**known)
         except TypeError:
@@ -167,6 +170,17 @@ class Name(t.NamedTuple):
                 Code.INVALID_INPUT, f"{name!r} is not an attempt.", "Pass the value that otp_attempt returned."
             )
         return cls(found["request"], found["version"])
+
+
+def recorded_url(method: str | None, url: str | None) -> str | None:
+    """Return what a seal or an artifact says about the address, without credentials, that a binary came from.
+
+    A mirror's address may hold a token, so only a short hash of it is kept, which is enough to tell mirrors apart.
+    Earlier releases recorded the address itself, so this also applies to what is read.
+    """
+    if method != "prebuilt" or not isinstance(url, str) or url.startswith((*PUBLISHERS, MIRROR_URL)):
+        return url
+    return MIRROR_URL + hashlib.sha256(url.encode(errors="replace")).hexdigest()[:12]
 
 
 def is_name(name: str) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from ...module_utils._core import platform
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.versions import sort_key
+from ...module_utils._host.urls import is_public
+from ...module_utils._otp.methods.registry import PREBUILT
 
 
 class RuntimeKey(t.NamedTuple):
@@ -24,7 +26,7 @@ class LockedRuntime(t.NamedTuple):
     version: str
     method: str
     digest: str
-    origin: str = ""
+    origin: str = ""  # Upstream's address, a package or an image; or else the variable that has the user's address.
     checksum: str = ""  # of the origin; git:<commit> for a git ref
     revision: str = ""
     artifact: str = ""  # Its sha256:<hex>. Empty for a runtime that cannot be moved.
@@ -32,6 +34,13 @@ class LockedRuntime(t.NamedTuple):
     @property
     def artifact_sha256(self) -> str:
         return self.artifact.removeprefix("sha256:")
+
+    @property
+    def url_variable(self) -> str:
+        """The variable in which a user names a mirror for this runtime."""
+        if self.method == PREBUILT:
+            return "otp_prebuilt_url"
+        return "otp_git_url" if self.checksum.startswith("git:") else "otp_source_url"
 
 
 class CompanionKey(t.NamedTuple):
@@ -41,6 +50,10 @@ class CompanionKey(t.NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} for OTP {self.otp_major}"
+
+    @property
+    def url_variable(self) -> str:
+        return f"otp_{self.name}_url"
 
 
 class LockedCompanion(t.NamedTuple):
@@ -71,6 +84,20 @@ class Lock:
         """Return the lock with only the runtimes that this host gets, each under the host's own label."""
         own = {key._replace(platform=platform.label(host)): self.serving(key, host) for key in self.runtimes}
         return Lock({key: self.runtimes[found] for key, found in own.items() if found}, self.companions)
+
+    def without_addresses(self) -> Lock:
+        """Return the lock with a variable's name in place of each mirror's address, which earlier releases recorded."""
+
+        def origin(recorded: str, variable: str) -> str:
+            return variable if recorded.startswith(("https://", "ssh://")) and not is_public(recorded) else recorded
+
+        runtimes = {
+            key: one._replace(origin=origin(one.origin, one.url_variable)) for key, one in self.runtimes.items()
+        }
+        companions = {
+            key: one._replace(origin=origin(one.origin, key.url_variable)) for key, one in self.companions.items()
+        }
+        return Lock(runtimes, companions)
 
     def updated(self, other: Lock) -> Lock:
         return Lock({**self.runtimes, **other.runtimes}, {**self.companions, **other.companions})

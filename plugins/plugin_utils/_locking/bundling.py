@@ -14,6 +14,7 @@ from ...module_utils._host import durable
 from ...module_utils._host.change import Result
 from ...module_utils._host.locks import locked
 from ...module_utils._host.records import encode_record
+from ...module_utils._host.urls import is_public
 from .._audit import sources
 from .._audit.settings import DEFAULT_MAX_AGE, source_list
 from .._lockfile import bundle, file, text
@@ -27,6 +28,7 @@ from . import collection, companion_files, obtaining, wishes
 from .obtaining import Job
 
 Contents = dict[str, t.Union[bytes, Path]]  # by the name in the bundle
+_MIRROR = "a feed in otp_audit_sources"  # A bundle records no address that the user gave.
 
 
 def look(remote: Remote, _args: Variables) -> Result:

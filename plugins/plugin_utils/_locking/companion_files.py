@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.http import Client
-from ...module_utils._host.urls import redact
+from ...module_utils._host.urls import is_public
 from ...module_utils._otp.companions.releases import Release
 from ...module_utils._otp.model.request import sha256_of
 from ...module_utils._otp.transfer.download import Checksum, download
@@ -18,17 +19,22 @@ from .._role.companions import Companion
 
 
 def entry_for(remote: Remote, host: str, companion: Companion, key: CompanionKey) -> LockedCompanion:
-    url = remote.variable_of(host, f"otp_{companion.name}_url")
+    url = remote.variable_of(host, key.url_variable)
     release = Release.from_params(companion._replace(url=url)._asdict(), int(key.otp_major))
-    return LockedCompanion(redact(release.url), f"sha256:{release.sha256 or release.published_sha256(_client(remote))}")
+    origin = release.url if is_public(release.url) else key.url_variable
+    return LockedCompanion(origin, f"sha256:{release.sha256 or release.published_sha256(_client(remote))}")
 
 
 def fetched(remote: Remote, key: CompanionKey, entry: LockedCompanion) -> Path:
-    """A checked copy. The variable's URL comes first, since the lock's has no credentials."""
-    urls = [entry.origin]
-    if url := remote.variable(f"otp_{key.name}_url"):
-        named = Companion(key.name, key.version, entry.checksum, url)
-        urls.insert(0, Release.from_params(named._asdict(), int(key.otp_major)).url)
+    """Download a checked copy, from the mirrors that the hosts' variables name, or else from the lock's origin."""
+    given = (remote.variable_of(host, key.url_variable) for host in remote.task_vars["ansible_play_hosts_all"])
+    named = (Companion(key.name, key.version, entry.checksum, url) for url in dict.fromkeys(given) if url)
+    urls = [Release.from_params(one._asdict(), int(key.otp_major)).url for one in named]
+    if entry.origin != key.url_variable:
+        urls.append(entry.origin)
+    if not urls:
+        cause = f"{key} was locked from a mirror, whose address the lock file does not record."
+        raise BeamError(Code.INVALID_INPUT, cause, f"Set {key.url_variable}, as for erlmcp.beam.lock.")
     checksum = Checksum(sha256_of(entry.checksum), "the lock file")
     path = run_dir() / f"companion-{checksum.sha256}"
     download(_client(remote), urls, path, checksum, lambda **_progress: None)

@@ -138,7 +138,7 @@ def _apply(path: Path, outcome: _Outcome, drops: bool, check_mode: bool) -> tupl
     """With `drops`, every host has been read, so an entry that none wants can go."""
 
     def change(lock: Lock) -> Lock:
-        lock = lock.updated(outcome.found)
+        lock = lock.updated(outcome.found).without_addresses()
         return lock.only(outcome.wanted) if drops else lock
 
     if not check_mode:
@@ -148,7 +148,11 @@ def _apply(path: Path, outcome: _Outcome, drops: bool, check_mode: bool) -> tupl
 
 
 def _changes(before: Lock, after: Lock) -> list[str]:
-    said = [
+    said = []
+    if before != before.without_addresses():
+        said.append("the address of a mirror, which may hold a token, gives way to the name of its variable")
+        before = before.without_addresses()
+    said += [
         f"{key} is {entry.version} by {entry.method}"
         for key, entry in sorted(after.runtimes.items())
         if before.runtimes.get(key) != entry

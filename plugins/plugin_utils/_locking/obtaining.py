@@ -12,9 +12,10 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
+from ...module_utils._core.tree import MIRROR_URL
 from ...module_utils._core.versions import Wanted
 from ...module_utils._host.change import Result
-from ...module_utils._host.urls import redact
+from ...module_utils._host.urls import is_public
 from ...module_utils._otp.methods.registry import CONDA, IMAGE, PACKAGE, SOURCE
 from ...module_utils._otp.model.images import ImageName
 from ...module_utils._otp.model.pins import SOURCE_URL
@@ -25,6 +26,7 @@ from .._play import overrides
 from .._play.shared import SharedState, run_dir
 from .._remote import Remote, Variables
 from .._role import caches, ready, resolving
+from .._role.config import RoleConfig
 from .._role.context import RoleContext, Target
 
 _MOST_HOSTS = 3  # that try one job
@@ -144,18 +146,19 @@ def _install_of(context: RoleContext, installed: Result) -> Result:
 
 
 def _entry(context: RoleContext, installed: Result, provenance: Provenance) -> LockedRuntime:
-    origin = _source_origin(context) if provenance.method == SOURCE else provenance.url
-    facts = (fact or "" for fact in (origin, provenance.checksum, provenance.revision))
-    return LockedRuntime(installed["version"], provenance.method, installed["digest"], *facts)
+    facts = (fact or "" for fact in (provenance.url, provenance.checksum, provenance.revision))
+    entry = LockedRuntime(installed["version"], provenance.method, installed["digest"], *facts)
+    return entry._replace(origin=_origin(context.config, entry))
 
 
-def _source_origin(context: RoleContext) -> str:
-    config = context.config
-    if config.git_ref:
-        return redact(str(config.git_url))
-    if config.source_file:
-        return Path(config.source_file).name
-    return redact(next(iter(config.source_url), SOURCE_URL)).replace("{version}", context.target.version)
+def _origin(config: RoleConfig, entry: LockedRuntime) -> str:
+    """An address that the user gave may hold a token, so the name of its variable stands for it."""
+    if entry.method != SOURCE:
+        return entry.url_variable if entry.origin.startswith(MIRROR_URL) else entry.origin
+    if config.source_file and not config.git_ref:
+        return "otp_source_file"
+    url = str(config.git_url) if config.git_ref else next(iter(config.source_url), SOURCE_URL)
+    return url.replace("{version}", entry.version) if is_public(url) else entry.url_variable
 
 
 def _job_of(host: str) -> Job:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import typing as t
+
+from ...module_utils._core.errors import BeamError
+from ...module_utils._core.platform import Platform
 from ...module_utils._core.tree import IMAGE_URL
-from ...module_utils._host.urls import redact
+from ...module_utils._otp.methods.prebuilt import publisher_for
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, MOVABLE, PREBUILT
 from ...module_utils._otp.model.images import ImageName
-from ...module_utils._otp.model.pins import BUILDS_URL, MACOS_URL
 from ...module_utils._otp.model.provenance import Provenance
 from ...module_utils._otp.model.request import sha256_of
 from .._image.search import DEFAULT_REPOSITORY
@@ -25,8 +28,7 @@ def fits(context: RoleContext, provenance: Provenance) -> bool:
     if provenance.method == PREBUILT:
         if config.prebuilt_checksum and provenance.checksum != f"sha256:{sha256_of(config.prebuilt_checksum)}":
             return False
-        mirrors = (config.prebuilt_url or BUILDS_URL, config.prebuilt_macos_url or MACOS_URL)
-        return context.methods == (CACHE,) or url.startswith(tuple(redact(one).partition("{")[0] for one in mirrors))
+        return context.methods == (CACHE,) or url == _own_prebuilt_url(context)
     if provenance.method != IMAGE:
         return context.revision in (None, provenance.revision)
     if config.image:
@@ -34,3 +36,13 @@ def fits(context: RoleContext, provenance: Provenance) -> bool:
         return provenance.revision == image.digest if image.digest else url == IMAGE_URL + image.tagged
     repository = ImageName.parse(config.image_repository or DEFAULT_REPOSITORY)
     return context.methods == (CACHE,) or url.startswith(f"{IMAGE_URL}{repository.registry}/{repository.repository}:")
+
+
+def _own_prebuilt_url(context: RoleContext) -> str | None:
+    """Return the address that this host would record if it ran the method prebuilt. None if it could not."""
+    host, ref = t.cast("Platform", context.target.platform), f"OTP-{context.target.version}"
+    mirrors = (context.config.prebuilt_url, context.config.prebuilt_macos_url)
+    try:
+        return publisher_for(host, ref, *(mirror and mirror.strip() for mirror in mirrors)).recorded
+    except BeamError:
+        return None

@@ -141,7 +141,7 @@ class Sharing:
         if context.locked:
             caches.for_locks(context).store(context.locked, path)
         elif not origins.fits(context, made.provenance):
-            raise BeamError(Code.UNAVAILABLE, f"Its build is from {made.provenance.url}.")
+            raise BeamError(Code.UNAVAILABLE, f"Its build is from another origin ({made.provenance.url}).")
         else:
             with self._cache_or_warning() as cache:
                 if cache and cache.writable:

@@ -16,7 +16,7 @@ from ..._host.change import Change, Result
 from ..._host.home import Home
 from ..._host.jobs import Job
 from ..._host.supervisor import supervise
-from ..._host.urls import redact
+from ..._host.urls import without_credentials
 from .lease import Lease, job_named
 
 _T = t.TypeVar("_T")
@@ -42,9 +42,9 @@ class StepOptions:
 
 
 def route_of(*settings: object) -> str:
-    """A short name for where a download comes from and how. It is made of nothing secret."""
+    """A short name for where a download comes from and how. It is a hash, and no password goes into it."""
     proxies = [os.environ.get(name, "") for name in ("https_proxy", "HTTPS_PROXY", "no_proxy")]
-    words = [redact(str(setting)) for setting in (*settings, *proxies)]
+    words = [without_credentials(str(setting)) for setting in (*settings, *proxies)]
     return hashlib.sha256(repr(words).encode()).hexdigest()[:8]
 
 

@@ -9,8 +9,8 @@ import typing as t
 
 from ..._core import platform
 from ..._core.errors import BeamError, Code
-from ..._core.tree import Tree
-from ..._host.urls import below, redact
+from ..._core.tree import Tree, recorded_url
+from ..._host.urls import below, redact, without_credentials
 from ..attempt.staging import Filled
 from ..model.pins import BUILDS_URL, MACOS_URL
 from ..model.request import sha256_of
@@ -31,6 +31,11 @@ class Publisher(t.NamedTuple):
     tarball: str
     checksum_in: t.Callable[[str, str], str | None]  # of the listing and a ref
     needs_install: bool
+
+    @property
+    def recorded(self) -> str | None:
+        """What a seal says about the tarball's address."""
+        return recorded_url("prebuilt", without_credentials(self.tarball))
 
 
 class PrebuiltMethod(BinaryMethod):
@@ -74,7 +79,7 @@ class PrebuiltMethod(BinaryMethod):
             if not (root / "Install").is_file():
                 raise BeamError(Code.UNAVAILABLE, f"{redact(url)} has no Install script, so it is not a build of OTP.")
             run(["sh", "./Install", "-minimal", str(root)], root)  # It always exits 0: verification decides.
-        return {"url": redact(url), "checksum": f"sha256:{self.checksum.sha256}"}
+        return {"url": self.publisher.recorded, "checksum": f"sha256:{self.checksum.sha256}"}
 
 
 def publisher_for(host: platform.Platform, ref: str, url: str | None, macos_url: str | None) -> Publisher:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing as t
 
-from ..._core.tree import Seal
+from ..._core.tree import Seal, recorded_url
 
 
 class Provenance(t.NamedTuple):
@@ -23,4 +23,5 @@ class Provenance(t.NamedTuple):
     @classmethod
     def from_record(cls, record: t.Mapping[str, t.Any]) -> Provenance:
         """Earlier releases shared only compiled builds, and recorded no method."""
-        return cls(record.get("method", "source"), *(record.get(name) for name in cls._fields[1:]))
+        found = cls(record.get("method", "source"), *(record.get(name) for name in cls._fields[1:]))
+        return found._replace(url=recorded_url(found.method, found.url))

@@ -160,8 +160,8 @@ def _upstream_checksum(client: Client, urls: list[str]) -> Checksum:
             failures.append(error)
             continue
         if sha256:
-            return Checksum(sha256, redact(sums))
-        failures.append(_unchecked(f"{redact(sums)} does not list {name}"))
+            return Checksum(sha256, "the SHA256.txt beside it")
+        failures.append(_unchecked(f"{redact(sums)} does not list the file {redact(url)}"))
     raise BeamError(failures[0].code, " ".join(error.message for error in failures))
 
 
