@@ -1,4 +1,8 @@
-"""A lock as text: YAML with one value on a line, in a fixed order, so that a change gives a short diff."""
+"""A lock as text: YAML with one value on a line, in a fixed order, so that a change gives a short diff.
+
+The reader takes only that much of YAML, in any order, with any comments, quotes, indentation and line ends. It follows
+the parser's events and stops at the first one that does not fit, so no input makes it build a large structure.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +11,60 @@ import typing as t
 
 import yaml
 
+from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import FORMAT
-from ...module_utils._core.versions import is_version
+from ...module_utils._core.system_links import COMPANIONS
+from ...module_utils._core.versions import Wanted, is_version
 from ...module_utils._otp.methods.registry import CACHE, METHODS
 from .entries import CompanionKey, Lock, LockedCompanion, LockedRuntime, RuntimeKey
 
 _HEADER = "# Written by the playbooks erlmcp.beam.lock and erlmcp.beam.patch. Keep it in version control.\n"
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7})(\s|$)", re.MULTILINE)
 _SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
-# It reads every value as text, so that a version such as 28.10 keeps its zero.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_VALID: dict[str, t.Callable[[str], object]] = {
-    "digest": _SHA256.fullmatch,
-    "artifact": _SHA256.fullmatch,
-    "checksum": re.compile(rf"{_SHA256.pattern}|git:[0-9a-f]{{40,64}}").fullmatch,
-    "method": lambda method: method in METHODS and method != CACHE,
+_LONGEST_VALUE = 4096
+
+
+class _Section(t.NamedTuple):
+    """The two named tuples that make up an entry, and a check for each value that has a fixed form."""
+
+    key_type: t.Any
+    entry_type: t.Any
+    checks: t.Mapping[str, t.Callable[[str], object]]
+
+
+_SECTIONS = {
+    "runtimes": _Section(
+        RuntimeKey,
+        LockedRuntime,
+        {
+            "request": lambda request: str(Wanted.parse(request)) == request,
+            "options": re.compile(r"\w+(, \w+)* \([0-9a-f]{12}\)").fullmatch,
+            "platform": platform.from_label,
+            "version": is_version,
+            "method": lambda method: method in METHODS and method != CACHE,
+            "digest": _SHA256.fullmatch,
+            "checksum": re.compile(rf"{_SHA256.pattern}|git:[0-9a-f]{{40,64}}").fullmatch,
+            "artifact": _SHA256.fullmatch,
+        },
+    ),
+    "companions": _Section(
+        CompanionKey,
+        LockedCompanion,
+        {
+            "name": COMPANIONS.__contains__,
+            "version": re.compile(r"\d[\w.-]*", re.ASCII).fullmatch,
+            "otp_major": re.compile(r"[0-9]{1,4}").fullmatch,
+            "checksum": _SHA256.fullmatch,
+        },
+    ),
 }
 
 
 def render(lock: Lock) -> str:
-    sections = [f"{_HEADER}format: {FORMAT}\n"]
+    """The text never has a mirror's address, even if the lock was read from a file that had one."""
+    lock, sections = lock.without_addresses(), [f"{_HEADER}format: {FORMAT}\n"]
     for name, entries in (("runtimes", lock.runtimes), ("companions", lock.companions)):
         if entries:
             sections.append(f"{name}:\n" + "\n".join(_render_entry(*pair) for pair in sorted(entries.items())))
@@ -35,30 +72,22 @@ def render(lock: Lock) -> str:
 
 
 def parse(data: bytes, origin: str) -> Lock:
+    """No message quotes a value, since a file of an earlier release may hold a token."""
     try:
         if _CONFLICT.search(data.decode(errors="replace")):
             raise ValueError("it has merge conflict markers")
-        document = yaml.load(data, _LOADER) or {"format": str(FORMAT)}
-        if not isinstance(document, dict) or not str(document.get("format")).isdecimal():
-            raise ValueError("it has no format number")
-        if int(document["format"]) > FORMAT:
-            cause = f"{origin} has format {document['format']}, and this release knows {FORMAT}."
-            raise BeamError(Code.NEWER_FORMAT, cause, "Upgrade erlmcp.beam.")
-        if unknown := sorted(set(document) - {"format", "runtimes", "companions"}):
-            raise ValueError(f"it has the unknown key {unknown[0]}")
-        lock = Lock(
-            _entries(document.get("runtimes"), RuntimeKey, LockedRuntime),
-            _entries(document.get("companions"), CompanionKey, LockedCompanion),
-        )
-        if odd := [entry.version for entry in lock.runtimes.values() if not is_version(entry.version)]:
-            raise ValueError(f"{odd[0]!r} is not an OTP version")
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise BeamError(
-            Code.BAD_LOCK_FILE,
-            f"{origin} is not a valid lock file: {' '.join(str(error).split())}.",
-            "Restore it from version control, or keep one side of the merge. Then run erlmcp.beam.lock.",
-        ) from None
-    return lock
+        return _Reader(data, origin).lock()
+    except yaml.MarkedYAMLError as error:
+        problem = f"line {error.problem_mark.line + 1 if error.problem_mark else 1} is not YAML: {error.problem}"
+    except yaml.YAMLError:
+        problem = "it is not text in UTF-8 or UTF-16"
+    except ValueError as error:
+        problem = str(error)
+    raise BeamError(
+        Code.BAD_LOCK_FILE,
+        f"{origin} is not a valid lock file: {problem}.",
+        "Restore it from version control, keep one side of a merge, or delete it. Then run erlmcp.beam.lock.",
+    )
 
 
 def _render_entry(key: t.Any, entry: t.Any) -> str:
@@ -66,28 +95,96 @@ def _render_entry(key: t.Any, entry: t.Any) -> str:
     return yaml.safe_dump([values], sort_keys=False, width=2**16)
 
 
-def _entries(rows: object, key_type: t.Any, entry_type: t.Any) -> dict[t.Any, t.Any]:
-    """The two types are the named tuples of one section."""
-    if rows and not isinstance(rows, list):
-        raise ValueError("a section is not a list")
-    entries: dict[t.Any, t.Any] = {}
-    names = (*key_type._fields, *entry_type._fields)
-    for row in t.cast("list[object]", rows or []):
-        if not isinstance(row, dict) or not all(isinstance(value, str) for value in row.values()):
-            raise ValueError("an entry is not a list of names and values")
-        _check(row, names, optional={"options", *entry_type._field_defaults})
-        key = key_type(*(row.get(name, "") for name in key_type._fields))
-        entry = entry_type(*(row.get(name, "") for name in entry_type._fields))
-        if entries.setdefault(key, entry) != entry:
-            raise ValueError(f"it has two different entries for {key}")
-    return entries
+class _Reader:
+    """Reads every value as text, so that a version such as 28.10 keeps its zero. Raises ValueError with the line."""
 
+    def __init__(self, data: bytes, origin: str) -> None:
+        self.events, self.origin = yaml.parse(data, _LOADER), origin
+        self.next: t.Any = next(self.events)
+        self.line = 1  # of the event that was taken last
 
-def _check(row: dict[str, str], names: t.Sequence[str], optional: t.Container[str]) -> None:
-    if missing := [name for name in names if name not in optional and not row.get(name)]:
-        raise ValueError(f"an entry lacks {missing[0]}")
-    for name, value in row.items():
-        if name not in names:
-            raise ValueError(f"an entry has the unknown key {name}")
-        if name in _VALID and not _VALID[name](value):
-            raise ValueError(f"{value!r} is not a valid {name}")
+    def lock(self) -> Lock:
+        self._take(yaml.StreamStartEvent)
+        if isinstance(self.next, yaml.StreamEndEvent):
+            raise ValueError("it is empty")
+        self._take(yaml.DocumentStartEvent)
+        found: dict[str, t.Any] = {}
+        for name in self._names({"format", *_SECTIONS}):
+            found[name] = self._format() if name == "format" else self._section(_SECTIONS[name])
+        self._take(yaml.DocumentEndEvent)
+        self._take(yaml.StreamEndEvent)
+        if "format" not in found:
+            raise ValueError("it has no format number")
+        return Lock(found.get("runtimes", {}), found.get("companions", {}))
+
+    def _format(self) -> int:
+        number = self._text()
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", number):
+            raise ValueError(f"line {self.line} has no format number")
+        if int(number) > FORMAT:
+            cause = f"{self.origin} has format {number}, and this release knows {FORMAT}."
+            raise BeamError(Code.NEWER_FORMAT, cause, "Upgrade erlmcp.beam.")
+        return int(number)
+
+    def _section(self, section: _Section) -> dict[t.Any, t.Any]:
+        entries: dict[t.Any, t.Any] = {}
+        if isinstance(self.next, yaml.ScalarEvent) and not self.next.value:  # The user has removed its last entry.
+            self._text()
+            return entries
+        self._take(yaml.SequenceStartEvent)
+        while not isinstance(self.next, yaml.SequenceEndEvent):
+            key, entry = self._entry(section)
+            if entries.setdefault(key, entry) != entry:
+                raise ValueError(f"it has two different entries for {key}")
+        self._take(yaml.SequenceEndEvent)
+        return entries
+
+    def _entry(self, section: _Section) -> tuple[t.Any, t.Any]:
+        names, first_line = (*section.key_type._fields, *section.entry_type._fields), self.next.start_mark.line + 1
+        row = {name: self._value(name, section.checks.get(name, bool)) for name in self._names(names)}
+        optional = {"options", *section.entry_type._field_defaults}
+        if missing := [name for name in names if name not in optional and name not in row]:
+            raise ValueError(f"the entry on line {first_line} lacks {missing[0]}")
+        key, entry = (kind(*(row.get(name, "") for name in kind._fields)) for kind in section[:2])
+        return key, entry
+
+    def _names(self, known: t.Collection[str]) -> t.Iterator[str]:
+        """Yield each key of a mapping. The caller reads its value."""
+        self._take(yaml.MappingStartEvent)
+        seen = set()
+        while not isinstance(self.next, yaml.MappingEndEvent):
+            name = self._text()
+            if name not in known:
+                raise ValueError(f"line {self.line} has an unknown key, which is none of {', '.join(sorted(known))}")
+            if name in seen:
+                raise ValueError(f"line {self.line} repeats the key {name}")
+            seen.add(name)
+            yield name
+        self._take(yaml.MappingEndEvent)
+
+    def _value(self, name: str, check: t.Callable[[str], object]) -> str:
+        value = self._text()
+        try:
+            is_valid = check(value)
+        except (ValueError, BeamError):
+            is_valid = False
+        if not is_valid:
+            raise ValueError(f"the value on line {self.line} is not a valid {name}")
+        return value
+
+    def _text(self) -> str:
+        event = self._take(yaml.ScalarEvent)
+        is_one_line = event.start_mark.line == event.end_mark.line and event.value.isprintable()
+        if not is_one_line or len(event.value) > _LONGEST_VALUE:
+            raise ValueError(f"the text on line {self.line} is not one short line")
+        return str(event.value)
+
+    def _take(self, kind: type[yaml.Event]) -> t.Any:
+        event = self.next
+        self.line = event.start_mark.line + 1
+        if getattr(event, "anchor", None) or getattr(event, "tag", None) or getattr(event, "flow_style", None):
+            raise ValueError(f"line {self.line} has a YAML anchor, alias, tag or bracket, which no lock file has")
+        if not isinstance(event, kind):
+            raise ValueError(f"line {self.line} is not what a lock file has in that place")
+        self.next = next(self.events, None)
+        return event
