@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from ..module_utils._core.errors import BeamError, Code
+from ..module_utils._core.platform import Platform
 from ..module_utils._core.tree import Build
 from ..module_utils._host.arguments import Option
 from ..module_utils._host.change import Result
@@ -14,7 +15,7 @@ from ..module_utils._module import HOME
 from ..module_utils._otp.model.request import CACHE_OPTIONS, DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
 from ..plugin_utils import _artifacts
 from ..plugin_utils._cache.cache import Cache
-from ..plugin_utils._cache.layout import Identity
+from ..plugin_utils._cache.layout import Identity, UnusableCopy
 from ..plugin_utils._play.shared import run_dir
 from ..plugin_utils._remote import Action, Remote, Variables
 from ..plugin_utils._validation import validated
@@ -48,7 +49,7 @@ class ActionModule(Action):
             return {
                 "version": request.version,
                 "platform": host["platform"],
-                **_publish(remote, for_host, cache, identity),
+                **_publish(remote, for_host, cache, identity, host["platform"]),
             }
         for install in host["installs"]:
             build = Build(install["version"], install["options"], install["source"], source_chosen=False)
@@ -66,14 +67,17 @@ class ActionModule(Action):
         return {**installed, "checksum": f"sha256:{entry.sha256}"}
 
 
-def _publish(remote: Remote, args: Variables, cache: Cache, identity: Identity) -> Result:
-    if entry := cache.find(identity):
-        return {"checksum": f"sha256:{entry.sha256}"}
+def _publish(remote: Remote, args: Variables, cache: Cache, identity: Identity, host: Platform) -> Result:
+    try:
+        if entry := _artifacts.find(cache, identity, host):
+            return {"checksum": f"sha256:{entry.sha256}"}
+    except UnusableCopy as error:
+        remote.warnings.append(f"{error.cause} This host's build takes its place.")
     if remote.check_mode:
         return _change(identity)
     with tempfile.TemporaryDirectory(dir=run_dir()) as scratch:
         packed = _artifacts.collect(remote, args, Path(scratch, "artifact"))
-        cache.publish(identity, Path(scratch, "artifact"), packed["provenance"])
+        _artifacts.publish(cache, identity, Path(scratch, "artifact"), packed["provenance"])
     return {**_change(identity), "checksum": packed["checksum"]}
 
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import errno
+import os
+import shutil
 import typing as t
 import urllib.parse
 from dataclasses import dataclass
 from pathlib import Path
+
+from ansible.errors import AnsibleError
 
 from ..module_utils._core import platform
 from ..module_utils._core.errors import BeamError, Code
@@ -15,8 +20,9 @@ from ..module_utils._host.change import Result
 from ..module_utils._otp.methods.registry import SOURCE
 from ..module_utils._otp.model.provenance import Provenance
 from ..module_utils._otp.model.request import Request
+from . import _disk
 from ._cache.cache import Cache, CacheEntry, key_of
-from ._cache.layout import Identity
+from ._cache.layout import Identity, UnusableCopy
 from ._play.shared import SharedState, run_dir
 from ._remote import Remote
 
@@ -27,16 +33,24 @@ class _OlderEntry:
     entry: CacheEntry | None = None
 
 
+@dataclass
+class _Copy:
+    """What this run knows of one artifact in one cache."""
+
+    problem: str = ""  # While there is one, the copy is set aside: no host is offered it.
+    replacements: int = 0
+
+
 class Artifact(t.NamedTuple):
     sha256: str
-    file: t.Callable[[], Path]  # Gives a checked copy on the controller.
+    file: t.Callable[[], Path]  # Gives a checked copy on the controller, or raises UnusableCopy.
     url: str | None = None  # Where a host may get it directly.
     provenance: Provenance = Provenance(SOURCE)
 
     @classmethod
     def in_cache(cls, cache: Cache, entry: CacheEntry) -> Artifact:
         provenance = Provenance.from_record(entry.manifest.get("facts") or {})
-        return cls(entry.sha256, lambda: cache.local_file(entry, run_dir()), cache.direct_url(entry), provenance)
+        return cls(entry.sha256, lambda: _checked_copy(cache, entry), cache.direct_url(entry), provenance)
 
 
 def identity_of(request: Request, host: Platform, method: str = SOURCE) -> dict[str, object]:
@@ -61,9 +75,43 @@ def find(cache: Cache, identity: Identity, host: Platform) -> CacheEntry | None:
     return older.entry
 
 
+def why_set_aside(cache: Cache, entry: CacheEntry) -> str:
+    """Return what this run has found wrong with the cache's copy of an artifact. Empty if nothing."""
+    return (_shared().read(_Copy, _copy_name(cache, entry)) or _Copy()).problem
+
+
+def publish(cache: Cache, identity: Identity, path: Path, facts: t.Mapping[str, t.Any]) -> None:
+    """Put a build into the cache. If it replaces a copy that was set aside, hosts are offered it again."""
+    entry = cache.publish(identity, path, facts)
+    with _shared().changing(_Copy, _copy_name(cache, entry)) as copy:
+        copy.problem, copy.replacements = "", copy.replacements + bool(copy.problem)
+
+
+def is_sound(artifact: Artifact, warn: t.Callable[[str], None]) -> bool:
+    """Check an artifact's content now. A copy that cannot be used is set aside, with a warning."""
+    try:
+        artifact.file()
+    except UnusableCopy as error:
+        warn(set_aside_warning(error))
+        return False
+    return True
+
+
+def set_aside_warning(error: UnusableCopy) -> str:
+    return f"{error.cause} It is set aside, and the runtime comes from elsewhere."
+
+
 def collect(remote: Remote, args: t.Mapping[str, object], path: Path) -> Result:
     """Have a host pack its build, and bring it to `path`. Returns what the host says of it."""
-    packed = remote.pull(lambda dest: remote.call("otp_artifact", **args, state="packed", dest=dest), path)
+    try:
+        packed = remote.pull(lambda dest: remote.call("otp_artifact", **args, state="packed", dest=dest), path)
+    except AnsibleError:
+        # A connection plugin says only that the transfer failed. The part that arrived would keep the disk full.
+        is_full = shutil.disk_usage(path.parent).free < 2**20
+        path.unlink(missing_ok=True)
+        if is_full:
+            raise _disk.explain(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))) from None
+        raise
     if packed["checksum"] != f"sha256:{sha256_file(path)}":
         raise BeamError(Code.DOWNLOAD_FAILED, f"The artifact of {remote.name} changed on its way.", "Run again.")
     return packed
@@ -84,6 +132,23 @@ def install(remote: Remote, args: t.Mapping[str, object], artifact: Artifact) ->
 
 def file_url(path: str) -> str:
     return f"file://{urllib.parse.quote(path)}"
+
+
+def _checked_copy(cache: Cache, entry: CacheEntry) -> Path:
+    name = _copy_name(cache, entry)
+    copy = _shared().read(_Copy, name) or _Copy()
+    try:
+        # A failure stands for all who ask with the same directory, so each cache and each replacement has its own.
+        return cache.local_file(entry, _shared().path("copy", f"{name} {copy.replacements}"))
+    except BeamError as error:
+        if error.code not in (Code.CHECKSUM_MISMATCH, Code.CACHE_UNAVAILABLE):
+            raise
+        _shared().save(name, _Copy(error.cause, copy.replacements))
+        raise UnusableCopy(error.code, error.cause, error.remedy) from None
+
+
+def _copy_name(cache: Cache, entry: CacheEntry) -> str:
+    return f"{cache.key} {entry.sha256}"
 
 
 def _shared() -> SharedState:

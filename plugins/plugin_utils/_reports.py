@@ -9,6 +9,7 @@ from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.files import read_rebuildable
 from ..module_utils._host import durable
 from ..module_utils._host.locks import locked
+from . import _disk
 
 
 def path_of(value: object, variable: str) -> Path | None:
@@ -23,19 +24,15 @@ def discard(path: Path | None) -> None:
     """Remove an earlier report, unless a later release wrote it. A link stays, and /dev/stdout is no report."""
     if path and os.path.isfile(path) and not path.is_relative_to("/dev"):
         target = Path(os.path.realpath(path))
-        try:
+        with _disk.writing(path):
             read_rebuildable(target)
             target.unlink()
-        except OSError as error:
-            raise _unwritable(path, error) from None
 
 
 def write(path: Path, content: str) -> None:
-    try:
+    with _disk.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, "utf-8", errors="replace")
-    except OSError as error:
-        raise _unwritable(path, error) from None
 
 
 def replace(path: Path, content: str) -> None:
@@ -44,14 +41,7 @@ def replace(path: Path, content: str) -> None:
     if target.exists() and not target.is_file():  # Such as /dev/stdout.
         write(path, content)
         return
-    try:
+    with _disk.writing(path):
         durable.make_dirs(target.parent, "report")
         with locked(target.parent, create=False):
             durable.write_file(target, content.encode(errors="replace"), "report")
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
-def _unwritable(path: Path, error: OSError) -> BeamError:
-    cause = f"Cannot write {path} on the controller: {error.strerror}."
-    return BeamError(Code.INVALID_INPUT, cause, "Choose another path.")

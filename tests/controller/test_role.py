@@ -50,7 +50,8 @@ def test_publish_hit_refusal_and_outage(s3, play, directory, output, new_key):
     strangers = [f"{new_key('stranger')}.pub"]
     assert "no trusted key signed it" in install(play.fails, "refused", otp_artifact_trusted_keys=strangers)
     s3.put(artifact, s3.get(artifact)[::-1])
-    assert json.loads(json.loads(s3.get(manifest))["manifest"])["sha256"] in install(play.fails, "refused")
+    said = install(play.fails, "refused", otp_methods=["cache"])
+    assert json.loads(json.loads(s3.get(manifest))["manifest"])["sha256"] in said
     assert not (directory / "refused/current").exists() and builds() == 1
 
     said = install(play, "outage", otp_artifact_endpoint_url=f"https://127.0.0.1:{free_ports(1)[0]}")

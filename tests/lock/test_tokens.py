@@ -95,6 +95,7 @@ def test_no_file_and_no_output_has_it(play, modules, https, directory):
     assert "download.completed" in (directory / "events.json").read_text()
     assert TOKEN not in output and files_with(TOKEN, directory) == []
     # Only the messages of failures and the events say which server was asked.
-    assert {name.partition("/")[0] for name in files_with("127.0.0.1", directory)} <= {"failing", "events.json"}
+    server = https.url.removeprefix("https://")
+    assert {name.partition("/")[0] for name in files_with(server, directory)} <= {"failing", "events.json"}
     locked = [*entries(directory / "otp.lock"), *entries(directory / "otp.lock", "companions")]
     assert [entry["origin"] for entry in locked] == ["otp_source_url", "otp_prebuilt_url", "otp_rebar3_url"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import io
 import json
@@ -24,6 +25,7 @@ from .layout import (
     CacheEntry,
     Identity,
     ObjectStore,
+    UnusableCopy,
     key_of,
     manifest_name,
     read_chunks,
@@ -100,7 +102,8 @@ class Cache:
             except BeamError as error:
                 if error.code != Code.CORRUPT_STATE:
                     raise
-                entry = None
+                remedy = "Publish that build again, or remove the file from the cache."
+                raise UnusableCopy(Code.BAD_SIGNATURE, f"{origin} is damaged.", remedy) from None
         if entry is None:
             raise BeamError(
                 Code.BAD_SIGNATURE,
@@ -141,19 +144,21 @@ class Cache:
 
         def download(stream: t.BinaryIO) -> None:
             if not self._store.copy(entry.artifact_name, stream, entry.size):
-                raise unavailable(self.location, f"It has lost {entry.artifact_name}. The next build replaces it.")
+                cause = f"The build cache {self.location} has lost {entry.artifact_name}."
+                raise BeamError(Code.CACHE_UNAVAILABLE, cause, "The next build replaces it.")
             stream.flush()
             found = _sha256(Path(stream.name))
             if found != entry.sha256:
                 is_signed_for = bool(entry.manifest["identity"])
                 raise BeamError(
                     Code.CHECKSUM_MISMATCH,
-                    f"{self._origin(entry.artifact_name)} has been changed: its SHA-256 is {found}, and "
+                    f"{self._origin(entry.artifact_name)} is damaged or has been changed: its SHA-256 is {found}, and "
                     f"{'its signed manifest' if is_signed_for else 'the lock file'} says {entry.sha256}.",
                     f"Remove {entry.manifest_name if is_signed_for else 'it'} from the cache to build it again.",
                 )
 
-        with self._outages():
+        # Reading a cache fills no disk, so that error is about `scratch`, and is no outage of the cache.
+        with self._outages(but=(errno.ENOSPC, errno.EDQUOT)):
             return once(scratch / f"{entry.sha256}.tar.gz", download)
 
     def publish(self, identity: Identity, file: Path, facts: t.Mapping[str, t.Any]) -> CacheEntry:
@@ -208,12 +213,16 @@ class Cache:
         return f"{self.location.rstrip('/')}/{name}"
 
     @contextlib.contextmanager
-    def _outages(self) -> t.Iterator[None]:
+    def _outages(self, but: t.Container[int] = ()) -> t.Iterator[None]:
         """A full, read-only or busy disk on the controller is an outage like any other."""
         try:
             yield
         except OSError as error:
-            cause = f"{error.strerror or error}: {error.filename}" if error.filename else f"{error.strerror or error}"
+            if error.errno in but:
+                raise
+            # The name of a draft in the cache would tell the user nothing more than the cache's own.
+            is_elsewhere = error.filename and not Path(error.filename).is_relative_to(self.location)
+            cause = f"{error.strerror or error}: {error.filename}" if is_elsewhere else f"{error.strerror or error}"
             raise unavailable(self.location, f"{cause}. Check the controller's disk and permissions.") from None
         except BeamError as error:
             if error.code == Code.LOCK_TIMEOUT:

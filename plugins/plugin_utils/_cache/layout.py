@@ -17,6 +17,10 @@ MANIFEST_LIMIT = 2**20
 Identity = t.Mapping[str, object]
 
 
+class UnusableCopy(BeamError):
+    """The cache's copy of a build is damaged or cannot be read. Another copy of the same build may well be sound."""
+
+
 class ObjectStore(t.Protocol):
     """A place for named objects. Whatever keeps it from answering raises `cache_unavailable`."""
 

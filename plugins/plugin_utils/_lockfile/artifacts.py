@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from .. import _artifacts
 from .._artifacts import Artifact
-from .._cache.cache import Cache
+from .._cache.cache import Cache, CacheEntry
 from .._play.shared import SharedState, run_dir
 from .entries import LockedRuntime
 
@@ -18,6 +19,8 @@ from .entries import LockedRuntime
 class _Down:
     """A cache that is not waited for again in this run."""
 
+    message: str
+
 
 @dataclass(frozen=True)
 class LockedArtifacts:
@@ -25,12 +28,19 @@ class LockedArtifacts:
     warn: t.Callable[[str], None]
 
     def find(self, entry: LockedRuntime) -> Artifact | None:
+        """Return the first copy that has not been set aside. Its content is checked only when it is used."""
         for cache in self._reachable() if entry.artifact else ():
             with self._tolerating_an_outage(cache):
-                # One that was made again may be compressed otherwise. Then a signature must vouch for it.
-                found = cache.find_by_checksum(entry.artifact_sha256) or cache.find_if_trusted(_identity(entry))
-                if found:
-                    return Artifact.in_cache(cache, found)
+                for found in filter(None, _copies(cache, entry)):
+                    if not _artifacts.why_set_aside(cache, found):
+                        return Artifact.in_cache(cache, found)
+        return None
+
+    def find_sound(self, entry: LockedRuntime) -> Artifact | None:
+        """As find(), but each copy is checked now, and a damaged one is passed over with a warning."""
+        while artifact := self.find(entry):
+            if _artifacts.is_sound(artifact, self.warn):
+                return artifact
         return None
 
     def store(self, entry: LockedRuntime, path: Path) -> None:
@@ -43,9 +53,10 @@ class LockedArtifacts:
                 )
                 continue
             with self._tolerating_an_outage(cache):
-                cache.publish(_identity(entry), path, {})
+                _artifacts.publish(cache, _identity(entry), path, {})
                 return
-        raise BeamError(Code.CACHE_UNAVAILABLE, "No build cache could store the artifact.", "See the warnings above.")
+        causes = [down.message for cache in self.caches if (down := _outages().read(_Down, cache.key))]
+        raise BeamError(Code.CACHE_UNAVAILABLE, " ".join(["No build cache could store the artifact.", *causes]))
 
     def _reachable(self) -> list[Cache]:
         return [cache for cache in self.caches if not _outages().read(_Down, cache.key)]
@@ -58,7 +69,13 @@ class LockedArtifacts:
             if error.code is not Code.CACHE_UNAVAILABLE:
                 raise
             self.warn(error.message)
-            _outages().save(cache.key, _Down())
+            _outages().save(cache.key, _Down(error.message))
+
+
+def _copies(cache: Cache, entry: LockedRuntime) -> t.Iterator[CacheEntry | None]:
+    """An artifact that was made again may be compressed otherwise. Then a signature must vouch for it."""
+    yield cache.find_by_checksum(entry.artifact_sha256)
+    yield cache.find_if_trusted(_identity(entry))
 
 
 def _identity(entry: LockedRuntime) -> dict[str, object]:

@@ -11,6 +11,7 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import open_regular
 from ...module_utils._host import durable
 from ...module_utils._host.locks import locked
+from .. import _disk
 from . import text
 from .entries import Lock
 
@@ -39,13 +40,14 @@ def read(path: Path) -> Lock | None:
 
 def update(path: Path, change: t.Callable[[Lock], Lock]) -> tuple[Lock, Lock]:
     """Replace the file, whole, with what `change` makes of it now. Returns the lock before and after."""
-    durable.make_dirs(path.parent, "lock")
-    # The directory is what is locked, so that no file of ours is left in the user's repository.
-    with locked(path.parent, create=False):
-        durable.remove(durable.draft_of(path), "lock-leftover")
-        before = read(path) or Lock()
-        after = change(before)
-        if after != before:
-            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
-            durable.write_file(path, text.render(after).encode(), "lock", mode)
+    with _disk.writing(path, "otp_lock_file"):
+        durable.make_dirs(path.parent, "lock")
+        # The directory is what is locked, so that no file of ours is left in the user's repository.
+        with locked(path.parent, create=False):
+            durable.remove(durable.draft_of(path), "lock-leftover")
+            before = read(path) or Lock()
+            after = change(before)
+            if after != before:
+                mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o644
+                durable.write_file(path, text.render(after).encode(), "lock", mode)
     return before, after

@@ -15,6 +15,7 @@ from ...module_utils._host.change import Result
 from ...module_utils._host.locks import locked
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import is_public
+from .. import _disk
 from .._audit import sources
 from .._audit.settings import DEFAULT_MAX_AGE, source_list
 from .._lockfile import bundle, file, text
@@ -61,13 +62,14 @@ def write(remote: Remote, _args: Variables) -> Result:
     index = {name: _sha256(content) for name, content in sorted(contents.items())}
     before = _index_if_whole(root)
     if not remote.check_mode:
-        durable.make_dirs(root.parent, "bundle")
-        with locked(root.parent, timeout=3600, create=False):
-            for leftover in (durable.draft_of(root), _old(root)):
-                durable.remove(leftover, "bundle-leftover")
-            if before != index:
-                _replace(root, {**contents, bundle.INDEX: encode_record({"files": index})})
-                remote.say(f"{root} has {', '.join(map(str, [*lock.runtimes, *lock.companions]))}.")
+        with _disk.writing(root, "otp_bundle"):
+            durable.make_dirs(root.parent, "bundle")
+            with locked(root.parent, timeout=3600, create=False):
+                for leftover in (durable.draft_of(root), _old(root)):
+                    durable.remove(leftover, "bundle-leftover")
+                if before != index:
+                    _replace(root, {**contents, bundle.INDEX: encode_record({"files": index})})
+                    remote.say(f"{root} has {', '.join(map(str, [*lock.runtimes, *lock.companions]))}.")
     return {"changed": before != index, "diff": {"before": before, "after": index}}
 
 
@@ -96,7 +98,7 @@ def _lock(context: RoleContext) -> Lock:
 
 def _missing(context: RoleContext, lock: Lock) -> dict[RuntimeKey, LockedRuntime]:
     artifacts = caches.for_locks(context)
-    return {key: entry for key, entry in lock.runtimes.items() if not artifacts.find(entry)}
+    return {key: entry for key, entry in lock.runtimes.items() if not artifacts.find_sound(entry)}
 
 
 def _job_name(key: RuntimeKey) -> str:
@@ -107,7 +109,7 @@ def _contents(context: RoleContext, lock: Lock) -> Contents:
     contents: Contents = {}
     runtimes = {}
     for key, entry in lock.runtimes.items():
-        artifact = caches.for_locks(context).find(entry)
+        artifact = caches.for_locks(context).find_sound(entry)
         if not artifact:
             job = obtaining.outcome_of(_job_name(key))
             why = job.failure if job else "No host that answered has that platform and those variables."

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.versions import sort_key
 from ...module_utils._host.change import Result
+from .. import _disk
 from .._audit.advice import listed
 from .._lockfile import file, text
 from .._lockfile.entries import CompanionKey, Lock, LockedRuntime, RuntimeKey
@@ -30,8 +31,11 @@ class _Outcome(t.NamedTuple):
 def plan(remote: Remote, _args: Variables) -> Result:
     groups = wishes.by_entry(wishes.of_play(remote))
     locks = {path: file.read(path) or Lock() for path, _key in groups}
-    jobs = [_job(remote, locks[path], group) for (path, _key), group in groups.items()]
-    return obtaining.assign([job for job in jobs if job])
+    jobs = [(path, job) for (path, _key), group in groups.items() if (job := _job(remote, locks[path], group))]
+    # With a previous entry there may be nothing newer, and so nothing to write.
+    for path in {path for path, job in jobs if not job.previous and not remote.check_mode}:
+        _disk.refuse_unwritable(path, "otp_lock_file")
+    return obtaining.assign([job for _path, job in jobs])
 
 
 def write(remote: Remote, _args: Variables) -> Result:
@@ -98,7 +102,7 @@ def _outcome(remote: Remote, path: Path, answered: list[Wish]) -> _Outcome:
         elif job and job.pending:
             outcome.pending.append(str(key))
         elif job:
-            outcome.failures.append(f"{key} could not be obtained. {job.failure}")
+            outcome.failures.append(f"{key} could not be obtained for {path}. {job.failure}")
     for group in groups.values():
         entries = _entries_of(group, old.updated(outcome.found))
         outcome.wanted.update(entries)

@@ -51,7 +51,7 @@ def next_pass(host: HostState, failure: Failure) -> HostState | None:
     if policy is Policy.RESTART:
         return None
     if failure.artifact:
-        usable_elsewhere = why.code.is_bad_runtime or why.code in (Code.CACHE_UNAVAILABLE, Code.UNAVAILABLE)
+        usable_elsewhere = why.code.is_bad_runtime or why.code is Code.UNAVAILABLE
         return dataclasses.replace(host, rejected=(*host.rejected, failure.artifact)) if usable_elsewhere else None
     if failure.method:
         return (

@@ -8,6 +8,7 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, MOVABLE, PACKAGE, PREBUILT, SOURCE
 from .. import _artifacts
+from .._cache.layout import UnusableCopy
 from .._play.config import Arguments
 from .._remote import Variables
 from . import fleet, images, origins
@@ -22,8 +23,12 @@ _NO_DONATION = (Code.NOT_INSTALLED, Code.UNAVAILABLE)
 
 
 def find_donors(context: RoleContext, args: Variables) -> Result:
-    host = context.host_state(args["tried"])
-    return {"donors": fleet.donors_to_ask(host, Sharing(context).fleet(host))}
+    sharing, host = Sharing(context), context.host_state(args["tried"])
+    known = sharing.fleet(host)
+    # The controller has to copy such an artifact anyway. If it is damaged, this is the time to ask for another.
+    while sharing.found and not sharing.found.url and not _artifacts.is_sound(sharing.found, context.warn):
+        known = sharing.fleet(host)
+    return {"donors": fleet.donors_to_ask(host, known)}
 
 
 def ask_donor(context: RoleContext, _args: Variables) -> Result:
@@ -133,6 +138,10 @@ def use_artifact(sharing: Sharing) -> Result:
         raise BeamError(Code.INTERNAL_ERROR, "There is no artifact to unpack.", "Please report this as a bug.")
     try:
         return _ready(_artifacts.install(context.remote, _unpack_arguments(context), artifact))
+    except UnusableCopy as error:
+        # The artifact is not rejected: a donor's sound copy has the same hash. The next pass asks for one.
+        context.warn(_artifacts.set_aside_warning(error))
+        raise BeamError(Code.NOT_SHARED, "The cache's copy cannot be used, so another is looked for.") from None
     except BeamError as error:
         raise _discarded("The shared build", error, artifact=artifact.sha256) from None
 

@@ -14,7 +14,8 @@ from ...module_utils._otp.methods.registry import CACHE, SOURCE
 from ...module_utils._otp.model.provenance import Provenance
 from .. import _artifacts
 from .._artifacts import Artifact, collect, identity_of
-from .._cache.cache import Cache
+from .._cache.cache import Cache, CacheEntry
+from .._cache.layout import UnusableCopy
 from . import caches, origins
 from .config import Directories
 from .context import RoleContext
@@ -57,6 +58,7 @@ class Sharing:
         self.platform = t.cast("Platform", context.target.platform)
         self.key = build_key(context.request(), self.platform)
         self.found: Artifact | None = None  # the one that fleet() last named
+        self._set_aside = ""  # why the cache's copy was passed over, if it was
 
     @functools.cached_property
     def origins(self) -> list[str]:
@@ -121,7 +123,8 @@ class Sharing:
     def is_worth_packing(self) -> bool:
         """Whether another host will want a binary. Packing takes seconds, and a later run can still ask for it."""
         context = self.context
-        if context.locked or (context.config.artifact_cache and self._cache and self._cache.writable):
+        is_for_the_cache = context.config.artifact_cache or self._set_aside
+        if context.locked or (is_for_the_cache and self._cache and self._cache.writable):
             return True
         peers = {peer.name: peer for peer in self.shared.every(Peer)}
         others = (peers.get(name) for name in context.remote.task_vars["ansible_play_hosts"] if name != context.name)
@@ -145,7 +148,7 @@ class Sharing:
         else:
             with self._cache_or_warning() as cache:
                 if cache and cache.writable:
-                    cache.publish(self._identity(made.provenance.method), path, made.provenance._asdict())
+                    _artifacts.publish(cache, self._identity(made.provenance.method), path, made.provenance._asdict())
         with self.changing() as build:
             build.made[context.locked.method if context.locked else made.provenance.method] = made
 
@@ -175,10 +178,23 @@ class Sharing:
         if self.context.locked:
             return caches.for_locks(self.context).find(self.context.locked)
         with self._cache_or_warning() as cache:
-            if cache and (entry := _artifacts.find(cache, self._identity(method), self.platform)):
+            if cache and (entry := self._usable_entry(cache, method)):
                 artifact = Artifact.in_cache(cache, entry)
                 return artifact if origins.fits(self.context, artifact.provenance) else None
         return None
+
+    def _usable_entry(self, cache: Cache, method: str) -> CacheEntry | None:
+        """A damaged manifest, and an artifact that has been set aside, count as a miss."""
+        try:
+            entry = _artifacts.find(cache, self._identity(method), self.platform)
+        except UnusableCopy as error:
+            self.context.warn(_artifacts.set_aside_warning(error))
+            self._set_aside = error.cause
+            return None
+        if entry and (problem := _artifacts.why_set_aside(cache, entry)):
+            self._set_aside = problem
+            return None
+        return entry
 
     def _identity(self, method: str) -> dict[str, object]:
         return identity_of(self.context.request(), self.platform, method)
@@ -194,8 +210,12 @@ class Sharing:
         locked = self.context.locked
         if not locked:
             outage = self._outage()
-            return outage.message if outage else Fleet.miss
-        said = f"It lacks the locked artifact {locked.artifact}." if locked.artifact else "The lock names no artifact."
+            return outage.message if outage else self._set_aside or Fleet.miss
+        said = (
+            f"It has no sound copy of the locked {locked.artifact}."
+            if locked.artifact
+            else "The lock names no artifact."
+        )
         if locked.method not in self.context.methods:
             said += f" To fetch the runtime from its origin, add {locked.method} to otp_methods."
         return said

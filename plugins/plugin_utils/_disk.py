@@ -1,0 +1,55 @@
+"""Errors of the controller's own disk. Each names the place that the user chose, and never a draft of ours."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import tempfile
+import typing as t
+from pathlib import Path
+
+from ansible import constants
+
+from ..module_utils._core import errors
+from ..module_utils._core.errors import BeamError, Code
+
+_REMEDIES = {
+    Code.NO_SPACE: "Free some space there",
+    Code.PERMISSION_DENIED: "Give the user who runs Ansible access to it and to its directory",
+}
+
+
+@contextlib.contextmanager
+def writing(path: Path, variable: str | None = None) -> t.Iterator[None]:
+    """Report a failure of the disk within the block as one to write `path`, which the user set in `variable`."""
+    try:
+        yield
+    except OSError as error:
+        otherwise = f"set {variable} to another path" if variable else "choose another path"
+        raise _error(error, f"Cannot write {path}", otherwise) from None
+
+
+def refuse_unwritable(path: Path, variable: str) -> None:
+    """Raise now if no file can be made beside `path`, so that no host works for a result that cannot be saved."""
+    directory = next(parent for parent in path.parents if os.path.lexists(parent))
+    with writing(path, variable), tempfile.TemporaryFile(dir=directory) as probe:
+        os.write(probe.fileno(), b"\n")
+
+
+def explain(error: OSError) -> BeamError:
+    """Explain a failure that no block of writing() has claimed. A write with no file name is to a working file."""
+    working_files = Path(constants.DEFAULT_LOCAL_TMP).parent
+    name = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, os.PathLike)) else ""
+    if Path(name).is_relative_to(constants.DEFAULT_LOCAL_TMP) or (
+        not name and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    ):
+        cause = f"Cannot write to Ansible's temporary directory {working_files}"
+        return _error(error, cause, "set ANSIBLE_LOCAL_TEMP to another directory")
+    return _error(error, f"Cannot use {name}" if name else "A call to the system failed", "correct the path")
+
+
+def _error(error: OSError, what: str, otherwise: str) -> BeamError:
+    code = errors.explain(error).code
+    remedy = _REMEDIES.get(code, "Check what is there")
+    return BeamError(code, f"{what} on the controller: {error.strerror or error}.", f"{remedy}, or {otherwise}.")
