@@ -16,8 +16,9 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._core.errors import BeamError, Code, Policy, explain
+from ..module_utils._core.errors import BeamError, Code, Policy
 from ..module_utils._host.change import Result
+from . import _disk
 from ._compat import plain, require_supported_ansible, templated
 
 _T = t.TypeVar("_T")
@@ -45,7 +46,7 @@ class Action(ActionBase):
         try:
             result = self.act(remote, plain(dict(self._task.args)))
         except (BeamError, OSError) as error:
-            result = {**explain(error).as_result(), "failed": True}
+            result = {**(_disk.explain(error) if isinstance(error, OSError) else error).as_result(), "failed": True}
         if remote.warnings:
             result["warnings"] = remote.warnings
         if remote.facts and not self._task.delegate_to:
