@@ -179,7 +179,7 @@ class _Chooser:
         return found
 
     def _as_fix(self, context: RoleContext, entry: LockedRuntime) -> Fix:
-        artifact = caches.for_locks(context).find(entry) if entry.method == PACKAGE else None
+        artifact = caches.for_locks(context).find_sound(entry) if entry.method == PACKAGE else None
         backports = provenance_in(artifact.file()).backports if artifact else None
         return Fix(entry.version, entry.revision if entry.method == PACKAGE else None, frozenset(backports or ()))
 
