@@ -226,7 +226,8 @@ def test_each_feed_fails_alone_and_the_older_one_dates_the_data(https, live, blo
     https.routes[blocked] = answer(403)
     gathered = live()
     assert kept <= ids(gathered) and gathered.date == (TODAY if fresh else table.shipped().ends)
-    assert [blocked in warning for warning in gathered.warnings if "feed failed" in warning] == [True]
+    shown = redact(https.url + blocked)
+    assert [f"{shown} answered" in warning for warning in gathered.warnings if "feed failed" in warning] == [True]
 
 
 @pytest.mark.parametrize("reply", [answer(404), b"{", json.dumps({**HEX, "containers": 7}).encode()])
