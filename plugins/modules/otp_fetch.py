@@ -26,7 +26,7 @@ options:
       - The tarball's address, or mirrors to try in order. C({version}) is replaced.
       - The default is the GitHub release asset.
       - C(https://), or C(file://) for a file on the host. Plain HTTP is refused, also in a redirect.
-      - Credentials and the query are left out of all results, logs and events.
+      - Credentials, the query and a mirror's path are left out of all results, logs and events.
     type: list
     elements: str
   src:

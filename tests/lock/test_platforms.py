@@ -6,8 +6,12 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core import platform
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._lockfile.entries import Lock, LockedRuntime, RuntimeKey
 
+from ..audit.conftest import machine  # noqa: F401  # pylint: disable=unused-import
+from ..audit.test_reports import OLDER_ONES
+from ..patch.conftest import PATCH, advisory, last_table
+from ..rollout.support import NEW, OLD, prebuilt, publish
 from ..support.platforms import host_of
-from .conftest import INSTALL, LOCK, entries
+from .conftest import BUNDLE, INSTALL, LOCK, entries
 
 
 def label(release, openssl="3.0", libc="glibc 2.34", arch="x86_64"):
@@ -107,3 +111,22 @@ def test_point_releases_share_one_build_and_one_entry_which_outlasts_their_updat
     play("erlmcp.beam.status", hosts=fleet.hosts, vars={"otp_status_json": "status.json"})
     assert {row["platform"] for row in json.loads((directory / "status.json").read_text())} == {entry["platform"]}
     assert fleet.builders() == ["older"]
+
+
+@pytest.mark.extended
+def test_patch_takes_the_fix_from_a_bundle_that_was_made_on_another_point_release(play, machine, directory):  # noqa: F811
+    hosts = {}
+    for name, release in (("outside", "9.3"), ("inside", "9.4")):
+        host = machine(name)
+        (host.directory / "os-release").write_text(f"ID=rocky\nVERSION_ID={release}\n")
+        host.run("mount", "--bind", host.directory / "os-release", "/etc/os-release")
+        hosts[name] = host.vars(otp_home=host.directory / "home")
+    (directory / "builds").mkdir()
+    for version in (OLD, NEW):
+        publish(directory / "builds", version)
+    play(INSTALL, "--limit=inside", hosts=hosts, vars=prebuilt(directory / "builds", OLD))
+    outside = prebuilt(directory / "builds", NEW, otp_lock_file="otp.lock", **advisory(directory))
+    play(LOCK, "--limit=outside", hosts=hosts, vars=outside)
+    play(BUNDLE, "--limit=outside", hosts=hosts, vars={**outside, "otp_bundle": "bundle"})
+    closed = {"otp_version": NEW, "otp_bundle": "bundle", "otp_audit_ignore": OLDER_ONES}
+    assert last_table(play(PATCH, "--limit=inside", hosts=hosts, vars=closed)) == {"inside": [OLD, NEW, "switched"]}

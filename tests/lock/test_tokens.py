@@ -87,13 +87,13 @@ def test_no_file_and_no_output_has_it(play, modules, https, directory):
         modules("notification_handler", home=str(directory / name), **handler)
 
     output = play.fails(LOCK, "-vvv", "--diff", hosts=hosts, vars=variables).output
-    assert f"{https.url}/********/builds.txt does not list OTP-25.0.4" in output
     output += play(BUNDLE, "-vvv", hosts=hosts, vars={**variables, "otp_bundle": "bundle"}).output
     output += json.dumps(modules("otp_info", home=str(directory / "binary")))
     until_idle(directory)
 
     assert "download.completed" in (directory / "events.json").read_text()
-    assert TOKEN not in output and files_with(TOKEN, directory) == []
+    assert files_with(TOKEN, directory) == [] and TOKEN not in output
+    assert f"{https.url}/********/builds.txt does not list OTP-25.0.4" in output
     # Only the messages of failures and the events say which server was asked.
     server = https.url.removeprefix("https://")
     assert {name.partition("/")[0] for name in files_with(server, directory)} <= {"failing", "events.json"}

@@ -18,7 +18,8 @@ def test_a_corrected_url_is_used_while_the_old_download_is_stalled(modules, http
     fetch = {"version": "25.2.3", "checksum": source.checksum, "ca_path": https.ca, "stall_timeout": 300}
     assert modules("otp_fetch", **fetch, url=f"{https.url}/stalled", wait=0)["running"]
     until(lambda: https.requests)
-    assert modules("otp_fetch", **fetch, url=f"{https.url}/right", wait=30).get("url") == f"{https.url}/right"
+    assert modules("otp_fetch", **fetch, url=f"{https.url}/right", wait=30).get("url") == f"{https.url}/********"
+    assert https.requests[-1].path == "/right"
     until(lambda: not processes_of(directory), 30)  # The old job has given way.
     released.set()
 

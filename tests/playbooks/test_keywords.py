@@ -36,10 +36,11 @@ def test_a_urls_query_is_not_masked_in_paths(role, https, source, home):
 
 @pytest.mark.compat
 def test_a_404_shows_the_url_less_its_secrets(play, https, home):
-    secret = https.url.replace("://", "://user:hunter2secret@") + "/two?token=opensesame"
+    secret = https.url.replace("://", "://user:hunter2secret@") + "/two/OTP-25.2.3.tar.gz?token=opensesame"
     fetch = {"version": "25.2.3", "url": [f"{https.url}/one", secret], "ca_path": https.ca}
     output = play.fails(tasks(home, {"erlmcp.beam.otp_fetch": "{{ given }}"}), "-vvv", vars={"given": fetch}).output
-    assert f"{https.url}/one answered HTTP 404" in output and f"{https.url}/two answered HTTP 404" in output
+    for shown in ("********", "********/OTP-25.2.3.tar.gz"):
+        assert f"{https.url}/{shown} answered HTTP 404" in output
     assert "hunter2secret" not in output and "opensesame" not in output
 
 

@@ -161,7 +161,7 @@ def _upstream_checksum(client: Client, urls: list[str]) -> Checksum:
             continue
         if sha256:
             return Checksum(sha256, "the SHA256.txt beside it")
-        failures.append(_unchecked(f"{redact(sums)} does not list the file {redact(url)}"))
+        failures.append(_unchecked(f"{redact(sums)} does not list {redact(url).rpartition('/')[2]}"))
     raise BeamError(failures[0].code, " ".join(error.message for error in failures))
 
 
