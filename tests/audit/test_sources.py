@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.urls import redact
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, downloads, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import age_limits

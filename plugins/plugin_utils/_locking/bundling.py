@@ -133,6 +133,7 @@ def _advisories(context: RoleContext) -> bytes:
         context.warn(warning)
     data.warnings = []  # They are about this controller's network.
     data.unreached_since = None
+    data.origins = list(dict.fromkeys(_MIRROR if "://" in one and not is_public(one) else one for one in data.origins))
     return data.encode()
 
 
