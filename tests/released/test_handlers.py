@@ -1,14 +1,17 @@
-"""Handlers that 1.1.0 left pending. Its entries have only the names of the play and the host."""
+"""Handlers that a release left pending. The entries of 1.1.0 have only the names of the play and the host."""
 
 import tarfile
 from pathlib import Path
+
+import pytest
 
 from ..handlers.support import Site
 from .record_handlers import HOSTS
 
 
-def test_the_entries_of_1_1_0_resume_in_their_own_plays(play, directory):
-    with tarfile.open(Path(__file__).parent / "1.1.0/handlers.tar.gz") as archive:
+@pytest.mark.parametrize("release", ["1.1.0", "2.0.0"])
+def test_the_entries_resume_in_their_own_plays(play, directory, release):
+    with tarfile.open(Path(__file__).parent / release / "handlers.tar.gz") as archive:
         archive.extractall(directory)
     site = Site(play, directory)
     assert site.owed() == ["restart", "restart", "restart", "topic"]

@@ -24,7 +24,7 @@ NEW_DEFAULTS = {
 }
 
 
-@pytest.fixture(params=["1.0.0", "1.1.0"])
+@pytest.fixture(params=["1.0.0", "1.1.0", "2.0.0"])
 def offered(request):
     return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
 

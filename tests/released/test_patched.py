@@ -8,7 +8,7 @@ import pytest
 from ..support import sh
 from .stand_in import HEADER_PATCH, NO_COMPILER
 
-RELEASES = pytest.mark.parametrize(("release", "is_kept"), [("1.0.0", False), ("1.1.0", True)])
+RELEASES = pytest.mark.parametrize(("release", "is_kept"), [("1.0.0", False), ("1.1.0", True), ("2.0.0", True)])
 
 
 def unpack(release, directory):

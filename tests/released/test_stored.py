@@ -20,7 +20,7 @@ from .stand_in import NO_COMPILER
 OPTIONS = {"build_env": NO_COMPILER}
 
 
-@pytest.fixture(autouse=True, params=["1.0.0", "1.1.0"])
+@pytest.fixture(autouse=True, params=["1.0.0", "1.1.0", "2.0.0"])
 def stored(request, directory, home):
     recorded = Path(__file__).parent / request.param
     sh("tar", "--no-same-owner", "-xpf", recorded / "files.tar.gz", "-C", directory)

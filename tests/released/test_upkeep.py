@@ -1,4 +1,4 @@
-"""What 1.1.0 stored about rollouts, the provided package, feeds, and trees from dnf and an image."""
+"""What 1.1.0 and 2.0.0 stored about rollouts, the provided package, feeds, and trees from dnf and an image."""
 
 import json
 from pathlib import Path
@@ -13,21 +13,28 @@ from ..rollout.provided import PackagedHome, make_install_root
 from ..rollout.support import BAD, NEW, OLD
 from ..support import need, sh
 
-RECORDED = Path(__file__).parent / "1.1.0"
-STORED = json.loads((RECORDED / "stored.json").read_text())
+
+@pytest.fixture(params=["1.1.0", "2.0.0"])
+def recorded(request):
+    return Path(__file__).parent / request.param
 
 
 @pytest.fixture
-def files(directory):
-    sh("tar", "--no-same-owner", "-xpf", RECORDED / "files.tar.gz", "-C", directory)
+def stored(recorded):
+    return json.loads((recorded / "stored.json").read_text())
+
+
+@pytest.fixture
+def files(directory, recorded):
+    sh("tar", "--no-same-owner", "-xpf", recorded / "files.tar.gz", "-C", directory)
     return directory
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("phase", STORED["rollouts"])
-def test_an_interrupted_rollout_is_finished(cluster, phase):  # noqa: F811
+@pytest.mark.parametrize("phase", ["draining", "switching", "rolling_back"])
+def test_an_interrupted_rollout_is_finished(cluster, stored, phase):  # noqa: F811
     (node,) = cluster.add("a")
-    recorded, version = STORED["rollouts"][phase], BAD if phase == "rolling_back" else NEW
+    recorded, version = stored["rollouts"][phase], BAD if phase == "rolling_back" else NEW
     cluster.install(node.home, version, activate=phase == "switching")
     assert str((node.home / "current").readlink()) == recorded["current"]
     (node.home / "rollout.json").write_text(recorded["text"])
@@ -45,14 +52,14 @@ def test_a_service_that_a_rollout_of_1_1_0_has_moved_is_still_managed(cluster, m
     assert modules.fails("otp_attempt", home=str(node.home), version=NEW)["error"] == "needs_rollout"
 
 
-def test_the_provided_package_still_follows(install, home, directory):  # noqa: F811
+def test_the_provided_package_still_follows(install, home, directory, stored):  # noqa: F811
     need("dpkg", root=True)
     tree = Tree(home / "store" / install(home, OLD))
     make_install_root(directory / "root")
     host = PackagedHome(home, deb.Dpkg(directory / "root"))
     host.use(tree)
-    host.mark.write_text(STORED["provided"])
-    assert host.use(tree) == (None, []) and host.mark.read_text() == STORED["provided"]
+    host.mark.write_text(stored["provided"])
+    assert host.use(tree) == (None, []) and host.mark.read_text() == stored["provided"]
 
 
 @pytest.mark.parametrize(
@@ -66,11 +73,11 @@ def test_a_tree_from_a_binary_is_kept(files, modules, name, method, revision):
     assert (kept["status"], kept["changed"]) == ("installed", False)
 
 
-def test_copies_of_feeds_serve_while_their_server_is_down(files, monkeypatch):
+def test_copies_of_feeds_serve_while_their_server_is_down(files, stored, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(files / "controller"))
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
-    gathered = sources.gather([], None, sources.LiveFeeds(*STORED["feeds"]))
+    gathered = sources.gather([], None, sources.LiveFeeds(*stored["feeds"]))
     assert {"CVE-2030-0001", "CVE-2030-0003"} <= {claim.id for claim in gathered.facts.claims}
 
 
