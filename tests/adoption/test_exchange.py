@@ -24,6 +24,14 @@ from ..support.machine import script
 from ..support.otp import runtime
 from ..support.rpms import Repository
 
+# The real esl-erlang names each of these in Conflicts, Replaces and Provides, and has no systemd units. The names are
+# the arguments of fpm in builders/erlang_debian.Dockerfile of the repository esl/packages, at commit 04f6953.
+ESL_PARTS = """
+    appmon asn1 base base-hipe common-test corba crypto debugger dev dialyzer docbuilder edoc erl-docgen et eunit gs ic
+    inets inviso megaco mnesia observer odbc os-mon parsetools percept pman public-key reltool runtime-tools snmp ssh
+    ssl syntax-tools test-server toolbar tools tv typer webtool wx xmerl
+"""
+ESL_NAMES = ", ".join(f"erlang-{part}" for part in ESL_PARTS.split())
 SOCKET = "[Socket]\nListenStream=127.0.0.1:4369\n"
 
 
@@ -51,20 +59,23 @@ def debian_erlang(work, single=False):
         "usr/lib/erlang/lib/kernel-1/ebin/a": "",
     }
     if single:
-        with_files(root, "esl-erlang", base, "libtinfo6", more="Provides: erlang-base, erlang-ssl\n")
+        del base["usr/lib/systemd/system/epmd.socket"]
+        fields = "".join(f"{field}: {ESL_NAMES}\n" for field in ("Conflicts", "Replaces", "Provides"))
+        with_files(root, "esl-erlang", base, "libtinfo6", more=fields)
     else:
         with_files(root, "erlang-base", base, "libtinfo6")
         with_files(root, "erlang-ssl", {"usr/lib/erlang/lib/ssl-1/ebin/a": ""}, "erlang-base (= 1)")
     debian_package(root, "broker", "erlang-base | esl-erlang, erlang-ssl")
 
 
-def assert_exchanged(work):
+def assert_exchanged(work, single=False):
     listing = sh("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "-Wf", "${db:Status-Abbrev}${Package}\n")
     rows = [row for row in listing.splitlines() if not row.startswith("rc ")]  # Removed, and not purged.
     assert rows == ["ii broker", "ii erlmcp-erlang", "ii libtinfo6"]
     assert not list(work.glob("root/var/lib/dpkg/updates/0*")) and not (work / "root/usr/lib/erlang/lib/ssl-1").exists()
     assert (work / "root/usr/bin/erl").readlink() == work / "home/current/bin/erl"
-    assert "ListenStream=127.0.0.1:4369\n" in (work / "root/usr/lib/systemd/system/epmd.socket").read_text()
+    socket = work / "root/usr/lib/systemd/system/epmd.socket"
+    assert not socket.exists() if single else "ListenStream=127.0.0.1:4369\n" in socket.read_text()
     assert "Depends: libtinfo6\n" in (work / "root/var/lib/dpkg/status").read_text()
     assert not exchange_in(work).is_pending
 
@@ -82,7 +93,7 @@ def test_debs_are_exchanged_and_what_needs_them_stays(directory, tree, single):
     exchange.refuse_unfit()
     exchange.refuse_unmet(tree)
     exchange.carry_out(tree, 5, list)
-    assert_exchanged(directory)
+    assert_exchanged(directory, single)
     assert exchange.package.observe(tree, asked=True).fits
 
 
@@ -96,6 +107,14 @@ def test_what_stands_in_the_way_is_named(directory, tree):
     said = refused("package_conflict", exchange.refuse_unfit).message
     assert all(part in said for part in ("apt-mark unhold erlang-ssl", "preferences.d/erlang pins", "lib/p1_xml-1"))
     assert "The package gui needs erlang-wx" in refused("incompatible", exchange.refuse_unmet, tree).message
+
+
+@pytest.mark.parametrize("relation", ["Conflicts", "Breaks"])
+def test_another_package_that_objects_to_ours_is_found_before_the_exchange(directory, tree, relation):
+    debian_erlang(directory)
+    debian_package(directory / "root", "picky", more=f"{relation}: erlang-crypto\n")
+    said = refused("incompatible", exchange_in(directory).refuse_unmet, tree).message
+    assert "picky" in said and "erlang-crypto" in said
 
 
 @pytest.mark.parametrize(

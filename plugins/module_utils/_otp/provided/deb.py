@@ -16,6 +16,7 @@ from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
 _IN_BASE = ("compiler", "erts", "kernel", "sasl", "stdlib")
 _FIELDS = "${Package}\t${db:Status-Status}\t${Version}\n"
+_PIN_FILE = f"etc/apt/preferences.d/{NAME}"  # It is no conffile, so that it goes when the package is removed.
 _LOCK_PATIENCE = 300  # seconds
 
 
@@ -25,10 +26,18 @@ class _Package(t.NamedTuple):
     version: str
 
 
+def _provided_names(spec: PackageSpec) -> list[str]:
+    parts = ["base", *(name.replace("_", "-") for name in spec.applications if name not in _IN_BASE)]
+    return sorted(f"erlang-{part.lower()}" for part in [*parts, *(["dev"] if spec.headers else [])])
+
+
+def _pin(spec: PackageSpec) -> str:
+    """Return the apt preferences that rule out another Erlang, for which apt would remove ours and its users."""
+    names = " ".join(sorted({*_provided_names(spec), *RIVALS}))
+    return f"Explanation: The package {NAME} stands in for these.\nPackage: {names}\nPin: release *\nPin-Priority: -1\n"
+
+
 def _control(spec: PackageSpec) -> str:
-    names = ["base", *(name.replace("_", "-") for name in spec.applications if name not in _IN_BASE)]
-    if spec.headers:
-        names.append("dev")
     # Debian's packages ask for at least `1:27.3+dfsg`, which the plain 1:27.3 is below.
     versions = (f"1:{spec.version}", f"1:{spec.version}+dfsg")
     fields = {
@@ -39,7 +48,7 @@ def _control(spec: PackageSpec) -> str:
         "Maintainer": "erlmcp.beam",
         "Section": "interpreters",
         "Priority": "optional",
-        "Provides": ", ".join(f"erlang-{name.lower()} (= {one})" for name in sorted(names) for one in versions),
+        "Provides": ", ".join(f"{name} (= {one})" for name in _provided_names(spec) for one in versions),
         "Depends": ", ".join(spec.inherited.needs),
         "Replaces": ", ".join(spec.replaces),
         "Conflicts": "" if spec.replaces else ", ".join(RIVALS),  # They have /usr/bin/erl too.
@@ -66,11 +75,15 @@ class Dpkg:
         return [package.name for package in self._packages() if package.name in RIVALS]
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
-        return apt_check.broken_by(self.database, _control(spec) if spec else None, spec.replaces if spec else ())
+        going = spec.replaces if spec else ()
+        return apt_check.broken_by(self.database, _control(spec) if spec else None, going)
 
     def install(self, spec: PackageSpec) -> None:
+        # The packages that it is installed over may conflict with the names that it provides, as esl-erlang does.
+        # They are removed next, and broken_by() has shown that no other package objects.
+        forced = ["--force-conflicts,breaks"] if spec.replaces else []
         with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
-            self.run("--install", self._build(spec, Path(scratch)))
+            self.run(*forced, "--install", self._build(spec, Path(scratch)))
         if not spec.replaces:  # Or another install follows, and the service is down meanwhile.
             self._reload_units()
 
@@ -94,18 +107,15 @@ class Dpkg:
 
     def _build(self, spec: PackageSpec, scratch: Path) -> Path:
         top = scratch / "package"
-        for directory in ("", "DEBIAN", "usr", "usr/bin", "usr/lib", "usr/lib/systemd", epmd_units.DIRECTORY):
-            (top / directory).mkdir()
-            (top / directory).chmod(0o755)
+        units = {f"{epmd_units.DIRECTORY}/{name}": text for name, text in epmd_units.units(spec).items()}
+        for path, text in {"DEBIAN/control": _control(spec), _PIN_FILE: _pin(spec), **units}.items():
+            (top / path).parent.mkdir(parents=True, exist_ok=True)
+            (top / path).write_text(text)
+        (top / "usr/bin").mkdir(parents=True)
+        for entry in (top, *top.rglob("*")):
+            entry.chmod(0o755 if entry.is_dir() else 0o644)
         for path, target in spec.links.items():
             (top / path.lstrip("/")).symlink_to(target)
-        for name, text in epmd_units.units(spec).items():
-            unit = top / epmd_units.DIRECTORY / name
-            unit.parent.mkdir(exist_ok=True)
-            unit.parent.chmod(0o755)
-            unit.write_text(text)
-            unit.chmod(0o644)
-        (top / "DEBIAN/control").write_text(_control(spec))
         call(["dpkg-deb", "-Zgzip", "--root-owner-group", "--build", top, scratch / f"{NAME}.deb"])
         return scratch / f"{NAME}.deb"
 

@@ -46,7 +46,7 @@ _EVERY_ADDRESS = ("::", "0.0.0.0")
 
 def units(spec: PackageSpec) -> dict[str, str]:
     """The text of each unit and drop-in, by its name."""
-    if "epmd" not in spec.programs:
+    if "epmd" not in spec.programs or spec.inherited.without_units:
         return {}
     inherited = spec.inherited
     if spec.socket_activation:

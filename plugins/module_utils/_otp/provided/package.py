@@ -53,7 +53,7 @@ class ProvidedPackage:
     @property
     def inherited(self) -> Inheritance:
         record = read_rebuildable(self.mark) or {}
-        return Inheritance(*(record.get(name, ()) for name in Inheritance._fields))
+        return Inheritance(**{name: record[name] for name in Inheritance._fields if name in record})
 
     def record(self, inherited: Inheritance, exchanging: bool = False) -> None:
         fields = {**inherited._asdict(), "exchanging": exchanging}

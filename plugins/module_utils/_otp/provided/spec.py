@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import typing as t
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from ..._host.home import Home
 
 NAME = "erlmcp-erlang"
 SUMMARY = "Erlang/OTP that erlmcp.beam installed outside the package manager"
-_LAYOUT = 2  # Raise it when the packages gain files or names, so that installed ones are replaced.
+_LAYOUT = 3  # Raise it when the packages gain files or names, so that installed ones are replaced.
 
 
 class Inheritance(t.NamedTuple):
@@ -25,6 +26,7 @@ class Inheritance(t.NamedTuple):
     needs: t.Sequence[str] = ()  # their other dependencies, which an autoremove would take away
     epmd_socket: t.Sequence[str] = ()  # the lines of their epmd.socket that say where it listens
     epmd_addresses: t.Sequence[str] = ()  # where it did listen, with any drop-ins, each as address:port
+    without_units: bool = False  # They had no epmd units, so the service starts an epmd with its own settings.
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class PackageSpec:
     @property
     def release(self) -> str:
         """Tells the home, and changes with the contents. So the installed version says all there is to know."""
-        adopted = [list(part) for part in (*self.inherited, self.replaces) if part]
-        contents = repr((_LAYOUT, self.applications, self.programs, self.headers, self.socket_activation, *adopted))
+        adopted = json.dumps([part for part in (*self.inherited, self.replaces) if part])
+        contents = repr((_LAYOUT, self.applications, self.programs, self.headers, self.socket_activation, adopted))
         return f"{release_prefix(self.home)}{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
 
     @property
