@@ -22,6 +22,14 @@
       erlmcp.beam._otp_patch: {step: assess}
       run_once: true
 
+- name: Finish the turns that an earlier run began
+  hosts: "{{ query('erlmcp.beam._patch_hosts', 'finish') }}"
+  gather_facts: false
+  tasks:
+    - name: Wait for the host's turn, or take it to its end
+      erlmcp.beam._otp_patch: {step: finish}
+      ignore_unreachable: true
+
 - name: Choose a fix for each group of hosts that are alike
   hosts: "{{ query('erlmcp.beam._patch_hosts', 'choose', for_play=true) }}"
   gather_facts: false

@@ -25,13 +25,26 @@ options:
       inspect: Refuse a service that a rollout cannot upgrade.
       plan: Say what the host needs, and refuse a version that it must not get.
       claim: Stop older rollouts, and say whether one has been interrupted here.
-      finish: Finish what an earlier run began.
-      roll: Upgrade the host.
+      finish: Finish what an earlier run began. This is a detached job.
+      roll: Upgrade the host. This is a detached job.
       confirm: Fail unless the service is still healthy, with the VMs in O(pids).
-      roll_back: Go back to O(previous), because of O(cause).
+      roll_back: Go back to O(previous), because of O(cause). This is a detached job.
       conclude: Run what the preset has for the end of a rollout.
       check: Fail if the service has died or is unhealthy.
       read: Only say what runs.
+  request:
+    description: A name for this step of this run. A repeated call with it attaches, and starts no second job.
+    type: str
+  job:
+    description: The job whose result is wanted.
+    type: str
+  wait:
+    description: For how many seconds to wait for the job. By default there is no limit.
+    type: float
+  max_down:
+    description: As C(otp_rollout_max_unreachable).
+    type: int
+    default: 0
   version:
     description: The exact version to roll out.
     type: str
@@ -121,6 +134,15 @@ packages:
   returned: for plan
   type: list
   elements: str
+stops_too:
+  description: The other units that an adoption stops, and starts again.
+  returned: for plan
+  type: list
+  elements: str
+running:
+  description: Whether the job is still running. The result then has only its C(job) and its C(progress).
+  returned: until a job has ended
+  type: bool
 settled_on:
   description: The active tree, if the service runs that.
   returned: for inspect
@@ -137,10 +159,10 @@ must_stay:
   description: The VMs and the ports that the service must keep.
   returned: once it is upgraded, if there is no health command
   type: dict
-on_target:
-  description: Whether the service runs the tree that is being rolled out.
+runs:
+  description: The tree that all the service's VMs run, if there is one.
   returned: for finish and roll
-  type: bool
+  type: str
 outcome:
   description: How far the host has come.
   returned: for finish and roll
@@ -148,6 +170,7 @@ outcome:
 """
 
 import contextlib
+import os
 import typing as t
 
 from ansible.module_utils.basic import AnsibleModule
@@ -164,13 +187,15 @@ from ..module_utils._module import HOME, run_as_caller, secured
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS
 from ..module_utils._otp.rollout import planning
 from ..module_utils._otp.rollout.adoption import Adoption, find_adoption
+from ..module_utils._otp.rollout.confirming import Confirmation
 from ..module_utils._otp.rollout.host import RolloutHost
 from ..module_utils._otp.rollout.procedure import HostOutcome, Procedure
 from ..module_utils._otp.rollout.recipe import PRESETS, ServiceRecipe
 from ..module_utils._otp.rollout.service import Service
+from ..module_utils._otp.rollout.turn_job import TURN_STEPS, TurnJob
 from ..module_utils._otp.upkeep.host import CONSENT_OPTIONS, LINK_OPTIONS, PROVIDE_OPTIONS, Host
 
-_STEPS = ["inspect", "plan", "claim", "finish", "roll", "confirm", "roll_back", "conclude", "check", "read"]
+_STEPS = ["inspect", "plan", "claim", *TURN_STEPS, "confirm", "conclude", "check", "read"]
 
 
 def _claim(host: RolloutHost, claim: int) -> Result:
@@ -180,19 +205,26 @@ def _claim(host: RolloutHost, claim: int) -> Result:
 
 
 def _inspect(host: RolloutHost, service: Service, adoption: Adoption | None) -> Result:
+    if host.progress:  # It may be down, and its turn must be finished whatever else is amiss.
+        service.refuse_missing_programs()
+        return {"settled_on": None}
     host.warnings += service.refuse_unfit()
     if adoption:
         adoption.refuse_unfit()
-    if not host.progress:  # An interrupted host is down, and must be finished whatever else is amiss.
-        planning.refuse_restarting_handlers(host)
+    planning.refuse_restarting_handlers(host)
     return {"settled_on": None if adoption else planning.settled_on(host, service)}
 
 
 def _plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None) -> Result:
     copied = adoption is not None and adoption.keep_way_back()
     need = planning.plan(host, adoption.seen_service() if adoption else service, target, adoption)
-    packages = adoption.packages if adoption else []
-    return {"need": need.value, "is_active": host.current == target, "packages": packages, "changed": copied}
+    return {
+        "need": need.value,
+        "is_active": host.current == target,
+        "packages": adoption.packages if adoption else [],
+        "stops_too": adoption.stops_too() if adoption else [],
+        "changed": copied,
+    }
 
 
 def _conclude(host: RolloutHost, service: Service) -> Result:
@@ -204,8 +236,24 @@ def _conclude(host: RolloutHost, service: Service) -> Result:
     return {}
 
 
-def _step(host: RolloutHost, service: Service, params: Params) -> Result:
-    step, claim = params["step"], params["claim"]
+def _take_turn(procedure: Procedure, params: Params) -> Result:
+    home, claim = procedure.host.home, params["claim"]
+    if params["step"] == "roll_back":
+        outcome = procedure.roll_back(tree_named(home, params["previous"]), params["cause"], claim)
+    else:
+        outcome = procedure.finish() if params["step"] == "finish" else procedure.roll(claim)
+    trees = set(procedure.service.trees())
+    return {
+        "outcome": outcome.value,
+        "changed": outcome is not HostOutcome.UNCHANGED,
+        "previous": procedure.way_back and procedure.way_back.path.name,
+        "must_stay": procedure.must_stay and procedure.must_stay._asdict(),
+        "runs": trees.pop().path.name if len(trees) == 1 else None,
+    }
+
+
+def _step(host: RolloutHost, service: Service, job: TurnJob, params: Params) -> Result:
+    step = params["step"]
     if step == "read":
         return {}
     if step == "check":
@@ -218,26 +266,19 @@ def _step(host: RolloutHost, service: Service, params: Params) -> Result:
         service = adoption.seen_service()
     if step == "inspect":
         return _inspect(host, service, adoption)
-    target = tree_named(host.home, params["tree"] or placeholder(params["version"]))
+    if params["version"]:
+        target = tree_named(host.home, params["tree"] or placeholder(params["version"]))
+    elif progress := host.progress:
+        target = progress.target
+    else:
+        return {"outcome": HostOutcome.UNCHANGED.value, "runs": None}  # The turn has ended meanwhile.
     if step == "plan" or host.host.check_mode:
         return _plan(host, service, target, adoption)
-    procedure = Procedure(host, service, target, adoption)
     if step == "confirm":
         must_stay = Footprint(**params["must_stay"]) if params["must_stay"] else None
-        procedure.confirm(params["pids"], must_stay, claim, params["pause"])
+        Confirmation(host, service, target, params["pids"], must_stay, params["claim"]).run(params["pause"])
         return {}
-    if step == "roll_back":
-        outcome = procedure.roll_back(tree_named(host.home, params["previous"]), params["cause"], claim)
-    else:
-        outcome = procedure.finish() if step == "finish" else procedure.roll(claim)
-    previous = procedure.way_back and procedure.way_back.path.name
-    return {
-        "outcome": outcome.value,
-        "changed": outcome is not HostOutcome.UNCHANGED,
-        "previous": previous,
-        "must_stay": procedure.must_stay and procedure.must_stay._asdict(),
-        "on_target": set(service.trees(target)) == {target},
-    }
+    return _take_turn(Procedure(host, service, target, job, adoption), params)
 
 
 def _act(module: AnsibleModule, home: Home, commands: t.Mapping[str, list[str]]) -> Result:
@@ -246,9 +287,18 @@ def _act(module: AnsibleModule, home: Home, commands: t.Mapping[str, list[str]])
     host = RolloutHost(whole, pick(Consent, params), params["provide_packages"])
     if params["step"] == "claim":
         return _claim(host, params["claim"])
-    service = Service.find(home, ServiceRecipe.of(params["preset"], params["service"], params["timeout"], commands))
+    recipe = ServiceRecipe.of(params["preset"], params["service"], params["timeout"], commands, params["max_down"])
+    job = TurnJob(host.home, params["request"] or os.urandom(8).hex())
+    if params["step"] in TURN_STEPS and not module.check_mode:
+        return job.poll(lambda: _described(host, recipe, job, params), params["job"], params["wait"])
+    return _described(host, recipe, job, params)
+
+
+def _described(host: RolloutHost, recipe: ServiceRecipe, job: TurnJob, params: Params) -> Result:
+    """Carry out the step, and add what the host runs afterwards to its result or its error."""
+    service = Service.find(host.home, recipe)
     try:
-        result = _step(host, service, params)
+        result = _step(host, service, job, params)
     except (BeamError, OSError) as caught:
         error = explain(caught)
         host.log_output(error)
@@ -275,6 +325,10 @@ def main() -> None:
             **PROVIDE_OPTIONS,
             **CONSENT_OPTIONS,
             "step": {"type": "str", "required": True, "choices": _STEPS},
+            "request": {"type": "str"},
+            "job": {"type": "str"},
+            "wait": {"type": "float"},
+            "max_down": {"type": "int", "default": 0},
             "previous": {"type": "str"},
             "cause": {"type": "str"},
             "pids": {"type": "list", "elements": "int", "default": []},

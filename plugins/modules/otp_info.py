@@ -47,6 +47,12 @@ options:
     type: bool
     default: false
     version_added: 1.1.0
+  service:
+    description:
+      - A systemd unit. If it is down, the release that it would start is listed in RV(dependents) all the same.
+      - The default is the unit that rollouts manage.
+    type: str
+    version_added: 3.0.0
 """
 
 EXAMPLES = r"""
@@ -170,9 +176,14 @@ vms:
     tree:
       description: That tree.
       type: str
+    session:
+      description: The id of the session whose tool started it.
+      type: str
+      version_added: 3.0.0
     restart_needed:
-      description: True if it runs a managed tree that is no longer active and that no session holds, or if its program
-        or a library that it maps has been replaced or deleted, or another OTP has been installed over its files.
+      description: True if it runs a managed tree that is no longer active, unless it belongs to a session that holds
+        that version. Also true if its program or a library that it maps has been replaced or deleted, or another OTP
+        has been installed over its files.
       type: bool
     applications:
       description: The version of each application that it can load, C(erts) included, and those of OTP that
@@ -252,6 +263,7 @@ def main() -> None:
             "paths": {"type": "list", "elements": "path", "default": []},
             "offers": {"type": "bool", "default": False},
             "find_home": {"type": "bool", "default": False},
+            "service": {"type": "str"},
         },
         supports_check_mode=True,
     )
@@ -259,9 +271,8 @@ def main() -> None:
 
     def read(home: Home) -> dict[str, object]:
         homes = homes_with_installs(home) if params["find_home"] and not params["home"] else [home]
-        return report(
-            homes, params["version"], params["hashes"], [path.strip() for path in params["paths"]], params["offers"]
-        )
+        paths = [path.strip() for path in params["paths"]]
+        return report(homes, params["version"], params["hashes"], paths, params["offers"], params["service"])
 
     run_as_caller(module, read)
 

@@ -115,13 +115,7 @@ class Remote:
 
     def call_until_it_lives(self, module: str, **args: object) -> Result:
         """As call(), again if the module is killed. For the work that no rescue covers."""
-        for _repeat in range(_MOST_REPEATS):
-            try:
-                return self.call(module, **args)
-            except BeamError as error:
-                if error.code.policy is not Policy.RESTART:
-                    raise
-        return self.call(module, **args)
+        return until_it_lives(lambda: self.call(module, **args))
 
     def execute(self, module: str, args: Variables) -> Result:
         def run() -> Result:
@@ -228,6 +222,17 @@ class Remote:
         except AnsibleConnectionFailure:
             return False
         return True
+
+
+def until_it_lives(work: t.Callable[[], _T]) -> _T:
+    """Do `work`, and again a few times if the process that does it on the host is killed."""
+    for _repeat in range(_MOST_REPEATS):
+        try:
+            return work()
+        except BeamError as error:
+            if error.code.policy is not Policy.RESTART:
+                raise
+    return work()
 
 
 def _end_with_the_controller() -> None:

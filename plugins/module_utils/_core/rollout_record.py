@@ -64,7 +64,7 @@ class HostProgress:
 
 
 class ManagedService(t.NamedTuple):
-    unit: str | None  # None for every VM of the home that no session holds.
+    unit: str | None  # None for every VM of the home that is not a session's.
 
 
 def progress_file(home: ReadOnlyHome) -> Path:

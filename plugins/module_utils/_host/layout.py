@@ -34,7 +34,7 @@ _ONE_HOME: Layout = {
     "sweepers": {"*.pyz*": None},
     "run": {
         **dict.fromkeys(f"{name}.lock" for name in ("home", "companions", "rollout", "provided")),
-        **dict.fromkeys(("otp", "events", "sessions", "rollout-claim")),
+        **dict.fromkeys(("otp", "events", "sessions", "rollout-claim", "rollout-turn")),
     },
 }
 HOME: Layout = {**_ONE_HOME, "builder": _ONE_HOME}

@@ -14,6 +14,7 @@ from pathlib import Path
 
 # Inherited by all that a job starts, so that they can be found if their supervisor is killed.
 MARKER = "ERLMCP_JOB"
+SESSION = "ERLMCP_SESSION"  # A session's tools also have its id in this variable.
 HAS_PROC = os.path.exists("/proc/self/stat")
 
 
@@ -122,6 +123,11 @@ def send(identity: t.Sequence[t.Any], number: int) -> None:
                 signal.pidfd_send_signal(handle, number)
         finally:
             os.close(handle)
+
+
+def end(identity: t.Sequence[t.Any]) -> None:
+    """Kill that very process, and wait until it is gone."""
+    end_all(lambda: [Process(*identity)] if is_alive(identity) else [], 0)
 
 
 def end_all(remaining: t.Callable[[], list[Process]], grace: float) -> None:

@@ -8,19 +8,15 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import socket
 import typing as t
 from pathlib import Path
 
 from .._core.files import read_note
-from .._host import processes
+from .._host import epmd, processes
 from .._host.home import Home
 from .._host.notes import write_note
 
 _DEFAULT_PORT = "4369"
-_NAMES_REQUEST = b"\0\1n"  # The answer is epmd's port in four bytes, then a line for each node.
-_PORT_SIZE = 4
-_TIMEOUT = 2
 
 
 class SharedEpmd:
@@ -56,11 +52,11 @@ class SharedEpmd:
             for path in self._directory.glob("*.note"):
                 note = read_note(path)
                 if processes.is_alive(note.get("process")):
-                    if _may_have_nodes(note["port"]):
+                    if epmd.registered(note["port"]) != {}:  # One that does not answer may have nodes too.
                         continue
                     ended = True
                     if not check_mode:
-                        _end(note["process"])
+                        processes.end(note["process"])
                 if not check_mode:
                     path.unlink()
         return ended
@@ -87,19 +83,3 @@ def _port_of(process: processes.Process) -> int | None:
         return int(dict(each.partition("=")[::2] for each in settings).get("ERL_EPMD_PORT") or _DEFAULT_PORT)
     except (OSError, ValueError):
         return None
-
-
-def _may_have_nodes(port: int) -> bool:
-    """Whatever addresses it is given, epmd listens on loopback too."""
-    try:
-        with socket.create_connection(("127.0.0.1", port), _TIMEOUT) as peer, peer.makefile("rb") as answer:
-            peer.sendall(_NAMES_REQUEST)
-            return len(answer.read(_PORT_SIZE + 1)) > _PORT_SIZE
-    except (ConnectionRefusedError, OverflowError):
-        return False
-    except OSError:
-        return True
-
-
-def _end(identity: list[t.Any]) -> None:
-    processes.end_all(lambda: [processes.Process(*identity)] if processes.is_alive(identity) else [], 0)

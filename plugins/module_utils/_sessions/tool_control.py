@@ -12,6 +12,7 @@ import typing as t
 from pathlib import Path
 
 from .._core.errors import BeamError, Code
+from .._host import processes
 from .._host.change import Result
 from . import limits
 from .host import SessionHost
@@ -139,7 +140,7 @@ def _command(host: SessionHost, session: Session, params: t.Mapping[str, t.Any],
         raise BeamError(Code.INVALID_INPUT, "argv must name a program, and hold no NUL character.", "Correct it.")
     if params["timeout"] is not None and not params["timeout"] > 0:
         raise BeamError(Code.INVALID_INPUT, "timeout must be above 0.", "Leave it out for no timeout.")
-    env = {**os.environ, "ERLMCP_SESSION": session.id}
+    env = {**os.environ, processes.SESSION: session.id}
     # `current` is resolved now, so that a switch does not change the runtime under a job.
     prefix = host.home.link(session.otp_version) if session.otp_version else (host.home.root / "current").resolve()
     if (prefix / "bin/erl").exists():

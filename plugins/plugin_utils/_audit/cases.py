@@ -108,6 +108,7 @@ def cases(host: AuditedHost) -> list[Case]:
 
 
 def is_held(one: Assessed) -> bool:
-    """Whether it runs beside the active runtime because a session has leased it."""
+    """Tell whether it runs beside the active runtime only because sessions have leased it."""
     runtime = one.runtime
-    return bool(runtime.home and not runtime.active) and all(vm.restart_needed is False for vm in runtime.vms)
+    is_leased = all(vm.session and vm.restart_needed is False for vm in runtime.vms)
+    return bool(runtime.home and not runtime.active) and is_leased

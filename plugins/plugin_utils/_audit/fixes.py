@@ -84,13 +84,16 @@ def _objections(assessor: Assessor, situation: Situation, fix: Fix) -> t.Iterato
         # What already runs an OTP that it does not support must still get that major's security fixes.
         if not _unsupported(product, version, situation.version):
             yield from _unsupported(product, version, fix.version)
-    applications = assessor.matcher.facts.releases.get(fix.version, {})
-    for root, name, version in situation.borrowed:
-        if fix.version != situation.version and applications.get(name) != version:
+    applications = assessor.matcher.facts.releases.get(fix.version)
+    for root, name, version in situation.borrowed if fix.version != situation.version else ():
+        remedy = f"Build it again on OTP {fix.version}, and deploy the two together."
+        if not applications:
             yield (
-                f"The release in {root} has no ERTS of its own, and boots only with {name} {version}. Build it again "
-                f"on OTP {fix.version}, and deploy the two together."
+                f"The release in {root} has no ERTS of its own. No source lists the applications of OTP {fix.version}, "
+                f"so patch does not know whether the release would boot on it. {remedy}"
             )
+        elif applications.get(name) != version:
+            yield f"The release in {root} has no ERTS of its own, and boots only with {name} {version}. {remedy}"
 
 
 def _unsupported(product: Dependent, version: str, otp: str) -> list[str]:

@@ -30,6 +30,7 @@ class Node(t.NamedTuple):
     unit: str | None
     node: str | None
     restart_needed: bool | None
+    session: str | None = None
 
     @property
     def label(self) -> str:

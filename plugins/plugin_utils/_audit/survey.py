@@ -31,6 +31,7 @@ def read_host(remote: Remote, shared: SharedState, offers: bool) -> Surveyed:
     """A host that cannot be read is recorded as that, and its task fails."""
     name = str(remote.task_vars["inventory_hostname"])
     arguments = {"home": remote.variable("otp_home") or None, "paths": remote.variable("otp_audit_paths") or None}
+    arguments["service"] = str(remote.variable("otp_rollout_service") or "").strip() or None
     try:
         found = Surveyed.parse(name, remote.call("otp_info", **arguments, find_home=True, offers=offers))
     except (BeamError, AnsibleConnectionFailure) as error:

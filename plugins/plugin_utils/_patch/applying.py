@@ -15,9 +15,22 @@ from .._audit.report import Audit
 from .._locking import obtaining
 from .._play import overrides
 from .._remote import Remote, Variables
+from .._rollout import turns
 from .._rollout.config import RolloutConfig
 from . import choosing, clusters, lock_entries, state
 from .state import Group, Neighbour, Patient, Profile, Stage
+
+
+def finish(remote: Remote, _args: Variables) -> Result:
+    """Bring the host's unfinished turn to its end. It may be down, so this does not wait for a fix to be found."""
+    name = str(remote.task_vars["inventory_hostname"])
+    try:
+        config = RolloutConfig.load(overrides.reader(state.read(Patient, name).service or {}, remote.variable))
+        job = remote.call(turns.MODULE, **config.arguments(), step="read")["host"]["turn"]
+        turns.take(remote, config, "finish", job=job)
+    except BeamError as error:
+        _note(name, error.as_result())
+    return {"changed": True}
 
 
 def prepare(remote: Remote, _args: Variables) -> Result:
@@ -36,12 +49,13 @@ def prepare(remote: Remote, _args: Variables) -> Result:
 
 
 def note_failure(remote: Remote, args: Variables) -> Result:
-    failure = args["failure"]
-    went_back = failure.get("error") == Code.ROLLED_BACK
-    _fail(
-        str(remote.task_vars["inventory_hostname"]), f"{'rolled back' if went_back else 'failed'}: {failure.get('msg')}"
-    )
+    _note(str(remote.task_vars["inventory_hostname"]), args["failure"])
     return {}
+
+
+def _note(name: str, failure: Result) -> None:
+    went_back = failure.get("error") == Code.ROLLED_BACK
+    _fail(name, f"{'rolled back' if went_back else 'failed'}: {failure.get('msg')}")
 
 
 def check_neighbour(remote: Remote, _args: Variables) -> Result:
@@ -50,7 +64,7 @@ def check_neighbour(remote: Remote, _args: Variables) -> Result:
     neighbour = state.read(Neighbour, name)
     try:
         config = RolloutConfig.load(overrides.reader(neighbour.service, remote.variable))
-        remote.call("_otp_rollout_host", **config.arguments(), step="check")
+        remote.call(turns.MODULE, **config.arguments(), step="check")
     except BeamError as error:
         neighbour.problem = f"Its service is not healthy, so no other member may go down. {error.message}"
         state.shared().save(name, neighbour)
@@ -63,7 +77,7 @@ def schedule(remote: Remote, _args: Variables) -> Result:
     for name in patients.keys() - set(remote.task_vars["ansible_play_hosts"]):
         patients[name].failure = _fail(name, "left behind: the connection was lost")
     failed = {name: one for name, one in patients.items() if one.service is not None and _has_failed(one)}
-    blocked = {one.cluster: f"{name} could not obtain its fix" for name, one in failed.items()}
+    blocked = {one.cluster: f"{name} could not get its fix" for name, one in failed.items()}
     neighbours = state.neighbours(state.hosts_in(Stage.CHECK))
     blocked.update({one.cluster: f"{name} is not healthy" for name, one in neighbours.items() if one.problem})
     for name, patient in patients.items():
@@ -75,7 +89,7 @@ def schedule(remote: Remote, _args: Variables) -> Result:
     result = lock_entries.write(remote, groups)
     state.set_hosts(Stage.SWITCH, (name for name, one in ready.items() if one.service is None))
     state.set_hosts(Stage.ROLL, (name for name, one in ready.items() if one.service is not None))
-    state.set_hosts(Stage.READ_AGAIN, patients)
+    state.set_hosts(Stage.READ_AGAIN, [*state.hosts_in(Stage.FINISH), *patients])
     for name in patients:  # Until it is read again, which a host that is lost will not be.
         state.shared().save(name, Surveyed(name, problems=["unreachable: the connection was lost during the run"]))
     _form_clusters(remote, {name: one for name, one in ready.items() if one.service is not None})
@@ -98,7 +112,7 @@ def _with_entry(group: Group) -> Group:
 
 def _has_failed(patient: Patient) -> bool:
     """One that is out of reach is for otp_rollout_max_unreachable to judge."""
-    return bool(patient.failure and patient.failure.startswith("failed"))
+    return bool(patient.failure and patient.failure.startswith(("failed", "rolled back")))
 
 
 def _fail(name: str, failure: str) -> str:

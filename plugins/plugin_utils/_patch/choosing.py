@@ -57,6 +57,7 @@ def assess(remote: Remote, _args: Variables) -> Result:
     shared.save("before", audit)
     groups: dict[object, Group] = {}
     bystanders = []
+    interrupted = {host.name for host in audit.hosts if host.found.interrupted}
     for host in audit.hosts:
         profile = shared.read(Profile, host.name)
         case = _case_of(host, profile) if profile and not host.problems else None
@@ -79,6 +80,9 @@ def assess(remote: Remote, _args: Variables) -> Result:
     for group in groups.values():
         shared.save(group.name, group)
     state.set_hosts(Stage.READ, (host.name for host in audit.hosts if not host.problems))
+    unfinished = [name for group in groups.values() for name in group.hosts if name in interrupted]
+    for stage in (Stage.FINISH, Stage.READ_AGAIN):
+        state.set_hosts(stage, () if remote.check_mode else unfinished)
     state.set_hosts(Stage.CHOOSE, [group.name for group in groups.values()])
     return {}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ansible.utils.display import Display
 
+from ...module_utils._core import behaviour_changes
 from ...module_utils._core.versions import Wanted
 from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.registry import SOURCE
@@ -41,7 +42,14 @@ def read_again(remote: Remote, _args: Variables) -> Result:
 def show_plan() -> None:
     audit = state.read(Audit, "before")
     patients = state.patients(host.name for host in audit.hosts)
-    _show("PLAN", [_planned(audit, host, patients[host.name]) for host in audit.hosts if host.name in patients], [])
+    rows = [_planned(audit, host, patients[host.name]) for host in audit.hosts if host.name in patients]
+    _show("PLAN", rows, _known_changes(patients))
+
+
+def _known_changes(patients: t.Mapping[str, Patient]) -> list[str]:
+    """Return a line for each known change of behaviour that the fixes cross."""
+    moves = {(old, fix.version) for one in patients.values() if (fix := _group(one).fix) for old in one.case.versions}
+    return [line for move in sorted(moves) for line in behaviour_changes.notes(*move)]
 
 
 def report(remote: Remote, _args: Variables) -> Result:
@@ -61,7 +69,12 @@ def report(remote: Remote, _args: Variables) -> Result:
     remedies = [*_causes(rows, explained), *_pins(after, patients, remote.check_mode), *remedies]
     for warning in after.warnings:
         Display().warning(warning)
-    _show("PLAN" if remote.check_mode else "RESULT", rows, [text.verdict(after), *text.remedy_lines(remedies)])
+    lines = [
+        *(_known_changes(patients) if remote.check_mode else ()),
+        text.verdict(after),
+        *text.remedy_lines(remedies),
+    ]
+    _show("PLAN" if remote.check_mode else "RESULT", rows, lines)
     if not remote.check_mode:
         Outputs.of(remote.variable).write(after, remedies, [row.change for row in rows])
     for row in rows:
@@ -98,7 +111,8 @@ def _planned(audit: Audit, host: AuditedHost, patient: Patient | None) -> _Row:
 def _ended(audit: Audit, before: AuditedHost, after: AuditedHost, patient: Patient | None) -> _Row:
     group = _group(patient) if patient else None
     if not patient or not group or not group.fix:
-        return _untouched(audit, after, group)
+        row = _untouched(audit, after, group)
+        return row._replace(why=f"{patient.failure} {row.why}") if patient and patient.failure else row
     why = patient.failure or (text.why_failed(audit, after) if after.fails else "")
     if patient.failure:
         result = patient.failure.partition(":")[0]

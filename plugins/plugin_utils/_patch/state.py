@@ -19,6 +19,7 @@ class Stage(str, enum.Enum):
     """Each is a play with only the hosts that have work in it, so a fleet that passes costs one task."""
 
     READ = "read"  # the hosts that were
+    FINISH = "finish"  # those with an unfinished turn
     CHOOSE = "choose"
     OBTAIN = "obtain"
     CHECK = "check"

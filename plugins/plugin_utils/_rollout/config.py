@@ -70,6 +70,7 @@ class RolloutConfig:
             "preset": self.rollout_preset,
             "timeout": self.rollout_timeout,
             "adopt": self.rollout_adopt,
+            "max_down": self.rollout_max_unreachable,
             "commands": self.commands,
         }
 

@@ -14,6 +14,11 @@ from .._play.shared import SharedState
 _TIE_BREAK = 2**32
 
 
+class Rollback(t.NamedTuple):
+    tree: str  # the one that failed
+    message: str
+
+
 @dataclass
 class Row:
     name: str
@@ -29,6 +34,9 @@ class Row:
     previous: str | None = None  # the tree that it ran before this rollout upgraded it
     settled_on: str | None = None  # the active tree, if the service ran that at the start
     goes_back: bool = False  # The version is older than the one that it runs.
+    known_changes: t.Sequence[str] = ()  # a sentence for each change of behaviour that its move crosses
+    stops_too: t.Sequence[str] = ()  # the other units that an adoption stops, and starts again
+    rollback: Rollback | None = None  # how an earlier run's turn ended, if this run saw it roll back
     packages: t.Sequence[str] = ()  # those that an adoption removes
     must_pause: bool = False  # It has been upgraded, and has yet to prove that it stays healthy.
 

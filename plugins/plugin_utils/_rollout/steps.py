@@ -11,19 +11,20 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
 
+from ...module_utils._core import behaviour_changes
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.rollout_record import Footprint
 from ...module_utils._core.versions import sort_key
 from ...module_utils._host.change import Result
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
+from ...module_utils._otp.rollout.turn_job import TURN_STEPS
 from .._play import overrides
 from .._remote import Remote, Variables
-from . import table
+from . import table, turns
 from .config import RolloutConfig
-from .state import RolloutState, Row
+from .state import Rollback, RolloutState, Row
 
-_MODULE = "_otp_rollout_host"
 _TAKING_DOWN = (Need.RESTART, Need.FINISH)
 _UNREACHABLE = "unreachable"
 
@@ -79,11 +80,28 @@ class HostStep:
                 "Set otp_version or otp_version_file.",
             )
         self.row = Row(self.row.name, home=self.config.home)
-        self.row.settled_on = self._call("inspect")["settled_on"]
+        found = self._call("inspect")
+        finishes = bool(found["host"]["interrupted"]) and not remote.check_mode
+        if finishes:
+            self._finish_first(found["host"]["turn"])
+            found = self._call("inspect")
+        self.row.settled_on = found["settled_on"]
         self.state.save(self.row)
         for_install = {"allow_incompatible": self.config.rollout_allow_incompatible, "adopt": self.config.rollout_adopt}
         batch = _hosts(self.remote, "ansible_play_batch")
-        return {"batch": batch, "for_install": for_install, "prunes": self.config.keep is not None}
+        return {"changed": finishes, "batch": batch, "for_install": for_install, "prunes": self.config.keep is not None}
+
+    def _finish_first(self, job: str | None) -> None:
+        """Bring an earlier run's turn to its end, before anything that this run asks for can be refused."""
+        self.remote.say("finishing the turn that an earlier run began")
+        self.remote.reached = True
+        try:
+            self._note(self._call("finish", job=job))
+        except BeamError as error:
+            if error.code is not Code.ROLLED_BACK:
+                raise
+            self.row.rollback = Rollback(error.details["failed_tree"], error.message)
+            self.remote.warnings.append(f"An earlier run's turn has ended in a rollback. {error.message}")
 
     def plan(self, installed: Result) -> Result:
         if "consent" not in installed:  # Only under ignore_errors does a failed host come this far.
@@ -92,15 +110,21 @@ class HostStep:
         row.version = str(installed["version"])
         row.tree = os.path.basename(installed["tree"]) if installed["status"] == "installed" else None
         target = {"version": row.version, "tree": row.tree, **installed["consent"]}
+        if row.rollback and row.rollback.tree == row.tree:  # Only a later run tries it again.
+            raise BeamError(Code.ROLLED_BACK, row.rollback.message)
         if row.view and installed.get("in_place") and row.tree == row.settled_on:
             row.need, row.healthy = Need.NOTHING, row.view["pids"]
             self.state.save(row)
             return {"target": target}
         result = self._call("plan", **target)
-        row.need, row.packages = Need(result["need"]), result["packages"]
+        row.need, row.packages, row.stops_too = Need(result["need"]), result["packages"], result["stops_too"]
+        if row.need is not Need.NOTHING:  # An earlier run's turn may have had another version.
+            row.outcome, row.previous, row.must_stay, row.must_pause = None, None, None, False
         row.healthy = result["host"]["pids"] if result["is_active"] and row.need not in _TAKING_DOWN else []
         ran = [version.rstrip("*") for version in result["host"]["versions"]]
         row.goes_back = any(sort_key(version) > sort_key(row.version) for version in ran)
+        left = filter(None, ran or [result["host"]["active"]])
+        row.known_changes = [line for version in left for line in behaviour_changes.notes(version, row.version)]
         self.state.save(row)
         would_change = self.remote.check_mode and row.need is not Need.NOTHING
         return {"changed": result["changed"] or would_change, "target": target}
@@ -115,7 +139,7 @@ class HostStep:
         if self._is_held_back() or not any(row.need in _TAKING_DOWN for row in rows):
             return {"peers": []}
         claim = self.state.claim(max(row.view["claim"] for row in rows if row.view))
-        found = self.remote.call(_MODULE, home=self.config.home, step="claim", claim=claim)
+        found = self.remote.call(turns.MODULE, home=self.config.home, step="claim", claim=claim)
         self.row.claimed = True
         if found["interrupted"]:
             self.row.need, self.row.healthy = Need.FINISH, []
@@ -128,7 +152,7 @@ class HostStep:
         remote, peer = self.remote, self.remote.name
         try:
             home = remote.variable_of(peer, "otp_home") or None
-            found = remote.call(_MODULE, home=home, step="claim", claim=self.state.overall.claim)
+            found = remote.call(turns.MODULE, home=home, step="claim", claim=self.state.overall.claim)
         except BeamError as error:
             if error.code is Code.SUPERSEDED:
                 raise
@@ -143,15 +167,15 @@ class HostStep:
         if found["interrupted"]:
             raise BeamError(
                 Code.HALF_DONE,
-                f"A rollout was interrupted on {peer}, so no other host may be taken down.",
-                f"Let it finish, or finish it by running this with --limit {peer}.",
+                f"{peer} has not finished its turn in an earlier rollout, so no other host may be taken down.",
+                f"Run this with --limit {peer}, which waits for that turn or finishes it.",
             )
         return {}
 
     def finish(self, target: Result) -> Result:
         # Not held back by another host's failure: this one is down already.
         if self.row.need is not Need.FINISH or self.remote.check_mode:
-            return {"skipped": True}
+            return {}
         self.remote.say("finishing what an earlier run began")
         return self._to_the_end("finish", target)
 
@@ -162,16 +186,16 @@ class HostStep:
             return {"turns": [], "earlier": []}
         down = [row.name for row in rows if row.need in _TAKING_DOWN and not row.healthy]
         at_once = self._at_once(len(batch))
-        turns = [down[first : first + at_once] for first in range(0, len(down), at_once)]
+        groups = [down[first : first + at_once] for first in range(0, len(down), at_once)]
         earlier = [name for name in _hosts(self.remote, "ansible_play_hosts") if name not in batch]
         return {
-            "turns": [*turns, [row.name for row in rows if row.need is Need.SWITCH]],
+            "turns": [*groups, [row.name for row in rows if row.need is Need.SWITCH]],
             "earlier": [name for name in earlier if self.state.row(name).healthy and down],
         }
 
     def confirm(self, target: Result) -> Result:
         if not self.row.healthy or not self.row.claimed or self._is_held_back():
-            return {"skipped": True}
+            return {}
         pause = self.config.rollout_pause if self.row.must_pause and self._is_any_host_waiting() else 0
         if pause:
             self.remote.say(f"watching it for {pause:g} s before the next host")
@@ -183,9 +207,9 @@ class HostStep:
         """The task is delegated to a host of an earlier batch, whose commands we do not have. Its VMs must be there."""
         row = self.state.row(self.remote.name)
         if self._is_held_back() or not row.view:
-            return {"skipped": True}
+            return {}
         target = {"version": row.version, "tree": row.tree, **row.as_last_seen(), "claim": self.state.overall.claim}
-        self.remote.call(_MODULE, step="confirm", home=row.home, service=row.view["unit"], **target)
+        self.remote.call(turns.MODULE, step="confirm", home=row.home, service=row.view["unit"], **target)
         return {}
 
     def roll_back(self, target: Result, failure: Result) -> Result:
@@ -200,7 +224,7 @@ class HostStep:
 
     def roll(self, target: Result) -> Result:
         if self._is_held_back():
-            return {"skipped": True}
+            return {}
         if self.row.need in _TAKING_DOWN:
             self.remote.say(f"{'rolling back' if self.row.goes_back else 'upgrading'} to OTP {self.row.version}")
         return self._to_the_end("roll", target)
@@ -209,7 +233,7 @@ class HostStep:
         """After the last turn, if no host has failed."""
         config, row = self.config, self.row
         if self.state.overall.stopped_by or not row.need:
-            return {"skipped": True}
+            return {}
         is_last = row.previous and config.rollout_preset and not self._is_any_host_waiting()
         if is_last and self.state.is_first_to_conclude():
             self._call("conclude")
@@ -222,7 +246,7 @@ class HostStep:
     def read(self) -> Result:
         """A row is as of the host's last step, and the rollout may have gone on for long since."""
         if not self.row.claimed:
-            return {"skipped": True}
+            return {}
         self.remote.reached = False  # The table does not wait for a host that is lost.
         self._call("read")
         return {}
@@ -231,21 +255,24 @@ class HostStep:
         row = self.row
         # Only a host that has been given a turn may go down.
         claim = self.state.overall.claim if row.claimed and row.need in _TAKING_DOWN else None
-        while (result := self._call(step, **target, claim=claim))["outcome"] == HostOutcome.DRAINED.value:
-            self.remote.say("drained; switching, restarting and waiting until it is healthy")
-        outcome = HostOutcome(result["outcome"])
+        result = self._call(step, **target, claim=claim)
+        self._note(result)
+        # An interrupted rollout may have had another version, and then this host still needs its turn.
+        row.healthy = result["host"]["pids"] if result["runs"] == row.tree else row.healthy
+        self.state.save(row)
+        return {"changed": result["changed"]}
+
+    def _note(self, result: Result) -> None:
+        """Put the outcome of a turn in the host's row."""
+        row, outcome = self.row, HostOutcome(result["outcome"])
         if outcome is HostOutcome.UNCHANGED:
             row.outcome = row.outcome or outcome.value
-        else:
-            row.must_pause = outcome is HostOutcome.UPGRADED
-            row.outcome = "rolled back as asked" if row.must_pause and row.goes_back else outcome.value
-            self.remote.say(f"{row.outcome}; OTP {result['host']['active']} is active")
-        # An interrupted rollout may have had another version, and then this host still needs its turn.
-        if result["on_target"]:
-            row.healthy, row.previous = result["host"]["pids"], result["previous"]
-            row.must_stay = Footprint(**result["must_stay"]) if result["must_stay"] else None
-        self.state.save(row)
-        return {"changed": outcome is not HostOutcome.UNCHANGED}
+            return
+        row.must_pause = outcome is HostOutcome.UPGRADED
+        row.outcome = "rolled back as asked" if row.must_pause and row.goes_back else outcome.value
+        row.previous = result["previous"]
+        row.must_stay = Footprint(**result["must_stay"]) if result["must_stay"] else None
+        self.remote.say(f"{row.outcome}; OTP {result['host']['active']} is active")
 
     def _is_any_host_waiting(self) -> bool:
         """Whether a host of this batch or a later one may yet be taken down."""
@@ -258,7 +285,10 @@ class HostStep:
     def _call(self, step: str, **more: object) -> Result:
         self.row.view = None
         try:
-            result = self.remote.call(_MODULE, **self.config.arguments(), step=step, **more)
+            if step in TURN_STEPS:
+                result = turns.take(self.remote, self.config, step, **more)
+            else:
+                result = self.remote.call(turns.MODULE, **self.config.arguments(), step=step, **more)
             self.row.view = result["host"]
         except BeamError as error:
             self.row.view = error.details.pop("host", None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import typing as t
+
 from ...module_utils._otp.rollout.planning import Need
 from .._terminal import columns, printable
 from .state import Row
@@ -17,12 +19,20 @@ _PLANS = {
 def render(rows: list[Row], check_mode: bool) -> str:
     headings = ("HOST", "ACTIVE", "RUNNING", "PLAN" if check_mode else "RESULT")
     cells = [(row.name, *_seen(row), _last_cell(row, check_mode)) for row in rows]
-    removals: dict[str, list[str]] = {}
+    hosts: dict[str, list[str]] = {}
     for row in rows:
-        if check_mode and row.packages:
-            removals.setdefault(", ".join(row.packages), []).append(row.name)
-    notes = [f"On {', '.join(hosts)} these packages would go: {packages}." for packages, hosts in removals.items()]
+        for note in _notes(row) if check_mode else ():
+            hosts.setdefault(note, []).append(row.name)
+    notes = [f"On {', '.join(names)} {note}" for note, names in hosts.items()]
+    notes += dict.fromkeys(line for row in rows for line in row.known_changes)
     return "\n".join([columns([headings, *cells]), *map(printable, notes)])
+
+
+def _notes(row: Row) -> t.Iterator[str]:
+    if row.packages:
+        yield f"these packages would go: {', '.join(row.packages)}."
+    if row.stops_too:
+        yield f"these units would be stopped too, and started again: {', '.join(row.stops_too)}."
 
 
 def _seen(row: Row) -> tuple[str | None, str]:

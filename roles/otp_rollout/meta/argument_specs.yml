@@ -13,7 +13,7 @@ argument_specs:
         description: V(rabbitmq) supplies the unit and the commands for RabbitMQ. The other variables override it.
         type: str
       otp_rollout_service:
-        description: The systemd unit. Without one, the service is every VM of the home that no session holds.
+        description: The systemd unit. Without one, the service is every VM of the home that is not a session's.
         type: str
       otp_rollout_check:
         description: A command that must pass before a host is taken down. It is repeated until the timeout.
@@ -56,11 +56,12 @@ argument_specs:
         elements: str
       otp_rollout_max_unreachable:
         description: How many of the hosts and their peers may be out of reach. With more, no host is taken down.
+          With the preset V(rabbitmq), it is also how many other members of the cluster may be down or drained.
         type: int
         default: 0
         version_added: 2.0.0
       otp_rollout_allow_incompatible:
-        description: Only warn about an OTP that the installed RabbitMQ, Elixir or packages do not support. The default
+        description: Only warn about an OTP that the installed RabbitMQ, Elixir, packages or release do not support. The default
           is the value of C(otp_allow_incompatible).
         type: bool
       # Ansible refuses a role parameter that is not listed. The role otp checks these.

@@ -18,6 +18,7 @@ from ..provided.deb import RIVALS, Dpkg
 from ..provided.spec import NAME, PackageSpec, call
 
 _FIELDS = "${Package}\t${source:Package}\t${db:Status-Want}\t${db:Status-Status}\t${Depends},${Recommends}\n"
+_UNIT_FILE = re.compile(r"/systemd/system/([^/@\n]+\.(?:service|socket))$", re.MULTILINE)
 _STAYS = "erlang-mode"  # For Emacs. It needs no runtime.
 _SETTLED = ("installed", "triggers-pending", "triggers-awaited")
 
@@ -50,6 +51,12 @@ class Debs:
         named = set(re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]+)", relations))
         others = {package.name for package in installed if not package.is_erlang}
         return sorted(named & others - {_STAYS, NAME})
+
+    def units_stopped_by_removal(self) -> list[str]:
+        """Debian's erlang-base stops the services and sockets of every package that depends on Erlang."""
+        users = [one.name for one in self._installed() if not one.is_erlang and "erlang" in one.relations]
+        files = self._query("--listfiles", *users) if users else ""
+        return sorted(set(_UNIT_FILE.findall(files)))
 
     def revision(self) -> Revision:
         return packaging.of_distribution(View(str(self.manager.root).rstrip("/")))

@@ -26,6 +26,9 @@ class Distribution(t.Protocol):
     def needs(self) -> list[str]:
         """What else they depend on."""
 
+    def units_stopped_by_removal(self) -> list[str]:
+        """Return the units of other packages that their removal scripts stop."""
+
     def revision(self) -> Revision: ...
 
     def objections(self) -> list[str]:

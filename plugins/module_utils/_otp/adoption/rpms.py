@@ -37,6 +37,9 @@ class Rpms:
     def needs(self) -> list[str]:
         return sorted(set(_LIBRARY.findall(self._query("--requires"))) - set(self._query("--provides").splitlines()))
 
+    def units_stopped_by_removal(self) -> list[str]:
+        return []
+
     def revision(self) -> Revision:
         main = [name for name in self.packages() if name in RIVALS][-1:]
         name = self.manager.run("--query", "--queryformat=%{EPOCHNUM}:%{VERSION}-%{RELEASE}", *main).text

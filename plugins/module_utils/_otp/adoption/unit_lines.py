@@ -10,13 +10,11 @@ import re
 import typing as t
 from pathlib import Path
 
-from ..inspection.view import read_regular
-from ..provided.spec import call
+from ..inspection import units
+from ..inspection.units import PATH_CHARACTER
 
-_LARGEST = 2**18  # bytes of a unit or a start script
-_PATH = r"[^\s\"'=:;]"
-_SHIMS = re.compile(rf"{_PATH}*/\.?(?:asdf|mise)/shims\b")
-_ACTIVATION = re.compile(rf"{_PATH}*/asdf\.sh\b")
+_SHIMS = re.compile(rf"{PATH_CHARACTER}*/\.?(?:asdf|mise)/shims\b")
+_ACTIVATION = re.compile(rf"{PATH_CHARACTER}*/asdf\.sh\b")
 
 
 class Edit(t.NamedTuple):
@@ -31,14 +29,8 @@ class Edit(t.NamedTuple):
 
 def files_of(unit: str) -> dict[str, str]:
     """The text of the unit, its drop-ins, its environment files and its start scripts."""
-    properties = "--property=FragmentPath,DropInPaths,EnvironmentFiles,ExecStart"
-    shown = call(["systemctl", "show", properties, "--", unit]).text
-    texts = {}
-    for path in dict.fromkeys(re.findall(rf"(?<=[= ])/{_PATH}+", shown)):
-        content = read_regular(path, _LARGEST, follow=True)
-        if content is not None and b"\0" not in content:
-            texts[path] = content.decode(errors="replace")
-    return texts
+    shown = units.show([unit], "FragmentPath", "DropInPaths", "EnvironmentFiles", "ExecStart")[0]
+    return units.texts_of(units.paths_in(" ".join(shown.values())))
 
 
 def edits(files: t.Mapping[str, str], root: str, home: Path) -> list[Edit]:
@@ -61,7 +53,7 @@ def mentions(files: t.Mapping[str, str], home: Path) -> bool:
 def _replacements(line: str, root: str, prefix: str, home: Path) -> dict[str, str]:
     found = dict.fromkeys(_SHIMS.findall(line), f"{home}/current/bin")
     found.update(dict.fromkeys(_ACTIVATION.findall(line), f"{home}/env.sh"))
-    for path in re.findall(rf"/{_PATH}+", line):
+    for path in re.findall(rf"/{PATH_CHARACTER}+", line):
         directory = path if os.path.basename(path.rstrip("/")) == "bin" else os.path.dirname(path)
         if os.path.basename(path) == "activate" and _is_within(path, prefix):
             found[path] = f"{home}/env.sh"

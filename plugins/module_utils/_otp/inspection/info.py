@@ -24,9 +24,8 @@ from ..attempt.status import status_of
 from ..methods import revisions
 from ..store.store import Store
 from ..verify.verify import drift, last_pass
-from . import procfs, runtime, search, vms
+from . import procfs, releases, runtime, search, vms
 from .dependents import versions_of_dependents
-from .launch import Launch
 from .runtime import Origin, Runtime
 from .view import View, as_text
 
@@ -67,7 +66,9 @@ def _published(home: str) -> list[Tree]:
     return [tree for tree in trees if View().resolve(str(tree.mark))]
 
 
-def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequence[str], offers: bool) -> Result:
+def report(
+    homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequence[str], offers: bool, service: str | None
+) -> Result:
     """The first home is the subject. The installs of any other are listed in `runtimes`."""
     home, store = homes[0], Store(homes[0])
     for path in paths:
@@ -93,6 +94,11 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         searched.unseen += _unseen(running)
     elif vms.ps_shows_no_vm():
         running = []
+    searched.unseen += [
+        f"A rollout is unfinished in {as_text(str(other.root))}. Set otp_home to that, to see its state."
+        for other in homes[1:]
+        if View().resolve(str(rollout_record.progress_file(other)))
+    ]
     warnings = [f"{path} does not exist on some hosts, so it was not searched there." for path in searched.missing]
     warnings += [
         f"{as_text(str(other.root))} has installs too. Set otp_home to see their status." for other in homes[1:]
@@ -100,6 +106,7 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
     if shadow:
         warnings.append(f"{shadow} comes before the managed one on PATH. Source {home.root}/env.sh first.")
     runtimes = _runtimes(homes, [*(_root_of(other["erl"]) for other in others), *searched.roots])
+    release_roots = [*searched.roots, *_stopped_releases(home, service, running or [])]
     if offers:
         _add_offers([*installs, *runtimes])
     return {
@@ -122,7 +129,7 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
         "vms": None if running is None else [vm.as_result() for vm in running],
         "epmd": None if epmds is None else [epmd.as_result() for epmd in epmds],
         "runtimes": runtimes,
-        "dependents": {**versions_of_dependents(home), "releases": _borrowers(running or [], searched.roots, current)},
+        "dependents": {**versions_of_dependents(home), "releases": _borrowers(running or [], release_roots, current)},
         "rollout": _rollout(home),
         "unseen": searched.unseen,
         "warnings": warnings,
@@ -130,19 +137,29 @@ def report(homes: t.Sequence[Home], version: object, hashes: bool, paths: t.Sequ
 
 
 def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) -> list[Result]:
-    """The releases that boot a runtime's applications: those that run, and those that were found and fit ours."""
+    """Return the releases that boot a runtime's applications: those that run, and those on disk that fit ours."""
     ours = (_runtime_of(current).applications or {}) if current and roots else {}
     found: dict[str, Result] = {}
     for root in roots:
-        needs = {name: version for name, version in runtime.borrowed(View(), root, None).items() if name in ours}
+        needs = releases.needs_of(root, ours)
         if needs.items() <= ours.items():  # Or else it is for another Erlang.
             found[root] = {"applications": needs, "ours": True}
     for vm in running:
-        if not vm.container and vm.runtime.origin is not Origin.RELEASE and (boot := Launch.of(vm.pid).boot):
-            root, lent = os.path.dirname(os.path.dirname(boot)), vm.runtime.applications or {}
-            needs = {name: version for name, version in runtime.borrowed(View(), root, boot).items() if name in lent}
-            found[root] = {"applications": needs, "ours": vm.ours}
+        if booted := releases.booted_by(vm):
+            root, boot = booted
+            found[root] = {
+                "applications": releases.needs_of(root, vm.runtime.applications or {}, boot),
+                "ours": vm.ours,
+            }
     return [{"root": as_text(root), **release} for root, release in found.items() if release["applications"]]
+
+
+def _stopped_releases(home: Home, service: str | None, running: list[vms.Vm]) -> list[str]:
+    """Return the roots of the releases that the named unit, or the one that rollouts manage, starts if it is down."""
+    managed = rollout_record.read_service(home)
+    unit = service or (managed and managed.unit)
+    is_down = unit and not any(vm.unit in (unit, f"{unit}.service") for vm in running)
+    return releases.started_by(unit) if unit and is_down else []
 
 
 def _rollout(home: Home) -> Result:

@@ -6,7 +6,6 @@ import os
 
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
-from ..._host import holds
 from ..._host.home import Home
 from . import vms
 from .vms import Vm
@@ -23,14 +22,9 @@ def every_vm(home: Home) -> list[Vm]:
     return found
 
 
-def service_vms(home: Home, unit: str | None, wanted: Tree | None = None) -> list[Vm]:
-    """The unit's VMs. With no unit, the home's; less those that a session holds, unless they run the `wanted` tree."""
-    found = every_vm(home)
-    if unit:
-        return [vm for vm in found if vm.unit == unit]
-    held = holds.held_versions(home)
-    trees = ((vm, tree_of(home, vm)) for vm in found)
-    return [vm for vm, tree in trees if tree and (tree == wanted or tree.version not in held)]
+def service_vms(home: Home, unit: str | None) -> list[Vm]:
+    """Return the unit's VMs. With no unit, return those of the home that no job of ours, such as a tool, started."""
+    return [vm for vm in every_vm(home) if (vm.unit == unit if unit else vm.ours and not vm.in_job)]
 
 
 def tree_of(home: Home, vm: Vm) -> Tree | None:

@@ -17,7 +17,7 @@ from . import launch, loaded, packaging, procfs, runtime, units
 from .launch import Launch
 from .loaded import Loaded
 from .runtime import Emulator, Origin, Runtime
-from .view import View
+from .view import View, as_text
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Vm:
     tree: str | None  # The managed tree that it runs.
     restart_needed: bool | None
     runtime: Runtime
+    session: str | None = None  # The id of the session whose tool started it.
+    in_job: bool = False  # A tool, a handler or a build of ours started it, so it is no part of a service.
     runs_unit: bool = True  # The unit's main process is this one, or its launcher.
     fully_read: bool = True  # If not, there was only its command line to go by.
 
@@ -40,7 +42,8 @@ class Vm:
         return self.tree is not None
 
     def as_result(self) -> dict[str, object]:
-        own = {name: value for name, value in vars(self).items() if name not in ("runtime", "runs_unit", "fully_read")}
+        private = ("runtime", "in_job", "runs_unit", "fully_read")
+        own = {name: value for name, value in vars(self).items() if name not in private}
         return {**own, "unit": self.unit if self.runs_unit else None, "ours": self.ours, **self.runtime.as_result()}
 
     def as_record(self) -> dict[str, t.Any]:
@@ -147,8 +150,10 @@ def _read(pid: int, started: Launch, claimed: str | None, homes: t.Sequence[Home
     tree = packaging.tree_of(path) if path and container is False else None
     home = next((home for home in homes if tree and os.path.dirname(tree) == str(home.root / "store")), None)
     reasons = [found.outdated or (False if program else None), procfs.maps_deleted_library(pid)]
+    mark = procfs.variable(pid, processes.MARKER)
+    session = as_text(procfs.variable(pid, processes.SESSION) or "") if mark else None
     if home and tree:
-        reasons.append(_is_left_behind(home, tree))
+        reasons.append(_is_left_behind(home, tree, None if mark is None else bool(session)))
     restart_needed = True if any(reasons) else None if None in reasons else False
     vm = Vm(
         pid,
@@ -159,16 +164,24 @@ def _read(pid: int, started: Launch, claimed: str | None, homes: t.Sequence[Home
         tree if home else None,
         restart_needed,
         replace(found.runtime, origin=Origin.OURS) if home else found.runtime,
+        session=session or None,
+        in_job=bool(mark),
         fully_read=bool(program) and started.erl_libs is not None,
     )
     return _Reading(vm, path)
 
 
-def _is_left_behind(home: Home, tree: str) -> bool | None:
-    """Whether the tree is no longer active, and no session holds its version."""
+def _is_left_behind(home: Home, tree: str, in_session: bool | None) -> bool | None:
+    """Tell whether a VM should have moved on from a tree that is no longer active. A session's VM need not.
+
+    `in_session` is None if the VM's environment cannot be read.
+    """
     if os.path.realpath(home.root / "current") == tree:
         return False
+    if in_session is False:
+        return True
     try:
-        return Name.parse(os.path.basename(tree)).version not in holds.held_versions(home)
+        is_held = Name.parse(os.path.basename(tree)).version in holds.held_versions(home)
     except (OSError, BeamError):
         return None
+    return True if not is_held else False if in_session else None

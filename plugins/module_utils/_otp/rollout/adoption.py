@@ -11,11 +11,11 @@ from pathlib import Path
 from ..._core.errors import BeamError, Code, explain
 from ..._core.intent import Actor
 from ..._core.owners import open_to_many, owner_on_the_way
-from ..._core.tree import Tree
+from ..._core.tree import APT_URL, Tree
 from ..._core.versions import is_version
 from ..._host import locks
 from ..._host.crash import crash_point
-from ..adoption import unit_lines
+from ..adoption import epmd, unit_lines
 from ..adoption.distribution import ROOTS
 from ..adoption.exchange import Exchange, find_distribution
 from ..adoption.way_back import WayBack
@@ -23,10 +23,13 @@ from ..inspection import runtime, services
 from ..inspection.packaging import Revision
 from ..inspection.view import View
 from ..inspection.vms import Vm
+from ..methods import revisions
 from ..provided.package import ProvidedPackage
 from ..provided.spec import call
+from . import systemd
 from .host import RolloutHost
 from .service import Service, StandIn, label
+from .stopped_units import StoppedUnits
 
 _PASSING = 10  # Seconds for which another VM may run, such as a monitor's rabbitmqctl.
 
@@ -62,6 +65,10 @@ class Adoption(abc.ABC):
     def is_pending(self) -> bool:
         """Whether the service must stop even if it runs the target."""
         return False
+
+    def stops_too(self) -> list[str]:
+        """Return the other units that the adoption stops, and starts again."""
+        return []
 
     @abc.abstractmethod
     def refuse_unfit(self) -> None:
@@ -127,6 +134,13 @@ class FromPackages(Adoption):
     def is_pending(self) -> bool:
         return self.exchange.is_pending
 
+    def stops_too(self) -> list[str]:
+        distribution = self.exchange.distribution
+        if not self.is_pending or not epmd.is_managed(distribution.manager.root):
+            return []
+        own = [self.service.unit.name] if self.service.unit else []
+        return systemd.active_dependents([*epmd.UNITS, *own], also=distribution.units_stopped_by_removal())
+
     def refuse_unfit(self) -> None:
         if self.host.progress:  # It is down, and must be finished whatever else is amiss.
             return
@@ -148,6 +162,9 @@ class FromPackages(Adoption):
         way_back, seal = self._way_back(), target.record()
         if not way_back or not seal or way_back.version != target.version or self.host.consent.allow_downgrade:
             return
+        is_from_apt = str(seal.url).startswith(APT_URL) and seal.revision and way_back.revision.name
+        if is_from_apt and not revisions.is_newer(str(way_back.revision.name), str(seal.revision)):
+            return  # It has every fix, even if its changelog has been cut and no longer names the older ones.
         if lost := sorted(set(way_back.revision.backports or ()) - set(seal.backports or ())):
             raise BeamError(
                 Code.DOWNGRADE,
@@ -158,6 +175,7 @@ class FromPackages(Adoption):
 
     def take_over(self, tree: Tree, going_back: bool) -> None:
         def stop_and_switch() -> None:
+            StoppedUnits(self.host.home).add(self.stops_too())
             if self.service.unit:
                 crash_point("service:stop")
                 self.service.unit.systemctl("stop", self.service.restart_seconds)

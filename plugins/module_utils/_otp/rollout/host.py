@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._core import rollout_record
-from ..._core.errors import BeamError
+from ..._core.errors import BeamError, Code
 from ..._core.intent import Actor, Consent, Use
 from ..._core.rollout_record import HostProgress
 from ..._core.tree import Tree
@@ -43,6 +43,11 @@ class RolloutHost:
     @property
     def progress(self) -> HostProgress | None:
         return rollout_record.read_progress(self.home)
+
+    def refuse_moved(self, tree: Tree) -> None:
+        if self.current != tree:
+            cause = f"Something has moved {self.home.root}/current away from OTP {tree.version}."
+            raise BeamError(Code.UNHEALTHY, cause, "Find what did, then run again.")
 
     def write(self, change: t.Callable[[RolloutJournal], None]) -> None:
         self.host.in_home(lambda home: change(RolloutJournal(home)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import typing as t
 
 from ..._core.errors import BeamError, Code
@@ -10,9 +11,13 @@ from ..._core.tree import Tree
 from ..._events.mailbox import Mailbox, wants
 from ..._events.registry import handler_names
 from .adoption import Adoption
+from .commands import Command, until_it_passes
 from .host import RolloutHost
 from .journal import RolloutJournal
+from .release_check import refuse_unbootable
 from .service import Service, label
+from .stopped_units import StoppedUnits
+from .turn_job import TurnJob
 
 
 class Need(enum.Enum):
@@ -30,17 +35,18 @@ class HostView(t.TypedDict):
     versions: list[str]
     pids: list[int]
     unit: str | None
-    interrupted: str | None
+    interrupted: str | None  # the phase of an unfinished turn
+    turn: str | None  # the job that is working on it
     claim: int
 
 
 def need_of(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None = None) -> Need:
     if host.progress:
         return Need.FINISH
-    running, unit = service.vms(target), service.unit
+    running, unit = service.vms(), service.unit
     exchanges = bool(adoption and adoption.is_pending)
     if stale := [vm for vm in running if exchanges or service.tree_of(vm) != target]:
-        service.refuse_unrestartable(stale)
+        service.refuse_unrestartable(f"VMs run from {host.home.root} ({', '.join(sorted(set(map(label, stale))))})")
         return Need.RESTART
     if unit and unit.state == "active" and not running:
         raise BeamError(
@@ -53,17 +59,22 @@ def need_of(host: RolloutHost, service: Service, target: Tree, adoption: Adoptio
     if not running and (unit.is_crashing if unit else service.recipe.restart):
         # Its VM may have died with a killed run. If it may be serving from another Erlang, it must take its turn.
         return Need.FINISH if is_active and (unit or service.is_unhealthy()) else Need.RESTART
-    return Need.NOTHING if is_active else Need.SWITCH
+    return Need.NOTHING if is_active and not StoppedUnits(host.home).names else Need.SWITCH
 
 
 def plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None) -> Need:
     """The host's need. Raises if the rollout must not begin. In check mode the target may be yet to be installed."""
     need = need_of(host, service, target, adoption)
-    is_behind = host.would_switch(target, service.trees(target))
+    is_behind = host.would_switch(target, service.trees())
     if adoption:
         adoption.prepare(target)
-    if need is Need.RESTART and service.recipe.foresee and service.vms():
-        host.warnings += service.recipe.foresee(service.recipe.timeout)
+    if need in (Need.SWITCH, Need.RESTART):
+        refuse_unbootable(host, service, target)
+    if need is Need.RESTART and service.vms():
+        recipe = service.recipe
+        host.warnings += recipe.foresee(recipe.timeout) if recipe.foresee else []
+        if host.host.check_mode:  # A real run waits for these in the host's turn.
+            wait_until_safe(recipe.guards, recipe.timeout, patient=False)
     if service.missing and need is not Need.NOTHING:
         host.warnings.append(f"{service.missing} is not installed on a host, so that only gets the runtime.")
     if service.unit and need in (Need.NOTHING, Need.SWITCH) and not service.vms():
@@ -71,10 +82,32 @@ def plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption |
     return Need.SWITCH if need is Need.NOTHING and is_behind else need  # Its links, package or events are behind.
 
 
+def wait_until_safe(
+    checks: t.Sequence[Command], seconds: float, patient: bool = True, before_each: t.Callable[[], object] = tuple
+) -> None:
+    """Raise unless the checks allow the host to be taken down. If `patient`, each is repeated for `seconds`."""
+
+    def attempt(command: Command, limit: float) -> None:
+        before_each()
+        command.run("check", limit)
+
+    try:
+        for command in checks:
+            if patient:
+                until_it_passes(functools.partial(attempt, command), seconds)
+            else:
+                attempt(command, seconds)
+    except BeamError as error:
+        if error.code is Code.ABORTED:
+            raise
+        cause = f"It is not safe to take this host down. {error.cause}"
+        raise BeamError(Code.UNSAFE, cause, error.remedy or "Fix that, then run again.", **error.details) from None
+
+
 def settled_on(host: RolloutHost, service: Service) -> str | None:
     """The active tree's name, if a rollout of that tree would restart nothing and warn of nothing."""
     current = host.current
-    vms = service.vms(current) if current and not host.progress else []
+    vms = service.vms() if current and not host.progress else []
     return current.path.name if current and vms and all(service.tree_of(vm) == current for vm in vms) else None
 
 
@@ -92,7 +125,7 @@ def refuse_restarting_handlers(host: RolloutHost) -> None:
 
 def describe(host: RolloutHost, service: Service) -> HostView:
     current, progress = host.current, host.progress
-    vms = service.vms(current)
+    vms = service.vms()
     versions = [tree.version if (tree := service.tree_of(vm)) else vm.runtime.version for vm in vms]
     return {
         "active": current.version if current else None,
@@ -101,5 +134,6 @@ def describe(host: RolloutHost, service: Service) -> HostView:
         "pids": [vm.pid for vm in vms],
         "unit": service.unit.name if service.unit else None,
         "interrupted": progress.phase.value if progress else None,
+        "turn": TurnJob(host.home).running() if progress else None,
         "claim": RolloutJournal(host.home).newest_claim(),
     }

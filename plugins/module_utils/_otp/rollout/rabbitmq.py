@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 _LOCAL_CLASSIC_QUEUES = """
     [lists:flatten(rabbit_misc:rs(amqqueue:get_name(Q))) || Q <- rabbit_amqqueue:list(),
      amqqueue:get_type(Q) =:= rabbit_classic_queue, amqqueue:get_exclusive_owner(Q) =:= none,
-     node(amqqueue:get_pid(Q)) =:= node()].
+     node(amqqueue:get_pid(Q)) =:= node(), not rabbit_amqqueue:is_replicated(Q)].
 """
 _FEWEST_MEMBERS = 3  # With fewer, no member can stop without the quorum being lost.
 
@@ -31,14 +31,21 @@ class Tool(Command):
     """One of RabbitMQ's command-line tools."""
 
     def _search_path(self) -> list[str]:
-        return [*super()._search_path(), _OWN_DIRECTORY]
+        """Root prefers the tools themselves to their wrappers, whose `su` can wait minutes for a login session."""
+        usual = super()._search_path()
+        return [_OWN_DIRECTORY, *usual] if _brokers_user() else [*usual, _OWN_DIRECTORY]
 
     def _user(self, program: str) -> User | None:
         """The wrappers on the PATH become the broker's user, whose cookie they need. The tools themselves do not."""
-        if os.path.dirname(program) == _OWN_DIRECTORY and os.geteuid() == 0:
-            with contextlib.suppress(KeyError):
-                return User.of(pwd.getpwnam("rabbitmq").pw_uid)
-        return super()._user(program)
+        is_own = os.path.dirname(program) == _OWN_DIRECTORY
+        return (_brokers_user() if is_own else None) or super()._user(program)
+
+
+def _brokers_user() -> User | None:
+    """Return the user `rabbitmq`, if the host has it and we can become it."""
+    with contextlib.suppress(KeyError):
+        return User.of(pwd.getpwnam("rabbitmq").pw_uid) if os.geteuid() == 0 else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -68,31 +75,40 @@ class Quorum(Tool):
     words: t.Sequence[str] = ("rabbitmq-queues", "check_if_node_is_quorum_critical", "--formatter", "json")
 
     def run(self, purpose: str, seconds: float) -> str:
-        try:
-            return super().run(purpose, seconds)
-        except BeamError as error:
-            answer = json_in(error.details.get("output", ""))
-            if not isinstance(answer, dict) or not answer.get("queues"):
-                raise
-        if too_small := _with_too_few_members(answer["queues"], seconds):
+        critical = critical_queues(Tool(self.words), seconds)
+        if not critical:
+            return ""
+        if too_small := _with_too_few_members(critical, seconds):
             raise BeamError(
                 Code.UNSAFE,
-                f"These have fewer than {_FEWEST_MEMBERS} members, and stop with this node: {_names(too_small)}.",
+                f"These have fewer than {_FEWEST_MEMBERS} members, and stop with this node: {names_of(too_small)}.",
                 "Add members, as with `rabbitmq-queues grow NODE all` or `rabbitmq-streams add_replica`, or add a "
                 "node. To accept their pause, set otp_rollout_check: [rabbitmq-diagnostics, check_alarms].",
             )
-        cause = f"These would lose their quorum without this node: {_names(answer['queues'])}."
+        cause = f"These would lose their quorum without this node: {names_of(critical)}."
         raise BeamError(Code.COMMAND_FAILED, f"{cause} Another member is down or drained.")
 
 
+def critical_queues(check: Tool, seconds: float) -> list[t.Any]:
+    """Run one of the `check_if_node_is_..._critical` commands, and return the queues for which it fails."""
+    try:
+        check.run("check", seconds)
+    except BeamError as error:
+        answer = json_in(error.details.get("output", ""))
+        if not isinstance(answer, dict) or not answer.get("queues"):
+            raise
+        return list(answer["queues"])
+    return []
+
+
 def classic_queues(seconds: float) -> list[str]:
-    """A warning, if this node has classic queues: no other node can serve them."""
+    """Return a warning if this node has classic queues that are not mirrored, since no other node can serve them."""
     try:
         listed = Tool(["rabbitmqctl", "eval", _LOCAL_CLASSIC_QUEUES]).run("check", seconds)
     except BeamError as error:
         return [f"Cannot tell which classic queues pause with a node. {error.cause}"]
     queues = [{"readable_name": name} for name in re.findall(r"queue '.*?' in vhost '.*?'", listed)]
-    return [f"These classic queues pause while {socket.gethostname()} restarts: {_names(queues)}."] if queues else []
+    return [f"These classic queues pause while {socket.gethostname()} restarts: {names_of(queues)}."] if queues else []
 
 
 def json_in(output: str) -> t.Any:
@@ -121,6 +137,6 @@ def _with_too_few_members(critical: list[t.Any], seconds: float) -> list[t.Any]:
     return [queue for queue in critical if (queue["virtual_host"], queue["name"]) in small]
 
 
-def _names(queues: list[t.Any]) -> str:
+def names_of(queues: list[t.Any]) -> str:
     more = f", and {len(queues) - _MOST_NAMED} more" if len(queues) > _MOST_NAMED else ""
     return ", ".join(str(queue["readable_name"]) for queue in queues[:_MOST_NAMED]) + more

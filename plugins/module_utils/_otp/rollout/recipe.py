@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..._core.errors import BeamError, Code
 from .commands import Command
 from .rabbitmq import Alarms, Quorum, Tool, classic_queues
+from .rabbitmq_cluster import Members, Rebalance
 
 COMMANDS = ("check", "drain", "restart", "health", "resume")
 
@@ -23,16 +24,25 @@ class ServiceRecipe:
     restart: t.Sequence[Command] = ()
     health: t.Sequence[Command] = ()
     resume: t.Sequence[Command] = ()
+    # These must pass before the host goes down, whatever `check` is, since they prevent a loss.
+    guards: t.Sequence[Command] = ()
+    rejoined: t.Sequence[Command] = ()  # These must pass after the host is resumed.
     foresee: t.Callable[[float], list[str]] | None = None  # warnings of what a restart will interrupt
     conclude: t.Sequence[Command] = ()  # on one host, after the last turn
 
     @classmethod
     def of(
-        cls, preset: str | None, unit: str | None, timeout: float, commands: t.Mapping[str, list[str]]
+        cls,
+        preset: str | None,
+        unit: str | None,
+        timeout: float,
+        commands: t.Mapping[str, list[str]],
+        max_down: int = 0,
     ) -> ServiceRecipe:
+        """Combine a preset with the user's settings. `max_down` other members of the cluster may be down."""
         if not 0 < timeout < float("inf"):
             raise BeamError(Code.INVALID_INPUT, f"otp_rollout_timeout is {timeout:g}.", "Give seconds, more than 0.")
-        base = PRESETS[preset] if preset else cls()
+        base = PRESETS[preset](max_down) if preset else cls()
         given: dict[str, t.Any] = {purpose: [Command(argv)] for purpose, argv in commands.items() if argv}
         return dataclasses.replace(base, unit=(unit or "").strip() or base.unit, timeout=timeout, **given)
 
@@ -48,8 +58,8 @@ def _upgrade(step: str) -> Tool:
     return Tool(["rabbitmq-upgrade", "--quiet", step])
 
 
-PRESETS = {
-    "rabbitmq": ServiceRecipe(
+def _rabbitmq(max_down: int) -> ServiceRecipe:
+    return ServiceRecipe(
         unit="rabbitmq-server.service",
         # A node with an alarm would fail the health checks on the old version too, and so could not be rolled back.
         # Quorum() names what is at risk. In older releases only the last command also covers the stream coordinator.
@@ -58,10 +68,14 @@ PRESETS = {
         # Not check_port_connectivity: a node that is still drained has no listeners.
         health=[_diagnostics("check_running"), Alarms(own_only=True), _diagnostics("check_virtual_hosts")],
         resume=[_upgrade("revive")],
+        guards=[Members(max_down=max_down, with_mirrors=True)],
+        rejoined=[Members(max_down=max_down)],
         foresee=classic_queues,
-        conclude=[Tool(["rabbitmq-queues", "--quiet", "rebalance", "all"])],  # Draining has moved the leaders.
-    ),
-}
+        conclude=[Rebalance()],
+    )
+
+
+PRESETS = {"rabbitmq": _rabbitmq}
 
 
 def argv_of(value: object) -> list[str]:

@@ -13,11 +13,21 @@ from ..._core.rollout_record import Footprint
 from ..._host import privilege
 from ..inspection.vms import Vm
 
+_T = t.TypeVar("_T")
 _LISTENING = "0A"
 
 
+def ports_of(found: t.Sequence[Vm]) -> set[int]:
+    """Return the TCP ports on which these processes listen."""
+    ports: set[int] = set()
+    for vm in found:
+        with contextlib.suppress(FileNotFoundError):  # It has ended.
+            ports.update(as_user_of(vm.pid, functools.partial(_listening_ports, vm.pid)))
+    return ports
+
+
 def footprint_of(found: t.Sequence[Vm]) -> Footprint:
-    ports = {port for vm in found for port in _as_its_user(vm.pid, functools.partial(_listening_ports, vm.pid))}
+    ports = ports_of(found)
     lowest, highest = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
     dynamic = {port for port in ports if lowest <= port <= highest}
     return Footprint(len(found), sorted(ports - dynamic), len(dynamic))
@@ -34,12 +44,9 @@ def shortfall(before: Footprint, now: Footprint) -> str | None:
     return None
 
 
-def _as_its_user(pid: int, look: t.Callable[[], list[int]]) -> list[int]:
-    """In a container root usually lacks CAP_SYS_PTRACE, and only a process's own user can read its descriptors."""
-    try:
-        facts = os.stat(f"/proc/{pid}")
-    except OSError:
-        return []
+def as_user_of(pid: int, look: t.Callable[[], _T]) -> _T:
+    """Call `look` as the process's user, if we are root. In a container root may be unable to read its details."""
+    facts = os.stat(f"/proc/{pid}")
     is_another = os.geteuid() == 0 and facts.st_uid != 0
     return privilege.run_as(User.of(facts.st_uid)._replace(gid=facts.st_gid) if is_another else None, look)
 

@@ -12,9 +12,9 @@ from ..._core.errors import BeamError, Code
 from ..._core.rollout_record import Footprint
 from ..._core.tree import Tree
 from ..._host.home import Home
-from ..inspection import services
+from ..inspection import procfs, services
 from ..inspection.runtime import Origin
-from ..inspection.vms import Vm, discover_epmd
+from ..inspection.vms import Vm
 from . import running
 from .commands import until_it_passes
 from .recipe import ServiceRecipe
@@ -65,8 +65,8 @@ class Service:
         """Giving up before systemd does would restart a node in the middle of its recovery."""
         return max(self.recipe.timeout, self.unit.restart_limit if self.unit else 0)
 
-    def vms(self, wanted: Tree | None = None) -> list[Vm]:
-        return services.service_vms(self.home, self.unit.name if self.unit else None, wanted)
+    def vms(self) -> list[Vm]:
+        return services.service_vms(self.home, self.unit.name if self.unit else None)
 
     def tree_of(self, vm: Vm) -> Tree | None:
         if self.stand_in and not vm.ours and vm.runtime.root == self.stand_in.root:
@@ -77,14 +77,17 @@ class Service:
     def is_bundled(vm: Vm) -> bool:
         return bool(vm.container) or vm.runtime.origin is Origin.RELEASE
 
-    def trees(self, wanted: Tree) -> list[Tree]:
+    def trees(self) -> list[Tree]:
         """The trees that its VMs run."""
-        return [tree for vm in self.vms(wanted) if (tree := self.tree_of(vm))]
+        return [tree for vm in self.vms() if (tree := self.tree_of(vm))]
+
+    def refuse_missing_programs(self) -> None:
+        for purpose, command in self.recipe.commands():
+            command.program(purpose)
 
     def refuse_unfit(self) -> list[str]:
         """Raise if a switch and a restart cannot upgrade this service. Returns warnings."""
-        for purpose, command in self.recipe.commands():
-            command.program(purpose)
+        self.refuse_missing_programs()
         if not self.unit:
             return self._refuse_named_releases()
         if not self.recipe.restart and os.geteuid() != 0:
@@ -100,15 +103,22 @@ class Service:
                 )
         return []
 
-    def refuse_unrestartable(self, stale: list[Vm]) -> None:
-        if self.unit or self.recipe.restart:
-            return
-        names = ", ".join(sorted({label(vm) for vm in stale}))
-        raise BeamError(
-            Code.INVALID_INPUT,
-            f"VMs run from {self.home.root} ({names}), and nothing says how to restart them.",
-            "Set otp_rollout_service to their unit, or otp_rollout_restart to a command.",
-        )
+    def refuse_unrestartable(self, why_needed: str) -> None:
+        if not self.unit and not self.recipe.restart:
+            raise BeamError(
+                Code.INVALID_INPUT,
+                f"{why_needed}, and nothing says how to restart the service.",
+                "Set otp_rollout_service to its unit, or otp_rollout_restart to a command.",
+            )
+
+    def refuse_own_end(self) -> None:
+        """Raise if this process is inside the service's unit, since the restart would end the turn half way."""
+        if self.unit and procfs.unit(os.getpid()) == self.unit.name:
+            raise BeamError(
+                Code.UNSAFE,
+                f"The rollout runs inside {self.name} and cannot leave it, so the restart would kill it.",
+                "Use become (-b) on a host that runs D-Bus, or start the rollout from outside that unit.",
+            )
 
     def restart(self) -> None:
         for command in self.recipe.restart:
@@ -128,21 +138,12 @@ class Service:
         for command in self.recipe.health:
             command.run("health", seconds)
 
-    def shortfall(self, tree: Tree, expected: Footprint) -> str | None:
-        return running.shortfall(expected, running.footprint_of(self.vms(tree)))
+    def shortfall(self, expected: Footprint) -> str | None:
+        return running.shortfall(expected, running.footprint_of(self.vms()))
 
-    def refuse_shortfall(self, tree: Tree, expected: Footprint) -> None:
-        if missing := self.shortfall(tree, expected):
+    def refuse_shortfall(self, expected: Footprint) -> None:
+        if missing := self.shortfall(expected):
             raise BeamError(Code.UNHEALTHY, f"{self.name} is not back as it was: {missing}.", "Read its log.")
-
-    def old_epmds(self, tree: Tree) -> list[str]:
-        """A sentence for each port mapper of this home that the restart has left on another tree."""
-        return [
-            f"epmd stays on OTP {epmd.runtime.version}, since it outlives the VMs. To replace it, restart epmd.service "
-            f"if that runs it; or else end it, and as {epmd.user} run {self.home.root}/current/bin/epmd -daemon."
-            for epmd in discover_epmd(self.home) or ()
-            if epmd.ours and self.tree_of(epmd) != tree
-        ]
 
     def is_unhealthy(self) -> bool:
         """Whether a health command fails, at one try."""
@@ -163,7 +164,7 @@ class Service:
 
     def confirm(self, tree: Tree, expected: bool) -> set[int]:
         """The pids of its VMs, if all run `tree`. With `expected`, there must be one."""
-        found = self.vms(tree)
+        found = self.vms()
         for vm in found:
             if self.tree_of(vm) != tree:
                 raise BeamError(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import typing as t
 
 from ..._core.errors import BeamError, Code
+from ..inspection import units
 from .commands import Command
 
-_BOOTED = "/run/systemd/system"  # It is there if systemd runs.
 _SECONDS = {"y": 31557600, "month": 2629800, "w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
 _SLACK = 30  # seconds, for systemd to report that a limit has passed
 _UNLIMITED = 3600  # seconds that we wait where a unit has no limit
@@ -23,15 +22,13 @@ class Unit(t.NamedTuple):
     @classmethod
     def load(cls, name: str) -> Unit | None:
         """None if the host has no unit of that name."""
-        if not os.path.isdir(_BOOTED):
+        if not units.is_booted():
             raise BeamError(
                 Code.UNSUPPORTED,
                 f"The service {name} is a systemd unit, and systemd does not run on this host.",
                 "Set otp_rollout_restart, and neither otp_rollout_service nor otp_rollout_preset.",
             )
-        properties = "--property=Id,LoadState,ActiveState,TimeoutStartUSec,TimeoutStopUSec"
-        shown = Command(["systemctl", "show", properties, "--", name]).run("status", 60)
-        facts = dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
+        facts = units.show([name], "Id", "LoadState", "ActiveState", "TimeoutStartUSec", "TimeoutStopUSec")[0]
         if facts.get("LoadState") == "not-found":
             return None
         if facts.get("LoadState") != "loaded" or not facts["Id"].endswith(".service"):

@@ -1,0 +1,100 @@
+"""Running a host's turn as a detached job, so that it reaches its end whatever happens to the controller."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import signal
+import typing as t
+from pathlib import Path
+
+from ..._core.errors import BeamError, Code
+from ..._host import processes
+from ..._host.change import Result
+from ..._host.forked import in_child
+from ..._host.home import Home
+from ..._host.jobs import Job
+from . import systemd
+
+TURN_STEPS = ("finish", "roll", "roll_back")  # The steps of a rollout that run as this job.
+_ROOTS_NOTES = Path("/run/erlmcp-rollout")
+_MOST_WORKERS = 3
+_ABANDONED_AFTER = 60  # seconds without a poll
+
+
+def notes_of(home: Home) -> Path:
+    """Return the directory for the notes of the home's turn. Root keeps them out of another user's reach."""
+    if home.owner:
+        return _ROOTS_NOTES / hashlib.sha256(os.fsencode(home.root)).hexdigest()[:16]
+    return home.run_dir / "rollout-turn"
+
+
+class TurnJob:
+    """The one turn that can run in a home. `request` names one step of one run, which is never carried out twice."""
+
+    def __init__(self, home: Home, request: str = "") -> None:
+        # Nothing that a turn starts is a stray: dpkg must finish, and a restart command leaves the service running.
+        self._job = Job(notes_of(home), private=True, spare=lambda _process: True)
+        self._request = request
+
+    def running(self) -> str | None:
+        """Return the reference of the turn that is running, if there is one."""
+        status = self._job.status()
+        return status.ref if status.state == "running" else None
+
+    def poll(self, work: t.Callable[[], Result], ref: str | None, wait: float) -> Result:
+        """Start `work` unless that has been done, and wait for it. The result has `running` if it has not ended.
+
+        `ref` names a turn whose result the caller wants, even if another run started it.
+        """
+        status = self._job.status()
+        is_wanted = status.ref == ref or status.progress.get("request") == self._request
+        if status.state in ("absent", "crashed") or not (is_wanted or status.state == "running"):
+            ref, is_wanted = self._job.start(self._body(work, os.getcwd()))
+        elif is_wanted:
+            ref = status.ref
+        status = self._job.wait(wait)
+        if not is_wanted or status.state == "running":
+            return {"running": True, "job": ref if is_wanted else None, "progress": status.progress}
+        if status.ref != ref:
+            raise BeamError(Code.SUPERSEDED, "Another rollout has begun a turn on this host.", "Let it finish.")
+        if status.error:
+            raise status.error
+        if status.state == "crashed":
+            raise BeamError(Code.WORKER_CRASHED, "This host's turn was killed.", "Run again to finish it.")
+        return t.cast(Result, status.result)
+
+    def report(self, version: str | None = None, phase: str | None = None) -> None:
+        self._job.report(request=self._request, version=version, phase=phase)
+
+    def refuse_abandoned(self) -> None:
+        """Raise if no run has polled lately. A run that was stopped must not take a host down minutes later."""
+        if self._job.unpolled_for() > _ABANDONED_AFTER:
+            cause = "The run went away before this host was taken down, so its turn did not begin."
+            raise BeamError(Code.ABORTED, cause, "Run again.")
+
+    def _body(self, work: t.Callable[[], Result], directory: str) -> t.Callable[[], Result]:
+        def body() -> Result:
+            self.report()
+            del os.environ[processes.MARKER]  # Or a service that a command starts would be taken for a job's VM.
+            os.environ.pop(processes.SESSION, None)
+            with contextlib.suppress(OSError):  # A command's program may be relative to the task's directory.
+                os.chdir(directory)
+            signal.signal(signal.SIGTERM, _end_if_shutting_down)
+            systemd.move_to_own_scope()
+            for _worker in range(_MOST_WORKERS - 1):
+                try:
+                    return in_child(work)
+                except BeamError as error:
+                    if error.code is not Code.WORKER_CRASHED:  # A new worker goes on from the host's record.
+                        raise
+            return in_child(work)
+
+        return body
+
+
+def _end_if_shutting_down(_number: int, _frame: object) -> None:
+    """Ignore SIGTERM, which may be meant for Ansible's processes, unless the host is going down."""
+    if systemd.is_shutting_down():
+        os._exit(1)
