@@ -1,5 +1,7 @@
 """Locks, rollouts and adoption."""
 
+import collections
+import itertools
 import shutil
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -71,10 +73,10 @@ def outage(bench):
             for host in brokers.hosts:
                 host.run("sh", "-ec", BARE)
 
-        before = _outages(brokers, by_hand)
-        adoption = _outages(brokers, lambda: brokers.roll(FIRST, otp_rollout_adopt=True))
-        rollout = _outages(brokers, lambda: brokers.roll(FIXED))
-        bare = before + _outages(brokers, by_hand)
+        before = _outages(brokers.hosts, by_hand)
+        adoption = _outages(brokers.hosts, lambda: brokers.roll(FIRST, otp_rollout_adopt=True))
+        rollout = _outages(brokers.hosts, lambda: brokers.roll(FIXED))
+        bare = before + _outages(brokers.hosts, by_hand)
     print(f"Seconds for each node: by hand {bare}, adoption {adoption}, rollout {rollout}")
     shutil.rmtree(directory)
     return {
@@ -82,8 +84,33 @@ def outage(bench):
     }
 
 
-def _outages(brokers, action):
-    with ThreadPoolExecutor(len(brokers.hosts)) as pool:
-        watches = [pool.submit(host.run, "timeout", "600", "python3", "-c", WATCH) for host in brokers.hosts]
+def killed_turn(bench):
+    """For how long a RabbitMQ node refuses clients if the controller is killed during its turn, and if it is not."""
+    directory, seconds = bench.fresh("killed"), collections.defaultdict(list)
+    with three_brokers(directory, Playbooks(directory)) as brokers:
+        brokers.run(GUIDE, "--skip-tags=otp")
+
+        def turn(name, host, version, moment=None):
+            roll, arguments = (brokers.roll_and_kill, (host, moment)) if moment else (brokers.roll, ())
+            consent = {"otp_rollout_adopt": True, "otp_allow_downgrade": True}
+            seconds[name] += _outages([host], lambda: roll(version, *arguments, f"--limit={host.name}", **consent))
+
+        first, second, third = brokers.hosts
+        turn("killed_in_exchange", first, FIRST, "exchange")
+        turn("whole_adoption", second, FIRST)
+        turn("killed_in_exchange", third, FIRST, "exchange")
+        versions = itertools.cycle([FIXED, FIRST])
+        for _round in range(3):
+            turn("whole_turn", first, next(versions))
+            turn("killed_in_drain", first, next(versions), "drain")
+            turn("killed_in_restart", first, next(versions), "restart")
+    print(f"Seconds for each turn: {dict(seconds)}")
+    shutil.rmtree(directory)
+    return {name: statistics.median(one) for name, one in seconds.items()}
+
+
+def _outages(hosts, action):
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        watches = [pool.submit(host.run, "timeout", "600", "python3", "-c", WATCH) for host in hosts]
         action()
         return [round(float(watch.result()), 2) for watch in watches]

@@ -1,27 +1,11 @@
 """Adopting a small service on Debian 13, with real systemd, apt and Erlang."""
 
-import contextlib
-
 import pytest
 
-from ..rollout.support import debian_hosts, prebuilt, publish
-from ..rollout.test_rabbitmq import debians_otp
-from ..support import ROOT, until
-from ..support.ansible import said
+from ..rollout.support import kill_controller, kill_processes_at_logout
+from ..support import until
+from .chat import BROKEN, NEXT, OURS, VM, chat_hosts
 
-OURS, BROKEN = "27.3.4.2", "27.3.4.99"
-VM = '+S 1 +sbwt none -noinput -eval "true = is_list(mnesia:module_info())"'
-UNIT = """[Unit]
-Requires=epmd.socket
-After=epmd.socket
-[Service]
-User=deploy
-ExecStart={erl} -sname chat -start_epmd false {vm}
-"""
-CONTROL = (
-    "Package: chat\nVersion: 1\nArchitecture: all\nMaintainer: t\nDescription: t\nDepends: erlang-ssl, erlang-mnesia\n"
-)
-LOOPBACK = "[Socket]\nListenStream=\nListenStream=127.0.0.1:4369\n"
 POINTS = [
     "current:renamed",
     "service:stop",
@@ -36,75 +20,14 @@ POINTS = [
 ]
 
 
-class Chat:
-    """A host whose package `chat` needs Debian's Erlang."""
-
-    def __init__(self, host, play, builds):
-        self.host, self.play, self.builds = host, play, builds
-
-    def sh(self, command, **options):
-        return self.host.run("sh", "-ec", command, **options)
-
-    def install(self):
-        self.sh("mkdir -p /tmp/chat/DEBIAN; cat > /tmp/chat/DEBIAN/control; dpkg-deb -b /tmp/chat", input=CONTROL)
-        self.sh("apt-get install -y --no-install-recommends /tmp/chat.deb")
-        self.sh(
-            "mkdir /etc/systemd/system/epmd.socket.d; cat > /etc/systemd/system/epmd.socket.d/a.conf", input=LOOPBACK
-        )
-        self.start("/usr/bin/erl")
-
-    def start(self, erl):
-        self.sh("cat > /etc/systemd/system/chat.service", input=UNIT.format(erl=erl, vm=VM))
-        self.sh("systemctl daemon-reload; systemctl stop epmd.socket epmd; systemctl start chat")
-        until(lambda: "name chat" in self.sh("epmd -names || true"))
-
-    def runs(self):
-        return self.sh("runuser -u deploy -- readlink /proc/$(systemctl show --value -p MainPID chat)/exe")
-
-    def roll(self, version, *args, fails=False, kill_at=None, **more):
-        settings = {"otp_rollout_service": "chat", "otp_rollout_adopt": True, "otp_rollout_timeout": 10}
-        environment = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": kill_at} if kill_at else {}
-        plays = [{"become": True, "environment": environment, "roles": ["erlmcp.beam.otp_rollout"]}]
-        run = self.play.fails if fails or kill_at else self.play
-        variables = prebuilt(self.builds, version, **{**settings, **more})
-        return said(run(plays, *args, hosts={self.host.name: self.host.vars}, vars=variables))
-
-    def leave(self):
-        variables = {"service": "chat"}
-        self.play(ROOT / "docs/examples/leave.yml", hosts={self.host.name: self.host.vars}, vars=variables)
-
-    def assert_adopted(self, version):
-        self.sh("apt-get check; apt-get -y upgrade; apt-get -y autoremove")
-        installed = self.sh("dpkg-query -Wf '${db:Status-Abbrev} ${Package}\\n' '*erlang*' chat | grep -v '^[ur][nc]'")
-        assert installed.split() == ["ii", "chat", "ii", "erlmcp-erlang"] and self.sh("dpkg --audit") == ""
-        assert self.runs().startswith(f"/opt/erlmcp/store/{version}-") and "name chat" in self.sh("epmd -names")
-        addresses = {word for word in self.sh("ss -Hltn").split() if word.endswith(":4369")}
-        assert addresses - {"[::1]:4369"} == {"127.0.0.1:4369"}
-        self.sh("test ! -e /opt/erlmcp/rollout.json; erl -noinput -eval 'ok = crypto:start(), halt().'")
-
-
 @pytest.fixture
 def chat(directory, play):
-    builds, (version, root) = directory / "builds", debians_otp(directory)
-    publish(builds, BROKEN, root, without=["mnesia.beam"])
-    (epmd,) = root.glob("erts-*/bin/epmd")  # As Hex's, which cannot take a socket from systemd.
-    epmd.write_bytes(epmd.read_bytes().replace(b"sockets from systemd", b"x" * 20))
-    publish(builds, OURS, root)
-
-    @contextlib.contextmanager
-    def booted(name="host"):
-        (directory / name).mkdir()
-        with debian_hosts(directory / name, 1, [builds]) as (host,):
-            made = Chat(host, play, builds)
-            made.debians = version
-            yield made
-
-    return booted
+    return chat_hosts(directory, play)
 
 
 @pytest.mark.slow
 @pytest.mark.measured
-def test_an_adoption_is_planned_killed_finished_and_left(chat):
+def test_an_adoption_is_planned_killed_and_finished(chat):
     with chat() as host:
         host.install()
         assert "set otp_rollout_adopt=true" in host.roll(OURS, fails=True, otp_rollout_adopt=False)
@@ -118,8 +41,76 @@ def test_an_adoption_is_planned_killed_finished_and_left(chat):
         assert f'"revision": "1:{host.debians}+dfsg' in host.sh("cat /opt/erlmcp/previous/.erlmcp/install.json")
         assert "changed=0" in host.roll(OURS, otp_provide_packages=True)
 
-        host.leave()
-        assert host.runs().startswith("/usr/lib/erlang/") and host.sh("apt-get -qq check; ls /opt") == ""
+
+OTHERS = "metrics.service, relay.service"
+
+
+def others_are_named_and_started_again(host):
+    host.add_unit("metrics", "epmd.service")
+    host.add_unit("relay", "chat.service")
+    planned = host.roll(OURS, "--check")
+    host.roll(OURS)
+    host.sh("systemctl is-active metrics; systemctl is-active relay")
+    assert f"these units would be stopped too, and started again: {OTHERS}." in planned
+
+
+def an_old_apt_task_removes_nothing(host):
+    for name in ("erlang-base", "erlang-ssl", "erlang-nox"):
+        assert "Remv" not in host.sh(f"apt-get --simulate install {name} 2>&1 || true")
+    host.play.result(
+        host.play.start([{"become": True, "tasks": [{"apt": {"name": "erlang-base"}}]}], hosts=host.inventory)
+    )
+    host.assert_adopted(OURS)
+
+
+def a_turn_outlives_the_login_and_replaces_epmd(host):
+    drain = "echo yes > /run/draining; while [ -e /run/draining ]; do sleep 0.1; done"
+    run = host.start_roll(NEXT, otp_rollout_drain=["sh", "-c", drain], otp_rollout_timeout=60)
+    until(lambda: host.sh("cat /run/draining 2>/dev/null || true"), 120)
+    metrics = host.sh("systemctl show -p MainPID metrics")
+    assert "session-" in host.sh("cat /proc/$(pgrep -n -u deploy sshd)/cgroup")
+    kill_controller(run)
+    host.sh("loginctl terminate-user deploy")
+    until(lambda: not host.sh("systemctl list-units --no-legend 'session-*.scope'"), 20)
+    host.sh("rm /run/draining")
+    until(lambda: not host.sh("find /opt/erlmcp -maxdepth 1 -name rollout.json"), 40)
+    host.assert_adopted(NEXT)
+    assert f"/store/{NEXT}-" in host.epmd() and host.sh("systemctl show -p MainPID metrics") == metrics
+    host.sh("systemctl is-active relay")
+
+
+def leaving_is_planned_and_starts_the_others_again(host):
+    before, planned = host.runs(), host.leave("--check")
+    assert "erlang-base, erlang-mnesia, erlang-ssl will replace" in planned and OTHERS in planned
+    assert host.runs() == before
+    host.leave()
+    host.sh("systemctl is-active metrics; systemctl is-active relay; test ! -e /etc/apt/preferences.d/erlmcp-erlang")
+    assert host.runs().startswith("/usr/lib/erlang/") and host.sh("apt-get -qq check; ls /opt") == ""
+
+
+@pytest.mark.slow
+def test_an_adopted_host_lives_with_other_units_an_old_apt_task_and_logind(chat):
+    """One host serves all the steps, since booting and adopting one takes longer than any of them."""
+    with chat() as host:
+        kill_processes_at_logout(host.host)
+        host.install()
+        others_are_named_and_started_again(host)
+        an_old_apt_task_removes_nothing(host)
+        a_turn_outlives_the_login_and_replaces_epmd(host)
+        leaving_is_planned_and_starts_the_others_again(host)
+
+
+@pytest.mark.extended
+def test_a_turn_outlives_the_restart_of_the_unit_that_it_was_started_in(chat):
+    with chat() as host:
+        host.install()
+        host.roll(OURS)
+        enter = 'for tree in /sys/fs/cgroup /sys/fs/cgroup/*; do echo $$ > "$tree$group/cgroup.procs"; done 2>/dev/null'
+        python = f'#!/bin/sh\ngroup=$(systemctl show --value -p ControlGroup chat)\n{enter}\nexec python3 "$@"\n'
+        host.sh("cat > /usr/local/bin/python-in-chat; chmod +x /usr/local/bin/python-in-chat", input=python)
+        assert "chat.service" in host.sh("python-in-chat -c \"print(open('/proc/self/cgroup').read())\"")
+        host.roll(NEXT, ansible_python_interpreter="/usr/local/bin/python-in-chat")
+        host.assert_adopted(NEXT)
 
 
 @pytest.mark.extended

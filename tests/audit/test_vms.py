@@ -50,7 +50,9 @@ def test_a_vm_left_on_the_old_tree_needs_a_restart_unless_a_session_holds_it(ins
     before = snapshot(home)
     assert vm(pid).items() >= {**expected, "restart_needed": True}.items() and snapshot(home) == before
     holds.replace(Home.at(str(home)), "store", "25.1", ["session"])
-    assert vm(pid)["restart_needed"] is False
+    assert vm(pid)["restart_needed"] is True  # The session did not start this one.
+    tool = start_vm(tree / "bin/erl", prefix=["env", "ERLMCP_JOB=mark", "ERLMCP_SESSION=session"])
+    assert vm(tool).items() >= {"session": "session", "restart_needed": False}.items()
 
 
 def test_a_release_and_its_replaced_library(start_vm, vm, modules, directory):

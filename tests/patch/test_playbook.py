@@ -1,5 +1,6 @@
 """The playbook `patch`, on hosts that each see only their own VMs."""
 
+import json
 import shutil
 
 import pytest
@@ -119,6 +120,17 @@ def test_apts_own_revision_is_locked_bundled_and_taken_in_a_closed_network(play,
     closed = {"otp_version": apt.version, "otp_bundle": "bundle", "otp_audit_ignore": OLDER_ONES}
     assert last_table(play(PATCH, hosts=hosts, vars=closed, env=apt.env))["inside"] == [apt.old, apt.new, "switched"]
     assert play(INSTALL, hosts=hosts, vars=closed, env=apt.env).count("changed") == 0
+
+
+def test_an_unfinished_turn_is_finished_although_no_fix_exists(play, service, install, modules, directory):
+    node = Node(directory / "a")
+    host = service(node, OLD)
+    previous, target = (node.home / "current").resolve().name, install(node.home, NEW)
+    record = {"format": 1, "phase": "switching", "target": target, "previous": previous, "had_vms": True, "cause": ""}
+    (node.home / "rollout.json").write_text(json.dumps(record))
+    (node.directory / "drained").touch()
+    played = play.fails(PATCH, hosts={"a": host}, vars={**advisory(directory, "26.0"), "otp_methods": ["cache"]})
+    assert last_table(played) == {"a": [NEW, NEW, "no fix"]} and node.is_settled_on(NEW)
 
 
 def test_it_never_switches_under_a_release_that_needs_the_old_applications(

@@ -19,7 +19,7 @@ import redis
 
 from ..support import ansible, sh, until
 from ..support.otp import stub_source
-from . import record_patched, record_upkeep
+from . import record_adoption, record_lock, record_patched, record_upkeep
 from .interface import describe
 from .stand_in import FILES, NO_COMPILER
 
@@ -36,6 +36,7 @@ REQUESTS = [
     {"version": "26.2", "build_flags": [], "build_openssl": "/opt/ssl"},
     {"version": "28.1", "patch_texts": ["--- a/x\n+++ b/x\n"], "git_ref": "maint", "git_commit": "c" * 40},
 ]
+_PLAYBOOK_VARIABLE = r"\b(?:crash_test|otp_audit|otp_lock|otp_bundle)_\w+|otp_status_json"
 KEYS = """
 import json, sys
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.request import REQUEST_OPTIONS, Request
@@ -125,7 +126,7 @@ def main(checkout, release):
     offered = {
         "plugins": describe(env),
         "playbooks": sorted(path.stem for path in checkout.glob("playbooks/*.yml")),
-        "playbook_variables": sorted(set(re.findall(r"\b(?:crash_test|otp_audit)_\w+|otp_status_json", manual))),
+        "playbook_variables": sorted(set(re.findall(_PLAYBOOK_VARIABLE, manual))),
         "codes": sorted(set(re.findall(r"`(\w+)`", " ".join(codes)))),
         "events": {name: sorted(re.findall(r"`(\w+)`", keys)) for name, keys in events},
         "environment": sorted(set(re.findall(r"\b(?:ERLMCP|FIRST)_[A-Z_]+", manual))),
@@ -139,6 +140,8 @@ def main(checkout, release):
             archive.add(WORK / name, name)
     shutil.rmtree(WORK)
     record_patched.main(checkout, release)
+    record_lock.main(checkout, release)
+    record_adoption.main(checkout, release)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ..audit.feeds import between, index, record, vex
-from ..rollout.support import BAD, NEW, OLD, Node, debian_hosts, prebuilt, publish
+from ..rollout.support import BAD, NEW, OLD, Node, debian_hosts, prebuilt, publish, reboot_at
 from ..support import ansible, registry, rpms, sh
 from ..support.https import Server, answer
 from .stand_in import ERL
@@ -39,9 +39,7 @@ def rollouts(work):
         node.start()
         modules("_otp_rollout_host", step="claim", claim=1)
         roll = {"step": "roll", "claim": 1, "version": version, "tree": tree.name, "commands": node.commands()}
-        killed = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": point}
-        while not modules.result(modules.start("_otp_rollout_host", **roll, timeout=4, _env=killed)).get("failed"):
-            pass
+        modules.fails("_otp_rollout_host", **roll, timeout=4, _env=reboot_at(point, work))
         node.stop()
         text = (node.home / "rollout.json").read_text()
         assert json.loads(text)["phase"] == phase

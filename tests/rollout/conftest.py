@@ -1,3 +1,4 @@
+import concurrent.futures
 import functools
 import itertools
 import shutil
@@ -49,9 +50,9 @@ class Cluster:
         log(self.directory)
         return [self.nodes[name] for name in names]
 
-    def start(self, version, *args, playbook="erlmcp.beam.rollout", **more):
+    def start(self, version, *args, playbook="erlmcp.beam.rollout", env=None, **more):
         hosts = {name: node.vars() for name, node in self.nodes.items()}
-        return self.play.start(playbook, *args, hosts=hosts, vars=prebuilt(self.builds, version, **more))
+        return self.play.start(playbook, *args, hosts=hosts, vars=prebuilt(self.builds, version, **more), env=env)
 
     def roll(self, *args, fails=False, **options):
         played = self.play.result(self.start(*args, **options))
@@ -83,10 +84,12 @@ def roll(modules, install, node):
         common = {"home": str(node.home), "claim": next(claims), "version": version}
         arguments = {**common, "tree": install(node.home, version), "commands": node.commands(), "timeout": 20, **more}
         modules("_otp_rollout_host", step="claim", **common)
-        while (result := modules.result(modules.start("_otp_rollout_host", step=step, **arguments))).get(
-            "outcome"
-        ) == "drained":
-            pass
-        return result
+        return modules.result(modules.start("_otp_rollout_host", step=step, **arguments))
 
     return roll
+
+
+@pytest.fixture
+def in_background():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        yield pool.submit

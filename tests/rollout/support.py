@@ -3,11 +3,14 @@
 import contextlib
 import hashlib
 import os
+import secrets
 import shutil
 import signal
 import socket
 import time
 from pathlib import Path
+
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
 
 from ..support import sh
 from ..support.otp import runtime
@@ -36,12 +39,37 @@ def prebuilt(directory, version, **more):
     return {"otp_version": version, **source, **more}
 
 
+def kill_controller(run, how=signal.SIGKILL):
+    """End a running ansible-playbook with all its workers, modules and SSH clients."""
+    for pid in [run.pid, *(one.pid for one in processes.descendants(run.pid))]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, how)
+    run.communicate()
+
+
+def kill_processes_at_logout(host):
+    """Give a Debian host's SSH logins a session of logind's, which kills all its processes when it ends."""
+    host.run("apt-get", "install", "-y", "libpam-systemd")
+    host.run("systemctl", "mask", "user@.service")  # In a container it can take minutes to stop, and `su` waits.
+    host.run("sh", "-c", "echo KillUserProcesses=yes >> /etc/systemd/logind.conf; systemctl restart systemd-logind")
+
+
+def reboot_at(point, directory="/run"):
+    """Return a task's environment in which all its processes die at a crash point, and no later one gets any further.
+
+    A turn that is merely killed goes on by itself. `directory` is on the host.
+    """
+    mark = secrets.token_hex(8)
+    fault = {"_FIRST_FAULT": "kill", "_FIRST_REMOTE": mark, "_FIRST_JOURNAL": f"{directory}/journal-{mark}"}
+    return {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": point, **fault}
+
+
 @contextlib.contextmanager
-def debian_hosts(directory, count, volumes=()):
-    """Debian 13 with systemd, whose apt offers RabbitMQ, Elixir and Erlang."""
+def debian_hosts(directory, count, volumes=(), suite="trixie"):
+    """Debian with systemd, whose apt offers RabbitMQ, Elixir and Erlang."""
     repository = directory / "apt"  # apt's own user must reach it.
-    shutil.copytree(apt_repository(), repository)
-    with systemd_hosts(directory, count, "trixie", volumes=[repository, *volumes]) as hosts:
+    shutil.copytree(apt_repository(suite), repository)
+    with systemd_hosts(directory, count, suite, volumes=[repository, *volumes]) as hosts:
         for host in hosts:
             host.run("tee", "/etc/apt/sources.list", input=f"deb [trusted=yes] file:{repository} ./\n")
             host.run("apt-get", "update")

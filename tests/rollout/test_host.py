@@ -10,7 +10,7 @@ from ..audit.conftest import make_release
 from ..events.support import Inbox
 from ..support import need, sh, until
 from ..support.machine import script
-from .support import BAD, NEW, OLD, log
+from .support import BAD, NEW, OLD, log, reboot_at
 
 
 def test_a_failed_check_touches_nothing_and_a_failed_drain_restarts_nothing(node, roll, directory):
@@ -50,9 +50,6 @@ def test_a_restart_that_leaves_the_old_vm_is_a_failure(node, roll):
     assert result["error"] == "rolled_back" and "The restart must stop it" in result["msg"]
     assert node.is_settled_on(OLD) and "secret-cookie" not in json.dumps(result)
     assert "nothing says how to restart" in roll(NEW, "plan", commands={})["msg"]
-    (node.home / "holds" / OLD).mkdir(parents=True)
-    (node.home / "holds" / OLD / "disk").touch()
-    assert roll(NEW, commands={})["outcome"] == "switched" and (node.runs(), node.active()) == (OLD, NEW)
 
 
 def test_an_incompatible_elixir_is_refused_unless_allowed(node, roll, modules):
@@ -124,7 +121,7 @@ def test_a_timeout_also_ends_what_a_command_has_detached(node, roll, directory):
 def test_a_host_that_a_killed_run_has_drained_is_resumed_before_it_is_checked(node, roll, directory):
     check = ["test", "!", "-e", str(node.directory / "drained")]  # As RabbitMQ's, which needs the node's replicas.
     commands = {**node.commands(), "check": check}
-    kill = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": "service:drain-done"}
+    kill = reboot_at("service:drain-done", directory)
     assert roll(NEW, commands=commands, _env=kill)["rc"] == -9 and log(directory) == ["a drain"]
     assert roll(NEW, "finish", commands=commands, timeout=5)["outcome"] == "upgraded" and node.is_settled_on(NEW)
 

@@ -11,20 +11,26 @@ import yaml
 
 from ..audit.feeds import between, record, write
 from ..audit.test_reports import OLDER_ONES
-from ..support import ROOT, sh
+from ..support import ROOT, sh, until
 from ..support.ansible import said
 from .packages import apt_repository
-from .support import NEW, debian_hosts, publish
+from .support import NEW, debian_hosts, kill_controller, kill_processes_at_logout, publish, reboot_at
 
 FIRST, FIXED, UNHEALTHY = "27.3.4.2", "27.3.4.3", "27.3.4.99"
 GUIDE, ROLLOUT = ROOT / "docs/examples/rabbitmq-cluster.yml", "erlmcp.beam.rollout"
 # Three brokers share two cores.
 FLAGS = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none"
+# For each moment of a turn, a shell test that passes on the host from then on.
+MOMENTS = {
+    "drain": "grep -qs draining /opt/erlmcp/rollout.json",
+    "restart": "! systemctl is-active --quiet rabbitmq-server",
+    "exchange": "grep -qs exchanging /opt/erlmcp/provided.json",
+}
 
 
-def debians_otp(directory):
+def debians_otp(directory, suite="trixie"):
     """Its version, and its files."""
-    for deb in apt_repository().glob("erlang-*.deb"):
+    for deb in apt_repository(suite).glob("erlang-*.deb"):
         sh("dpkg", "-x", deb, directory / "debian")
     root = directory / "debian/usr/lib/erlang"
     for link in [path for path in root.rglob("*") if path.is_symlink() and not path.exists()]:
@@ -39,14 +45,26 @@ class Brokers:
         self.variables = {"rabbitmq_cookie": secrets.token_hex(20), "otp_prebuilt_url": builds.as_uri()}
 
     def run(self, playbook, *args, fails=False, **variables):
-        run = self.play.fails if fails else self.play
-        return run(playbook, "-b", *args, hosts=self.inventory, vars={**self.variables, **variables})
+        """With `fails` None, the run may end either way."""
+        played = self.play.result(self._start(playbook, *args, **variables))
+        assert fails in (None, bool(played.code)) and "Traceback" not in played.output, played.output
+        return played
 
-    def roll(self, version, fails=False, kill_at=None, **more):
-        environment = {"FIRST_PHASE": "EXECUTION", "FIRST_CRASH_TARGET": kill_at}
-        killed = [{"environment": environment, "roles": ["erlmcp.beam.otp_rollout"]}]
+    def _start(self, playbook, *args, **variables):
+        return self.play.start(playbook, "-b", *args, hosts=self.inventory, vars={**self.variables, **variables})
+
+    def roll(self, version, *args, fails=False, kill_at=None, **more):
+        killed = [{"environment": reboot_at(kill_at), "roles": ["erlmcp.beam.otp_rollout"]}]
         variables = {"otp_version": version, "otp_rollout_preset": "rabbitmq", **more}
-        return said(self.run(killed if kill_at else ROLLOUT, fails=fails or bool(kill_at), **variables))
+        return said(self.run(killed if kill_at else ROLLOUT, *args, fails=bool(kill_at) or fails, **variables))
+
+    def roll_and_kill(self, version, host, moment, *args, **more):
+        """Kill the controller and its SSH sessions at that moment of the host's turn, and wait for the turn's end."""
+        run = self._start(ROLLOUT, *args, otp_version=version, otp_rollout_preset="rabbitmq", **more)
+        host.run("timeout", "300", "sh", "-c", f"until {MOMENTS[moment]}; do sleep 0.05; done")
+        kill_controller(run)
+        host.run("loginctl", "terminate-user", "deploy")
+        until(lambda: not host.run("find", "/opt/erlmcp", "-maxdepth", "1", "-name", "rollout.json"), 120)
 
     def runtimes(self):
         """The version that each runs from our store, or else Debian's."""
@@ -77,14 +95,18 @@ class Brokers:
 
 
 @contextlib.contextmanager
-def three_brokers(directory, play):
-    builds, (version, root) = directory / "builds", debians_otp(directory)
-    for label in (FIRST, FIXED):
-        publish(builds, label, root)
-    publish(builds, UNHEALTHY, root, without=["mnesia.beam"])  # It passes verification, and RabbitMQ cannot boot.
-    publish(builds, NEW)
-    with debian_hosts(directory, 3, [builds]) as hosts:
+def three_brokers(directory, play, suite="trixie"):
+    builds, (version, root) = directory / "builds", debians_otp(directory, suite)
+    if suite == "trixie":
+        for label in (FIRST, FIXED):
+            publish(builds, label, root)
+        publish(builds, UNHEALTHY, root, without=["mnesia.beam"])  # It passes verification, and RabbitMQ cannot boot.
+        publish(builds, NEW)
+    else:
+        publish(builds, "25.2.8", root)
+    with debian_hosts(directory, 3, [builds], suite) as hosts:
         for host in hosts:
+            kill_processes_at_logout(host)
             host.run("mkdir", "-p", "/etc/rabbitmq")
             tuning = f'SERVER_ADDITIONAL_ERL_ARGS="{FLAGS}"\nCTL_ERL_ARGS="{FLAGS}"\n'
             host.run("tee", "/etc/rabbitmq/rabbitmq-env.conf", input=tuning)

@@ -38,7 +38,7 @@ def test_one_host_at_a_time_and_then_nothing_to_do(cluster, directory):
     lines = log(directory)
     assert lines[:11] == steps("a") + steps("a", "health") + steps("b") and set(lines[11:]) == {"a health", "b health"}
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
-    assert table(played) == [[name, NEW, NEW, "upgraded"] for name in "ab"] and "a | drained" in played.output
+    assert table(played) == [[name, NEW, NEW, "upgraded"] for name in "ab"] and "a | upgraded" in played.output
 
     again = cluster.roll(NEW)
     assert again.count("changed") == 0 and log(directory) == []
@@ -91,9 +91,7 @@ def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, di
     (b.directory / "hold-restart").unlink()
     assert (b.active(), b.runs()) == (NEW, OLD)
 
-    assert (
-        "A rollout was interrupted on b" in cluster.roll(NEW, "--limit=a", fails=True).output and log(directory) == []
-    )
+    assert "b has not finished its turn" in cluster.roll(NEW, "--limit=a", fails=True).output and log(directory) == []
     cluster.roll(NEW)
     assert log(directory)[:9] == steps("b", "restart", "health", "resume", "health") + steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)

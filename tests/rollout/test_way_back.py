@@ -1,6 +1,5 @@
 """A rollout reports only what it has seen, and keeps its way back."""
 
-import concurrent.futures
 import shlex
 import subprocess
 
@@ -18,12 +17,6 @@ pytestmark = pytest.mark.usefixtures("leave_no_process")
 def small_home(directory):
     with small_disk_at(directory / "a/home"):
         yield
-
-
-@pytest.fixture
-def in_background():
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        yield pool.submit
 
 
 @pytest.mark.slow

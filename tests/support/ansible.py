@@ -20,6 +20,7 @@ ONLINE = {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")
 # For a test that reads a playbook's output while it runs: Ansible does not flush a pipe.
 LIVE = {"PYTHONUNBUFFERED": "1"}
 WRAPS_MESSAGES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
+_DEPRECATION = re.compile(r"^\[DEPRECATION WARNING\]", re.M)
 _WARNING = re.compile(r"^\[WARNING\]: .*(?:\n(?![\[ ]|(?:ok|changed|fatal|failed|skipping|included): ).+)+", re.M)
 
 
@@ -125,6 +126,7 @@ class Playbooks:
     @staticmethod
     def result(process):
         output = process.communicate(timeout=2400)[0]
+        assert not _DEPRECATION.search(output), output  # A later ansible-core would remove what was used.
         return Played(process.returncode, _unwrapped(output) if WRAPS_MESSAGES else output)
 
     def _write(self, data):
