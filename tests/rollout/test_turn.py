@@ -111,16 +111,12 @@ def test_a_sessions_vm_does_not_pass_for_a_service_that_is_down(cluster, node, s
 def test_a_service_on_a_version_that_a_session_holds_is_still_the_service(cluster, node, session_vm, modules):
     cluster.roll(NEW)
     assert node.is_settled_on(NEW) and node.starts() == [OLD, NEW]
-    vms = [vm for vm in modules("otp_info", home=str(node.home))["vms"] if vm["ours"]]
-    assert {(vm["version"], vm["session"], vm["restart_needed"]) for vm in vms} == {
-        (OLD, "job", False),
-        (NEW, None, False),
-    }
-    cluster.install(node.home, OLD)
     modules("otp_switch", home=str(node.home), version=OLD)
     node.start()
-    cluster.install(node.home, BAD)
-    assert modules.fails("otp_attempt", home=str(node.home), version=BAD)["error"] == "needs_rollout"
+    assert "Rollouts manage" in cluster.roll(NEW, playbook="erlmcp.beam.install", fails=True).output
+    modules("otp_switch", home=str(node.home), version=NEW)
+    vms = [vm for vm in modules("otp_info", home=str(node.home))["vms"] if vm["ours"]]
+    assert {(vm["session"], vm["restart_needed"]) for vm in vms} == {("job", False), (None, True)}
 
 
 @pytest.mark.slow
