@@ -30,6 +30,12 @@
       changed_when: false
       failed_when: earlier.stdout == 'activating'
 
+    - name: Refuse a host that has not finished its turn in a rollout
+      erlmcp.beam.otp_info:
+        home: "{{ otp_home | default(omit) }}"
+      register: otp
+      failed_when: otp is failed or otp.rollout.interrupted is not none
+
     - name: Read the packages
       ansible.builtin.package_facts:
 
@@ -71,10 +77,10 @@
                 until
                   before=$units
                   units=$(systemctl show --value -p Id,RequiredBy,RequisiteOf,BoundBy,ConsistsOf -- $units)
-                  units=$(printf '%s\n' $units | sort -u)
+                  units=$(printf '%s\n' $units | sed -e 's/\x22//g' -e 's/[\][\]/\\/g' | sort -u) # It quotes some names.
                   [ "$units" = "$before" ]
                 do :; done
-                for unit in $units; do ! systemctl is-active --quiet -- "$unit" || echo "$unit"; done
+                for unit in $units; do ! systemctl is-active --quiet -- "$unit" || printf '%s\n' "$unit"; done
               register: units
               changed_when: false
 

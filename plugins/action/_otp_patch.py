@@ -9,6 +9,7 @@ from ..plugin_utils._remote import Action, Remote, Variables
 _STEPS = {
     "read_host": choosing.read_host,
     "assess": choosing.assess,
+    "finish": applying.finish,
     "choose": choosing.choose,
     "plan": choosing.plan,
     "prepare": applying.prepare,

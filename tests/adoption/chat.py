@@ -1,6 +1,7 @@
 """A small service on Debian 13 that needs the distribution's Erlang, with real systemd and apt."""
 
 import contextlib
+import re
 
 from ..rollout.support import debian_hosts, prebuilt, publish, reboot_at
 from ..rollout.test_rabbitmq import debians_otp
@@ -70,9 +71,19 @@ class Chat:
     def add_unit(self, name, requires):
         """Start a unit that is no Erlang service, and that systemd stops with the one that it requires."""
         text = f"[Unit]\nRequires={requires}\nAfter={requires}\n[Service]\nExecStart=sleep infinity\n"
+        file = re.sub("@.*", "@", name)
         self.sh(
-            f"cat > /etc/systemd/system/{name}.service; systemctl daemon-reload; systemctl start {name}", input=text
+            f"cat > /etc/systemd/system/{file}.service; systemctl daemon-reload; systemctl start '{name}'", input=text
         )
+
+    def break_unit(self, name):
+        """Make the unit's next start fail."""
+        drop_in = f"/etc/systemd/system/{name}.service.d"
+        text = "[Service]\nExecStartPre=/bin/false\n"
+        self.sh(f"mkdir -p {drop_in}; cat > {drop_in}/broken.conf; systemctl daemon-reload", input=text)
+
+    def mend_unit(self, name):
+        self.sh(f"rm /etc/systemd/system/{name}.service.d/broken.conf; systemctl daemon-reload; systemctl reset-failed")
 
     def epmd(self):
         """The program that the port mapper runs."""

@@ -42,16 +42,17 @@ def test_an_adoption_is_planned_killed_and_finished(chat):
         assert "changed=0" in host.roll(OURS, otp_provide_packages=True)
 
 
-OTHERS = "metrics.service, relay.service"
+RELAY = r"relay@eu\x2dwest"  # systemctl quotes such a name in its lists.
+OTHERS = "metrics.service, relay@eu"
 
 
 def others_are_named_and_started_again(host):
     host.add_unit("metrics", "epmd.service")
-    host.add_unit("relay", "chat.service")
+    host.add_unit(RELAY, "chat.service")
     planned = host.roll(OURS, "--check")
     host.roll(OURS)
-    host.sh("systemctl is-active metrics; systemctl is-active relay")
-    assert f"these units would be stopped too, and started again: {OTHERS}." in planned
+    host.sh(f"systemctl is-active metrics; systemctl is-active '{RELAY}'")
+    assert f"these units would be stopped too, and started again: {OTHERS}" in planned
 
 
 def an_old_apt_task_removes_nothing(host):
@@ -76,7 +77,7 @@ def a_turn_outlives_the_login_and_replaces_epmd(host):
     until(lambda: not host.sh("find /opt/erlmcp -maxdepth 1 -name rollout.json"), 40)
     host.assert_adopted(NEXT)
     assert f"/store/{NEXT}-" in host.epmd() and host.sh("systemctl show -p MainPID metrics") == metrics
-    host.sh("systemctl is-active relay")
+    host.sh(f"systemctl is-active '{RELAY}'")
 
 
 def leaving_is_planned_and_starts_the_others_again(host):
@@ -84,7 +85,9 @@ def leaving_is_planned_and_starts_the_others_again(host):
     assert "erlang-base, erlang-mnesia, erlang-ssl will replace" in planned and OTHERS in planned
     assert host.runs() == before
     host.leave()
-    host.sh("systemctl is-active metrics; systemctl is-active relay; test ! -e /etc/apt/preferences.d/erlmcp-erlang")
+    host.sh(
+        f"systemctl is-active metrics; systemctl is-active '{RELAY}'; test ! -e /etc/apt/preferences.d/erlmcp-erlang"
+    )
     assert host.runs().startswith("/usr/lib/erlang/") and host.sh("apt-get -qq check; ls /opt") == ""
 
 
@@ -98,6 +101,55 @@ def test_an_adopted_host_lives_with_other_units_an_old_apt_task_and_logind(chat)
         an_old_apt_task_removes_nothing(host)
         a_turn_outlives_the_login_and_replaces_epmd(host)
         leaving_is_planned_and_starts_the_others_again(host)
+
+
+@pytest.mark.extended
+def test_units_that_cannot_start_again_cost_neither_the_upgrade_nor_the_other_units(chat):
+    with chat() as host:
+        host.install()
+        passing = "systemd-run --unit=passing -p Requires=chat.service sleep infinity"
+        host.sh(passing)
+        assert "nothing could start them again: passing.service" in host.roll(OURS, fails=True)
+        host.sh("systemctl stop passing")
+        for name in ("broken", "sound"):
+            host.add_unit(name, "epmd.service")
+        host.break_unit("broken")
+        assert "did not start again: broken.service" in host.roll(OURS, fails=True)
+        host.assert_adopted(OURS)
+        assert "did not start again: broken.service" in host.roll(OURS, fails=True)
+        host.mend_unit("broken")
+        host.roll(OURS)
+        host.sh(f"systemctl is-active broken; systemctl is-active sound; {passing}")
+
+        host.roll(NEXT)
+        host.sh("systemctl is-active passing; systemctl stop passing")
+        assert f"/store/{NEXT}-" in host.epmd()
+
+        host.break_unit("epmd")
+        assert "epmd.service, which runs epmd, did not start" in host.roll(OURS, fails=True, otp_allow_downgrade=True)
+        host.mend_unit("epmd")
+        host.roll(NEXT)
+        host.assert_adopted(NEXT)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("purpose", ["drain", "health"])
+def test_a_run_goes_on_with_a_turn_after_the_host_has_rebooted(chat, purpose):
+    with chat() as host:
+        host.install()
+        host.roll(OURS)
+        host.sh("systemctl add-wants multi-user.target chat")
+        first_time = "if mkdir /var/lib/reached; then sleep 600; fi"
+        commands = {"drain": "touch /var/lib/drained", "health": "true", "resume": "rm -f /var/lib/drained"}
+        commands[purpose] += f"; {first_time}"
+        variables = {f"otp_rollout_{name}": ["sh", "-c", text] for name, text in commands.items()}
+        run = host.start_roll(NEXT, **variables, otp_rollout_timeout=60)
+        until(lambda: host.sh("find /var/lib -maxdepth 1 -name reached"), 120)
+        host.host.podman("restart", "--time=90", host.host.name)
+        played = host.play.result(run)
+        assert played.code == 0, played.output
+        host.assert_adopted(NEXT)
+        host.sh("test ! -e /var/lib/drained")
 
 
 @pytest.mark.extended

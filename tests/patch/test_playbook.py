@@ -130,7 +130,7 @@ def test_an_unfinished_turn_is_finished_although_no_fix_exists(play, service, in
     (node.home / "rollout.json").write_text(json.dumps(record))
     (node.directory / "drained").touch()
     played = play.fails(PATCH, hosts={"a": host}, vars={**advisory(directory, "26.0"), "otp_methods": ["cache"]})
-    assert last_table(played) == {"a": [NEW, NEW, "no fix"]} and node.is_settled_on(NEW)
+    assert last_table(played) == {"a": [NEW, NEW, "no fix"]} and node.is_settled_on(NEW), played.output
 
 
 def test_it_never_switches_under_a_release_that_needs_the_old_applications(

@@ -16,6 +16,7 @@ PROJECT = """defmodule Shop.MixProject do
   def application, do: [extra_applications: [:sasl]]
 end
 """
+RESTART_SCRIPT = "#!/bin/sh\n/srv/shop/current/bin/shop restart\n"
 UNIT = """[Service]
 ExecStart=/srv/shop/current/bin/shop start
 Environment=RELEASE_DISTRIBUTION=none LC_ALL=C.UTF-8 HOME=/root
@@ -40,7 +41,7 @@ def test_no_switch_is_made_under_a_release_that_could_not_boot_afterwards(direct
     with debian_hosts(directory, 1, [builds]) as (host,):
 
         def run(playbook, version, *args, fails=False, **more):
-            variables = prebuilt(builds, version, otp_rollout_service="shop", otp_rollout_timeout=10, **more)
+            variables = prebuilt(builds, version, **{"otp_rollout_service": "shop", "otp_rollout_timeout": 10, **more})
             return said(
                 (play.fails if fails else play)(playbook, "-b", *args, hosts={host.name: host.vars}, vars=variables)
             )
@@ -73,5 +74,8 @@ def test_no_switch_is_made_under_a_release_that_could_not_boot_afterwards(direct
         assert service() == before
 
         deploy(FIXED)
+        host.run("sh", "-ec", "cat > /usr/local/bin/again; chmod +x /usr/local/bin/again", input=RESTART_SCRIPT)
+        by_script = {"otp_rollout_service": None, "otp_rollout_restart": ["/usr/local/bin/again"]}
+        assert "and restart" in run("erlmcp.beam.rollout", FIXED, "--check", **by_script)
         run("erlmcp.beam.rollout", FIXED)
         assert f"/store/{FIXED}-" in service()

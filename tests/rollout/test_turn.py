@@ -79,6 +79,22 @@ def test_a_turn_does_not_begin_long_after_its_run_has_gone(node, roll, directory
     assert log(directory) == [] and node.is_settled_on(OLD)
 
 
+@pytest.mark.slow
+def test_a_newer_run_with_nothing_to_do_stops_the_turn_that_a_stopped_run_left_waiting(cluster, node):
+    kill_controller(held_in("check", node, lambda: cluster.start(NEW)))
+    assert cluster.roll(OLD).count("changed") == 0
+    (node.directory / "hold-check").unlink()
+    until(lambda: not processes.find(turn_of(node)))
+    assert node.starts() == [OLD] and node.is_settled_on(OLD)
+
+
+def test_a_run_without_the_turns_resume_command_does_not_call_it_finished(node, roll, directory):
+    assert roll(NEW, _env=reboot_at("service:restart", directory))["failed"]
+    without = roll(NEW, "finish", commands={**node.commands(), "resume": []})
+    assert (without["error"], without["host"]["interrupted"], node.runs()) == ("half_done", "switching", NEW)
+    assert roll(NEW, "finish")["outcome"] == "upgraded" and node.is_settled_on(NEW)
+
+
 def test_a_request_whose_answer_was_lost_is_not_carried_out_twice(node, roll):
     (node.directory / "fail-drain").touch()
     assert roll(NEW, request="one")["error"] == "rolled_back"

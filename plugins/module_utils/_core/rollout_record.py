@@ -41,6 +41,7 @@ class HostProgress:
     cause: str = ""  # of a rollback
     tried: bool = True  # False for a rollback from before the switch, for which the target is not to blame.
     adopted_from: str | None = None  # the root of the Erlang outside the home that the service leaves
+    needs_resume: bool = False  # The run that began the turn had a resume command, which must end it.
 
     @property
     def destination(self) -> Tree | None:
@@ -60,6 +61,7 @@ class HostProgress:
             "cause": self.cause,
             "tried": self.tried,
             "adopted_from": self.adopted_from,
+            "needs_resume": self.needs_resume,
         }
 
 
@@ -104,6 +106,7 @@ def read_progress(home: ReadOnlyHome) -> HostProgress | None:
             cause=str(record["cause"]),
             tried=bool(record.get("tried", True)),
             adopted_from=str(record["adopted_from"]) if record.get("adopted_from") else None,
+            needs_resume=bool(record.get("needs_resume")),
         )
     except (BeamError, KeyError, TypeError, ValueError):
         remedy = "Resume the service if it is drained, and remove that file."

@@ -136,7 +136,9 @@ class HostStep:
         tolerated = unreachable if len(unreachable) <= self.config.rollout_max_unreachable else set()
         if unready := sorted((lost | {row.name for row in rows if row.need is None}) - tolerated):
             self.state.stop(unready[0])
-        if self._is_held_back() or not any(row.need in _TAKING_DOWN for row in rows):
+        # A turn that is waiting to begin may be a stopped run's, and must not outlive this run's verdict.
+        needs_claim = any(row.need in _TAKING_DOWN or (row.view and row.view["turn"]) for row in rows)
+        if self._is_held_back() or not needs_claim:
             return {"peers": []}
         claim = self.state.claim(max(row.view["claim"] for row in rows if row.view))
         found = self.remote.call(turns.MODULE, home=self.config.home, step="claim", claim=claim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import typing as t
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .runtime import Origin
 from .view import View
 from .vms import Vm
 
+_RELATIVE_START_SCRIPT = re.compile(r"\s(\./)?bin/")
 _DEEPEST = 3  # A start script or a boot file is at most this far below its release's root.
 
 
@@ -24,11 +26,18 @@ def booted_by(vm: Vm) -> tuple[str, str] | None:
 def started_by(unit: str) -> list[str]:
     """Return the roots of the releases that a unit would start now, whether or not it runs."""
     shown = units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {}
-    paths = units.paths_in(" ".join(shown.values()))
-    return roots_among(paths) or roots_among(units.paths_in("\n".join(units.texts_of(paths).values())))
+    command = shown.get("ExecStart", "")
+    directory = [shown.get("WorkingDirectory", "")] if _RELATIVE_START_SCRIPT.search(command) else []
+    return started_through([*units.paths_in(command), *directory])
 
 
-def roots_among(paths: t.Iterable[str]) -> list[str]:
+def started_through(paths: t.Sequence[str]) -> list[str]:
+    """Return the roots of the releases that a command with these paths starts, itself or through a script."""
+    scripts = units.texts_of(filter(os.path.isabs, paths))
+    return _roots_among(paths) or _roots_among(units.paths_in("\n".join(scripts.values())))
+
+
+def _roots_among(paths: t.Iterable[str]) -> list[str]:
     """Return the roots of the releases to which these paths lead, if they borrow applications."""
     view = View()
     real = [Path(found) for path in paths if os.path.isabs(path) and (found := view.resolve(path))]

@@ -148,6 +148,13 @@ class FromPackages(Adoption):
             with self.exchange.distribution.exclusively(self.service.recipe.timeout):
                 pass  # What an upgrade is half way through would look broken.
         self.exchange.refuse_unfit()
+        if lost := systemd.transient(self.stops_too()):
+            raise BeamError(
+                Code.IN_USE,
+                "These transient units stop with the service or with epmd, and nothing could start them again: "
+                f"{', '.join(lost)}.",
+                "Stop them for the adoption.",
+            )
         if not locks.wait_until(lambda: not self._other_vms(), _PASSING, longest_pause=1):
             raise BeamError(
                 Code.IN_USE,

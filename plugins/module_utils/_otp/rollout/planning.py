@@ -36,7 +36,7 @@ class HostView(t.TypedDict):
     pids: list[int]
     unit: str | None
     interrupted: str | None  # the phase of an unfinished turn
-    turn: str | None  # the job that is working on it
+    turn: str | None  # the job that is working on the host, or waiting to
     claim: int
 
 
@@ -107,7 +107,7 @@ def wait_until_safe(
 def settled_on(host: RolloutHost, service: Service) -> str | None:
     """The active tree's name, if a rollout of that tree would restart nothing and warn of nothing."""
     current = host.current
-    vms = service.vms() if current and not host.progress else []
+    vms = service.vms() if current and not host.progress and not StoppedUnits(host.home).names else []
     return current.path.name if current and vms and all(service.tree_of(vm) == current for vm in vms) else None
 
 
@@ -134,6 +134,6 @@ def describe(host: RolloutHost, service: Service) -> HostView:
         "pids": [vm.pid for vm in vms],
         "unit": service.unit.name if service.unit else None,
         "interrupted": progress.phase.value if progress else None,
-        "turn": TurnJob(host.home).running() if progress else None,
+        "turn": TurnJob(host.home).running(),
         "claim": RolloutJournal(host.home).newest_claim(),
     }

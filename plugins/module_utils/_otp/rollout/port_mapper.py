@@ -62,11 +62,16 @@ class PortMappers:
     def _restart_its_unit(self, old: Vm) -> bool:
         if not old.unit or os.geteuid() != 0 or units.show([old.unit], "MainPID")[0]["MainPID"] != str(old.pid):
             return False
-        own = [self.service.unit.name] if self.service.unit else []
         # The restart is kept from the units that require it, but one that is bound to it stops all the same.
-        StoppedUnits(self.service.home).add(systemd.active_dependents([old.unit, *own]))
-        restart = ["systemctl", "restart", "--job-mode=ignore-requirements", "--", old.unit]
-        Command(restart).run("restart", self.service.recipe.timeout)
+        own = self.service.unit and self.service.unit.name
+        dependents = [name for name in systemd.active_dependents([old.unit]) if name != own]
+        StoppedUnits(self.service.home).add([old.unit, *dependents])
+        restart = Command(["systemctl", "restart", "--job-mode=ignore-requirements", "--", old.unit])
+        try:
+            restart.run("restart", self.service.recipe.timeout)
+        except BeamError as error:
+            cause = f"{old.unit}, which runs epmd, did not start again."
+            raise BeamError(error.code, cause, f"Read `journalctl -u {old.unit}`.", **error.details) from None
         return True
 
     def _start_another(self, old: Vm) -> bool:

@@ -80,6 +80,8 @@ class Procedure:
                 return HostOutcome.UNCHANGED
             self._record_service()
             self._bring_up(self.target, Footprint(vms=1))
+            if trouble := self._start_the_others():
+                raise trouble
             return HostOutcome.STARTED
 
     def roll_back(self, previous: Tree, cause: str, claim: int | None) -> HostOutcome:
@@ -91,6 +93,13 @@ class Procedure:
             RolloutJournal(self.host.home).refuse_superseded(claim)
             return self._roll_back(progress, output="")
 
+    @property
+    def _stopped(self) -> StoppedUnits:
+        return StoppedUnits(self.host.home)
+
+    def _start_the_others(self) -> BeamError | None:
+        return self._stopped.start_again(self.service.recipe.timeout)
+
     @contextlib.contextmanager
     def _locked(self) -> t.Iterator[None]:
         with self.host.exclusively(_MOST_STEPS * max(self.service.restart_seconds, 10)):
@@ -99,8 +108,7 @@ class Procedure:
 
     def _switch_only(self) -> HostOutcome:
         self._record_service()
-        stopped = StoppedUnits(self.host.home)
-        changed = bool(stopped.names)
+        changed = bool(self._stopped.names)
         try:
             if self.adoption and self.adoption.is_pending:
                 self._prepare_adoption()
@@ -111,7 +119,9 @@ class Procedure:
             if changed and not self.service.vms():
                 PortMappers(self.service, self.target).replace()
         finally:
-            stopped.start_again(self.service.recipe.timeout)
+            trouble = self._start_the_others()
+        if trouble:
+            raise trouble
         return HostOutcome.SWITCHED if changed else HostOutcome.UNCHANGED
 
     def _prepare_adoption(self) -> None:
@@ -134,16 +144,19 @@ class Procedure:
         previous = older[0] if older and current not in older else current
         phase = Phase.DRAINING if self.service.recipe.drain else Phase.SWITCHING
         before = running.footprint_of(self.service.vms())
+        record = HostProgress(phase, self.target, previous, before, needs_resume=bool(self.service.recipe.resume))
         if stand_in := self.service.stand_in:
             way_back = stand_in.tree or (previous if previous != self.target else None)
-            return HostProgress(phase, self.target, way_back, before, adopted_from=stand_in.root)
-        return HostProgress(phase, self.target, previous, before)
+            return dataclasses.replace(record, previous=way_back, adopted_from=stand_in.root)
+        return record
 
     def _go_on(self, progress: HostProgress, checked: bool = False) -> HostOutcome:
         """Take the turn from the phase on record to its end."""
         self.service.refuse_unrestartable(f"The turn to OTP {progress.target.version} is unfinished")
         if progress.phase is Phase.ROLLING_BACK:
             return self._roll_back(progress, output="")
+        if progress.phase is Phase.DRAINING:  # The service still runs. In a later phase it is brought up first.
+            self._refuse_unresumed(progress)
         try:
             if progress.phase is Phase.DRAINING:
                 self.job.report(progress.target.version, "is draining the service")
@@ -154,16 +167,15 @@ class Procedure:
             self.job.report(progress.target.version, "is restarting the service, and waiting until it is healthy")
             # Whatever ran before, an upgrade must end with a VM that is seen to run the new tree.
             self._bring_up(progress.target, progress.before._replace(vms=max(progress.before.vms, 1)))
-            trouble = self._wait_for_cluster()
+            others = self._start_the_others()
+            trouble = self._wait_for_cluster() or others
         except Exception as caught:  # Whatever has gone wrong, the host must not stay down.
             error = explain(caught)
-            if systemd.is_shutting_down():
-                cause = "The host is shutting down in the middle of its turn."
-                raise BeamError(Code.INTERRUPTED, cause, "Run again once it is up.") from None
+            systemd.wait_out_shutdown()  # A reboot is no fault of the new runtime.
             tried = progress.phase is Phase.SWITCHING and error.code not in _NOT_THE_RUNTIMES_FAULT
             failed = dataclasses.replace(progress, phase=Phase.ROLLING_BACK, cause=error.message, tried=tried)
             return self._roll_back(failed, error.details.get("output", ""))
-        self.host.write(lambda journal: journal.end(progress))
+        self._end(progress)
         self.host.warnings += PortMappers(self.service, progress.target).warnings()
         if trouble:
             cause = f"This host is in service on OTP {progress.target.version}, but the rollout stops. {trouble.cause}"
@@ -171,6 +183,19 @@ class Procedure:
         self.way_back = progress.previous
         self.must_stay = None if self.service.recipe.health else progress.before
         return HostOutcome.UPGRADED
+
+    def _end(self, progress: HostProgress) -> None:
+        self._refuse_unresumed(progress)
+        self.host.write(lambda journal: journal.end(progress))
+
+    def _refuse_unresumed(self, progress: HostProgress) -> None:
+        if progress.needs_resume and not self.service.recipe.resume:
+            raise BeamError(
+                Code.HALF_DONE,
+                "The run that began this host's turn had a resume command, and this one has none, so the service may "
+                "still be drained.",
+                "Run again with that run's otp_rollout_resume or otp_rollout_preset. For patch, use the inventory.",
+            )
 
     def _wait_until_safe(self, before_each: t.Callable[[], object] = tuple) -> None:
         recipe = self.service.recipe
@@ -203,6 +228,7 @@ class Procedure:
             self.adoption.take_over(tree, going_back)
         # The service has just run on the way back. An edited file there is no reason to leave the host down.
         self.host.switch(tree, Actor.RECORDED, verify=not going_back)
+        self._stopped.start_port_mappers(service.recipe.timeout)
         found, port_mappers = service.vms(), PortMappers(service, tree)
         too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
         if too_few or any(service.tree_of(vm) != tree for vm in found):
@@ -212,23 +238,22 @@ class Procedure:
         else:
             service.wait_until_started()
         commands.until_it_passes(functools.partial(self._probe, tree, expected), service.recipe.timeout)
-        if (
-            service.recipe.restart
-        ):  # With such a command there is no moment at which the service is known to be stopped.
-            port_mappers.replace()
+        port_mappers.replace()
         self.host.refuse_moved(tree)
         self._run("resume")
-        StoppedUnits(self.host.home).start_again(service.recipe.timeout)
 
     def _restart(self, port_mappers: PortMappers) -> None:
-        """Restart the service. If an old epmd runs, stop the service's unit first, and replace epmd meanwhile."""
-        service = self.service
-        if service.unit and not service.recipe.restart and port_mappers.outdated():
-            StoppedUnits(self.host.home).add(systemd.active_dependents([service.unit.name]))
-            service.unit.systemctl("stop", service.restart_seconds)
+        """Restart the service. If an old epmd runs, stop the service's unit first, and replace epmd meanwhile.
+
+        A restart command offers no such moment. Nor does a unit that others depend on, since only in one restart does
+        systemd bring them all back. Then epmd is replaced once the service runs again.
+        """
+        unit = None if self.service.recipe.restart else self.service.unit
+        if unit and port_mappers.outdated() and not systemd.active_dependents([unit.name]):
+            unit.systemctl("stop", self.service.restart_seconds)
             crash_point("service:stopped")
             port_mappers.replace()
-        service.restart()
+        self.service.restart()
 
     def _probe(self, tree: Tree, expected: Footprint, seconds: float) -> None:
         service = self.service
@@ -257,9 +282,10 @@ class Procedure:
                 self._bring_up(progress.previous, progress.before, going_back=True)
             else:
                 self._run("resume")
-                StoppedUnits(self.host.home).start_again(self.service.recipe.timeout)
         except (BeamError, OSError) as caught:
             error = explain(caught)
+            systemd.wait_out_shutdown()
+            self._start_the_others()
             cause = f"{failure} The rollback failed too. {error.message}"
             event = {**progress.event(), "msg": cause}
             self.host.write(lambda journal: outbox.emit(journal.home, "rollout.failed", event))
@@ -268,11 +294,15 @@ class Procedure:
                 f"instead, resume the service yourself and remove {rollout_record.progress_file(self.host.home)}."
             )
             raise BeamError(Code.ROLLBACK_FAILED, cause, remedy, output=error.details.get("output", output)) from None
-        self.host.write(lambda journal: journal.end(progress))
+        others = self._start_the_others()
+        self._end(progress)
         back = f"It is back on OTP {progress.previous.version}" if progress.previous else "It had no earlier OTP"
         if progress.adopted_from and not progress.previous:
             back = f"It stays down until you change its unit back to {progress.adopted_from} and restart it"
-        raise BeamError(Code.ROLLED_BACK, f"{failure} {back}.", output=output, failed_tree=progress.target.path.name)
+        remedy = others.message if others else ""
+        raise BeamError(
+            Code.ROLLED_BACK, f"{failure} {back}.", remedy, output=output, failed_tree=progress.target.path.name
+        )
 
     def _run(self, purpose: str) -> None:
         for command in getattr(self.service.recipe, purpose):

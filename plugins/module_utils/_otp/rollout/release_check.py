@@ -6,7 +6,7 @@ import os
 
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
-from ..inspection import releases, runtime
+from ..inspection import releases, runtime, units
 from ..inspection.view import View, as_text
 from .host import RolloutHost
 from .service import Service
@@ -27,7 +27,10 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
         cause = f"The release in {as_text(root)} has no ERTS of its own, and boots only with {', '.join(missing)}."
         if offered:
             cause += f" OTP {target.version} has other versions."
-            remedy = f"Build it again on OTP {target.version}, deploy it without a restart, and run this again."
+            remedy = (
+                f"Build it again on OTP {target.version}, deploy it without a restart, and run this again. If the "
+                "restart finds the new release in a way that we cannot see, set otp_allow_incompatible: true."
+            )
         else:
             cause += f" A check cannot tell whether OTP {target.version} has those, since that is not installed."
             remedy = "Install it with the role otp and otp_activate=false, and check again."
@@ -38,9 +41,12 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
 
 def _roots(service: Service) -> list[str]:
     """Return the releases that the next start would boot. One may have been deployed since the VMs started."""
-    words = [word for command in service.recipe.restart for word in command.argv]
-    named = releases.started_by(service.unit.name) if service.unit else releases.roots_among(words)
-    return named or [booted[0] for vm in service.vms() if (booted := releases.booted_by(vm))]
+    vms = service.vms()
+    booted = [found[0] for vm in vms if (found := releases.booted_by(vm)) and runtime.borrowed(View(), *found)]
+    if vms and not booted:
+        return []
+    paths = units.paths_in(" ".join(word for command in service.recipe.restart for word in command.argv))
+    return (releases.started_by(service.unit.name) if service.unit else releases.started_through(paths)) or booted
 
 
 def _applications(tree: Tree | None) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import typing as t
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from ..._host import locks
 from ..inspection import units
 from .commands import Command
 
+RUNNING = ("active", "activating", "reloading")
 # The units that systemd stops together with a unit.
 _STOPPED_WITH_IT = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
 _PATIENCE = 10  # seconds
+_LONGEST_SHUTDOWN = 600  # seconds
 
 
 def move_to_own_scope() -> None:
@@ -34,7 +37,16 @@ def move_to_own_scope() -> None:
 
 
 def is_shutting_down() -> bool:
-    return units.is_booted() and any(one.get("SystemState") == "stopping" for one in units.show([], "SystemState"))
+    """Tell whether the host is going down. Late in a shutdown, systemd no longer answers."""
+    try:
+        return units.is_booted() and units.show([], "SystemState")[0].get("SystemState") == "stopping"
+    except BeamError:
+        return True
+
+
+def wait_out_shutdown() -> None:
+    """If the host is going down, wait to be killed, so that the turn goes on from its record after the boot."""
+    locks.wait_until(lambda: not is_shutting_down(), _LONGEST_SHUTDOWN, longest_pause=1)
 
 
 def active_dependents(names: t.Collection[str], also: t.Collection[str] = ()) -> list[str]:
@@ -43,9 +55,13 @@ def active_dependents(names: t.Collection[str], also: t.Collection[str] = ()) ->
     pending, active = sorted(seen), set()
     while pending:
         shown = units.show(pending, "Id", "ActiveState", *_STOPPED_WITH_IT)
-        active |= {one["Id"] for one in shown if one["ActiveState"] in ("active", "activating", "reloading")}
-        pending = sorted(
-            {name for one in shown for key in _STOPPED_WITH_IT for name in one.get(key, "").split()} - seen
-        )
+        active |= {one["Id"] for one in shown if one["ActiveState"] in RUNNING}
+        listed = " ".join(one.get(key, "") for one in shown for key in _STOPPED_WITH_IT)
+        pending = sorted(set(shlex.split(listed)) - seen)  # systemctl quotes a name that has an escape in it.
         seen.update(pending)
     return sorted(active - set(names))
+
+
+def transient(names: t.Sequence[str]) -> list[str]:
+    """Return those units that systemd forgets once they stop, such as the ones that systemd-run makes."""
+    return [one["Id"] for one in units.show(names, "Id", "Transient") if one["Transient"] == "yes"] if names else []

@@ -82,11 +82,13 @@ class TurnJob:
             with contextlib.suppress(OSError):  # A command's program may be relative to the task's directory.
                 os.chdir(directory)
             signal.signal(signal.SIGTERM, _end_if_shutting_down)
+            systemd.wait_out_shutdown()
             systemd.move_to_own_scope()
             for _worker in range(_MOST_WORKERS - 1):
                 try:
                     return in_child(work)
                 except BeamError as error:
+                    systemd.wait_out_shutdown()  # An error that a shutdown has caused must not be the turn's result.
                     if error.code is not Code.WORKER_CRASHED:  # A new worker goes on from the host's record.
                         raise
             return in_child(work)
