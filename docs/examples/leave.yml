@@ -72,7 +72,7 @@
 
             - name: Find the running units that stop with the service or with epmd
               ansible.builtin.shell: |
-                set -f
+                set -f -o pipefail
                 units="{{ service | quote }} epmd.socket epmd.service"
                 until
                   before=$units
@@ -81,6 +81,7 @@
                   [ "$units" = "$before" ]
                 do :; done
                 for unit in $units; do ! systemctl is-active --quiet -- "$unit" || printf '%s\n' "$unit"; done
+              args: {executable: /bin/bash}
               register: units
               changed_when: false
 

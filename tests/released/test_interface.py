@@ -19,8 +19,8 @@ SOURCE = "".join(path.read_text() for path in (ROOT / "plugins").rglob("*.py"))
 
 # The defaults that have changed on purpose. The changelog has an upgrade step for each.
 NEW_DEFAULTS = {
-    "otp_methods": ["cache", "prebuilt", "package", "image", "source"],
-    "otp_rollout_allow_incompatible": None,  # It follows otp_allow_incompatible.
+    ("role otp", "otp_methods"): ["cache", "prebuilt", "package", "image", "source"],
+    ("role otp_rollout", "otp_rollout_allow_incompatible"): None,  # It follows otp_allow_incompatible.
 }
 
 
@@ -39,7 +39,7 @@ def test_every_plugin_option_choice_default_and_return_value_is_there(offered, d
                 *now, choices_now = json.loads(today[plugin][part][name])
                 if plugin == "role otp" and choices_then:  # The role checks its lists of names itself.
                     choices_now = choices_now or accepted[name].get("choices", [])
-                then[2:3] = [NEW_DEFAULTS[name]] if name in NEW_DEFAULTS else then[2:3]
+                then[2:3] = [NEW_DEFAULTS.get((plugin, name), then[2])]
                 assert now == then, (plugin, name)
                 assert set(choices_then) <= set(choices_now) and bool(choices_then) == bool(choices_now), (plugin, name)
                 checked += 1
@@ -55,7 +55,10 @@ def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(off
     accepted = RoleConfig.spec()
     unset = {f"otp_{name}": accepted[f"otp_{name}"].get("default") for name in RECIPE_OPTIONS}
     today = {**unset, **defaults}
-    assert {name: today[name] for name in released} == {**released, "otp_methods": NEW_DEFAULTS["otp_methods"]}
+    assert {name: today[name] for name in released} == {
+        **released,
+        "otp_methods": NEW_DEFAULTS["role otp", "otp_methods"],
+    }
     assert accepted.keys() == today.keys()
 
 
