@@ -9,12 +9,12 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms im
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import advice, page, text
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.outputs import Outputs
 
-from ..patch.conftest import PATCH, advisory, builds, install, last_table, service  # noqa: F401
+from ..patch.conftest import PATCH, advisory, builds, install, last_table, service  # noqa: F401  # pylint: disable=unused-import
 from ..rollout.support import NEW, OLD, Node, prebuilt
 from ..support import ROOT, sh
 from ..support.ansible import said
 from .test_playbooks import AUDIT, STATUS
-from .test_reports import UNSCORED, Dom, audit, host, promtool, runtime, surveyed  # noqa: F401
+from .test_reports import UNSCORED, Dom, audit, host, promtool, runtime, surveyed  # noqa: F401  # pylint: disable=unused-import
 
 # What release 1.1.0 wrote to rollout.json, by phase.
 RECORDED = json.loads((ROOT / "tests/released/1.1.0/stored.json").read_text())["rollouts"]

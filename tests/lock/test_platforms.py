@@ -82,7 +82,7 @@ def test_the_entry_that_a_host_gets(host, locked, chosen):
 def test_a_host_that_leaves_its_locked_point_release_does_not_fall_back_to_an_older_otp():
     versions = {label("rocky 9.3"): "27.3.4.20", label("rocky 9.4"): "27.3.4.3"}
     lock = Lock({RuntimeKey("27.x", "", one): LockedRuntime(versions[one], "source", one) for one in versions})
-    (entry,) = lock.seen_from(platform.from_label(label("rocky 9.5"))).runtimes.values()
+    (entry,) = list(lock.seen_from(platform.from_label(label("rocky 9.5"))).runtimes.values())
     assert entry.version == "27.3.4.20"
 
 

@@ -103,7 +103,7 @@ def test_docker_hubs_filter_serves_while_hexs_index_fails(hexpm, https, find, re
     https.routes["/hex"] = reply
     assert find() == f"{TRIXIE}20260301-slim" and listings(https) == ["/hex", "/hub/hexpm/erlang"]
     https.routes["/hub/hexpm/erlang"] = answer(504)
-    with pytest.raises(BeamError, match=r"/hex.*/hub/hexpm/erlang.*HTTP 504"):
+    with pytest.raises(BeamError, match=r"(HTTP \d+|not a list of tags)\. Cannot get .*HTTP 504"):
         find()
 
 

@@ -95,7 +95,7 @@ SWITCHES = {
     "Debian 12's RabbitMQ on 26": (use(V26), broker("3.10.8"), "incompatible"),
     "Ubuntu 22.04's RabbitMQ on 26": (use(V26), broker("3.9.27"), "incompatible"),
     "an unknown RabbitMQ, in the nearest majors": (use(NEW), broker("5.0.0", V26), None),
-    "an unknown RabbitMQ, beyond them": (use(V28), broker("5.0.0", NEW), "incompatible"),
+    "an unknown RabbitMQ, beyond them": (use(V26), broker("5.0.0"), "incompatible"),
     "RabbitMQ on another Erlang": (use(V28), broker("3.10.8", other_erlang=True), None),
     "too new for Elixir": (use(V28), host(OLD, dependents={"system_elixir": "1.18.4"}), "incompatible"),
     "a patch under that Elixir": (use(V28_FIX), host(V28, dependents={"system_elixir": "1.18.4"}), None),

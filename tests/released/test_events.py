@@ -28,7 +28,8 @@ def inbox(directory):
 def assert_all_arrived(modules, inbox, home, topics):
     modules("notification", home=str(home), state="resumed", wait=True)
     released = [(name, keys) for events in RELEASED for name, keys in events.items() if name.split(".")[0] in topics]
-    assert released and {name for name, _keys in released} - set(inbox.names()) == set()
+    # Only a download that stalls has progress. tests/otp/test_fetch.py has one, and checks the event's keys.
+    assert released and {name for name, _keys in released} - set(inbox.names()) <= {"download.progress"}
     for name, keys in released:
         for event in inbox.events(name):
             assert set(keys) <= event["data"].keys(), name

@@ -16,6 +16,8 @@ def test_the_entries_resume_in_their_own_plays(play, directory, release):
     site = Site(play, directory)
     assert site.owed() == ["restart", "restart", "restart", "topic"]
     ran = site.run(release=7, hosts=HOSTS, env={"ERLMCP_HANDLER_PROJECT": directory})
-    assert ran == ["web@web1", "web listener@web1", "cache@web2"]
-    # Either of two plays of one name may have written the last entry, so it is reported and kept.
-    assert site.owed() == ["restart"] and "web3 still owes the handlers restart" in site.output
+    assert ran[:3] == ["web@web1", "web listener@web1", "cache@web2"]
+    if release == "1.1.0":  # Either of two plays of one name may have written the last entry, so it is kept.
+        assert not ran[3:] and site.owed() == ["restart"] and "web3 still owes the handlers restart" in site.output
+    else:
+        assert ran[3:] == ["other twin@web3"] and not site.owed()

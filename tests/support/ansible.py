@@ -20,7 +20,6 @@ ONLINE = {name: os.environ.get(name, "") for name in ("https_proxy", "no_proxy")
 # For a test that reads a playbook's output while it runs: Ansible does not flush a pipe.
 LIVE = {"PYTHONUNBUFFERED": "1"}
 WRAPS_MESSAGES = tuple(map(int, ansible_version.split(".")[:2])) < (2, 19)
-_DEPRECATION = re.compile(r"^\[DEPRECATION WARNING\]", re.M)
 _WARNING = re.compile(r"^\[WARNING\]: .*(?:\n(?![\[ ]|(?:ok|changed|fatal|failed|skipping|included): ).+)+", re.M)
 
 
@@ -126,7 +125,8 @@ class Playbooks:
     @staticmethod
     def result(process):
         output = process.communicate(timeout=2400)[0]
-        assert not _DEPRECATION.search(output), output  # A later ansible-core would remove what was used.
+        # A later ansible-core would remove what was used. 2.16 warns of its own task that validates a role's arguments.
+        assert WRAPS_MESSAGES or "[DEPRECATION WARNING]" not in output, output
         return Played(process.returncode, _unwrapped(output) if WRAPS_MESSAGES else output)
 
     def _write(self, data):

@@ -40,7 +40,7 @@ def fits(context: RoleContext, provenance: Provenance) -> bool:
 
 def _own_prebuilt_url(context: RoleContext) -> str | None:
     """Return the address that this host would record if it ran the method prebuilt. None if it could not."""
-    host, ref = t.cast("Platform", context.target.platform), f"OTP-{context.target.version}"
+    host, ref = t.cast(Platform, context.target.platform), f"OTP-{context.target.version}"
     mirrors = (context.config.prebuilt_url, context.config.prebuilt_macos_url)
     try:
         return publisher_for(host, ref, *(mirror and mirror.strip() for mirror in mirrors)).recorded

@@ -146,7 +146,7 @@ def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) ->
             found[root] = {"applications": needs, "ours": True}
     for vm in running:
         if booted := releases.booted_by(vm):
-            root, boot = booted
+            root, boot = booted.root, booted.boot
             found[root] = {
                 "applications": releases.needs_of(root, vm.runtime.applications or {}, boot),
                 "ours": vm.ours,

@@ -17,10 +17,15 @@ _RELATIVE_START_SCRIPT = re.compile(r"\s(\./)?bin/")
 _DEEPEST = 3  # A start script or a boot file is at most this far below its release's root.
 
 
-def booted_by(vm: Vm) -> tuple[str, str] | None:
-    """Return the root and the boot directory of the release that a VM runs on somebody else's ERTS."""
+class Booted(t.NamedTuple):
+    root: str
+    boot: str  # the directory of its boot file
+
+
+def booted_by(vm: Vm) -> Booted | None:
+    """Return the release that a VM runs on somebody else's ERTS."""
     boot = None if vm.container or vm.runtime.origin is Origin.RELEASE else Launch.of(vm.pid).boot
-    return (os.path.dirname(os.path.dirname(boot)), boot) if boot else None
+    return Booted(os.path.dirname(os.path.dirname(boot)), boot) if boot else None
 
 
 def started_by(unit: str) -> list[str]:

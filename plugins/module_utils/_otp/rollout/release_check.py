@@ -42,7 +42,11 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
 def _roots(service: Service) -> list[str]:
     """Return the releases that the next start would boot. One may have been deployed since the VMs started."""
     vms = service.vms()
-    booted = [found[0] for vm in vms if (found := releases.booted_by(vm)) and runtime.borrowed(View(), *found)]
+    booted = [
+        found.root
+        for vm in vms
+        if (found := releases.booted_by(vm)) and runtime.borrowed(View(), found.root, found.boot)
+    ]
     if vms and not booted:
         return []
     paths = units.paths_in(" ".join(word for command in service.recipe.restart for word in command.argv))
