@@ -4,6 +4,8 @@ import ast
 import functools
 import graphlib
 
+import pytest
+
 from .support import ROOT
 
 PLUGINS = ROOT / "plugins"
@@ -114,3 +116,14 @@ def test_nothing_of_ansibles_is_patched():
             node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         ]
         assert [node.attr for node in assigned if getattr(node.value, "id", None) in theirs] == [], path
+
+
+@pytest.mark.compat
+def test_no_result_says_that_it_was_skipped():
+    """ansible-core 2.25 removes that. 2.22 has deprecated it, but does not warn, so no playbook's output shows it."""
+    for path, tree in TREES.items():
+        nodes = list(ast.walk(tree))
+        pairs = [(node.arg, node.value) for node in nodes if isinstance(node, ast.keyword)]
+        for mapping in (node for node in nodes if isinstance(node, ast.Dict)):
+            pairs += zip((getattr(key, "value", None) for key in mapping.keys), mapping.values)
+        assert not any(name == "skipped" and getattr(value, "value", None) is True for name, value in pairs), path

@@ -44,7 +44,7 @@ bugfixes:
   - >-
     otp_rollout role - below RabbitMQ 4.0, mirrored queues are no longer rebalanced, which could move one to a mirror that
     was not synchronised.
-  - otp_rollout role - its steps no longer return ``skipped``, which ansible-core 2.22 deprecates.
+  - otp_rollout role - its steps no longer return ``skipped``, which ansible-core 2.25 removes.
   - >-
     patch playbook - if no source lists the applications of a fix, it says that it does not know whether a release with no
     ERTS would boot. Such a release is no longer taken for a session.

@@ -166,7 +166,7 @@ def test_rpms_are_exchanged_and_dnf_is_content(directory, tree, split):
     dnf_install(root, "erlang >= 25.0")
     exchange = exchange_in(directory, rpm.Rpm)
     assert ("erlang-ssl" in exchange.distribution.packages()) == split
-    assert exchange.distribution.revision() == (f"0:{OLD}-1.el9", ["CVE-2030-0001"])
+    assert exchange.distribution.revision() == (f"0:{OLD}-1.el9", ["CVE-2030-0001"], False)
     locks = script(root / "etc/dnf/plugins/versionlock.list", f"erlang-0:{OLD}-1.el9.*")
     assert "dnf versionlock delete" in refused("package_conflict", exchange.refuse_unfit).message
     locks.write_text("erlang-cowboy-0:2.0-1.*\n")

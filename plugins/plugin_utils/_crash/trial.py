@@ -213,7 +213,10 @@ class Trial:
                 return found
             if earlier is not None:
                 spared = _with_descendants({each.pid for each in earlier if processes.is_alive(each.identity())}, found)
-                return [process for process in found if process not in spared]
+                # In another PID namespace, a detached job is adopted by that namespace's init, and not by us.
+                pids = {process.pid for process in found}
+                escaped = [one for one in processes.marked(str(journal), crash.JOURNAL) if one.pid not in pids]
+                return [*(process for process in found if process not in spared), *escaped]
             marked = {process.pid for task in unfinished() for process in processes.marked(task, crash.TASK)}
             return _with_descendants({child.pid, *marked}, found)
 
