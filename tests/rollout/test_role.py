@@ -1,12 +1,11 @@
 """The role and the playbook, on a small real Erlang service."""
 
 import contextlib
-import os
 import re
-import signal
 from pathlib import Path
 
 import pytest
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import crash, processes
 
 from ..support import ROOT, processes_of, snapshot, until
 from .support import BAD, NEW, OLD, log, most_down, prebuilt, unused_fixed_port
@@ -83,10 +82,14 @@ def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, di
     killed = cluster.start(NEW, "--limit=b")
     until(lambda: "b restart" in log(directory), 120)
     service = {int((node.directory / "pid").read_text()) for node in (a, b)}
-    for pid in set(processes_of(directory)) - service:
-        if b"erl_child_setup" not in read_command_line(pid):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+
+    def of_the_run():
+        pids = {
+            pid for pid in set(processes_of(directory)) - service if b"erl_child_setup" not in read_command_line(pid)
+        }
+        return [process for process in processes.everyone() if process.pid in pids]
+
+    crash.kill_together(of_the_run)  # One at a time, the turn would replace those that die first.
     killed.communicate()
     (b.directory / "hold-restart").unlink()
     assert (b.active(), b.runs()) == (NEW, OLD)

@@ -57,11 +57,12 @@ def test_an_interrupted_turn_is_finished_before_an_older_pin_is_refused(cluster,
     assert "older than" in cluster.roll(OLD, fails=True).output and node.is_settled_on(NEW)
 
 
-def test_a_turn_outlives_sigterm_and_the_death_of_its_worker(node, roll, in_background):
+@pytest.mark.parametrize("depth", [1, 2], ids=["worker", "helper"])
+def test_a_turn_outlives_sigterm_and_the_death_of_one_of_its_processes(node, roll, in_background, depth):
     turn = held_in("health", node, lambda: in_background(roll, NEW))
-    (worker,) = [one.pid for one in processes.everyone() if one.parent == turn_of(node)]
+    victim = processes.descendants(turn_of(node))[depth - 1]  # Each has one child, down to the health command.
     os.kill(turn_of(node), signal.SIGTERM)
-    os.kill(worker, signal.SIGKILL)
+    os.kill(victim.pid, signal.SIGKILL)
     (node.directory / "hold-health").unlink()
     assert turn.result()["outcome"] == "upgraded" and node.is_settled_on(NEW) and node.starts() == [OLD, NEW]
 

@@ -172,6 +172,7 @@ class Procedure:
         except Exception as caught:  # Whatever has gone wrong, the host must not stay down.
             error = explain(caught)
             systemd.wait_out_shutdown()  # A reboot is no fault of the new runtime.
+            self.job.pass_on(error)
             tried = progress.phase is Phase.SWITCHING and error.code not in _NOT_THE_RUNTIMES_FAULT
             failed = dataclasses.replace(progress, phase=Phase.ROLLING_BACK, cause=error.message, tried=tried)
             return self._roll_back(failed, error.details.get("output", ""))
@@ -285,6 +286,7 @@ class Procedure:
         except (BeamError, OSError) as caught:
             error = explain(caught)
             systemd.wait_out_shutdown()
+            self.job.pass_on(error)
             self._start_the_others()
             cause = f"{failure} The rollback failed too. {error.message}"
             event = {**progress.event(), "msg": cause}

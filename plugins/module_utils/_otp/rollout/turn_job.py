@@ -37,6 +37,7 @@ class TurnJob:
         # Nothing that a turn starts is a stray: dpkg must finish, and a restart command leaves the service running.
         self._job = Job(notes_of(home), private=True, spare=lambda _process: True)
         self._request = request
+        self._is_last_worker = False
 
     def running(self) -> str | None:
         """Return the reference of the turn that is running, if there is one."""
@@ -74,6 +75,11 @@ class TurnJob:
             cause = "The run went away before this host was taken down, so its turn did not begin."
             raise BeamError(Code.ABORTED, cause, "Run again.")
 
+    def pass_on(self, error: BeamError) -> None:
+        """Raise an error that only says that a helper process was killed, if another worker can go on instead."""
+        if error.code is Code.WORKER_CRASHED and not self._is_last_worker:
+            raise error
+
     def _body(self, work: t.Callable[[], Result], directory: str) -> t.Callable[[], Result]:
         def body() -> Result:
             self.report()
@@ -91,6 +97,7 @@ class TurnJob:
                     systemd.wait_out_shutdown()  # An error that a shutdown has caused must not be the turn's result.
                     if error.code is not Code.WORKER_CRASHED:  # A new worker goes on from the host's record.
                         raise
+            self._is_last_worker = True
             return in_child(work)
 
         return body
