@@ -8,6 +8,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.provided import deb
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import sources
 
+from ..audit.conftest import machine  # noqa: F401  # pylint: disable=unused-import
 from ..rollout.conftest import builds, cluster, install  # noqa: F401  # pylint: disable=unused-import
 from ..rollout.provided import PackagedHome, make_install_root
 from ..rollout.support import BAD, NEW, OLD
@@ -81,7 +82,7 @@ def test_copies_of_feeds_serve_while_their_server_is_down(files, stored, monkeyp
     assert {"CVE-2030-0001", "CVE-2030-0003"} <= {claim.id for claim in gathered.facts.claims}
 
 
-def test_the_audits_report_has_every_key(files, play):
+def test_the_audits_report_has_every_key(files, play, machine):  # noqa: F811
     def keys(value, path=""):
         if isinstance(value, list):
             return {key for item in value for key in keys(item, path)}
@@ -90,7 +91,8 @@ def test_the_audits_report_has_every_key(files, play):
         return {key for name, item in value.items() for key in keys(item, f"{path}.{name}")}
 
     audit = {"otp_audit_sources": ["shipped"], "otp_audit_fail_on": "never", "otp_audit_max_age": "never"}
-    play("erlmcp.beam.audit", vars={"otp_home": files / "home", "otp_audit_json": files / "today.json", **audit})
+    alone = {"localhost": machine("alone").vars(otp_home=files / "home")}  # Or it would see other tests' VMs.
+    play("erlmcp.beam.audit", hosts=alone, vars={"otp_audit_json": files / "today.json", **audit})
     then, today = (json.loads((files / name).read_text()) for name in ("audit.json", "today.json"))
     assert today["format"] == then["format"] and then.keys() <= today.keys()
     assert keys(then["hosts"]) <= keys(today["hosts"])
