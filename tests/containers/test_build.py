@@ -93,7 +93,8 @@ def test_no_container_survives(engine, build, modules, home, end):
     if end == "abort":
         assert modules("otp_build", **arguments, state="aborted")["changed"]
     elif end == "container":
-        engine.client.api.kill(container["Id"])
+        # Podman's own kill reports an error if the container removes itself before that call returns.
+        os.kill(engine.client.api.inspect_container(container["Id"])["State"]["Pid"], signal.SIGKILL)
     else:
         supervisor, worker = job_processes(home)
         if end != "worker":

@@ -103,8 +103,10 @@ def test_docker_hubs_filter_serves_while_hexs_index_fails(hexpm, https, find, re
     https.routes["/hex"] = reply
     assert find() == f"{TRIXIE}20260301-slim" and listings(https) == ["/hex", "/hub/hexpm/erlang"]
     https.routes["/hub/hexpm/erlang"] = answer(504)
-    with pytest.raises(BeamError, match=r"(HTTP \d+|not a list of tags)\. Cannot get .*HTTP 504"):
+    with pytest.raises(BeamError, match=r"(HTTP \d+|not a list of tags)\. Cannot get .*HTTP 504") as failed:
         find()
+    assert failed.value.cause.count(f"{https.url}/") == 2  # It names both lists.
+    assert f"name={TRIXIE}" in https.requests[-1].path
 
 
 def test_hex_is_not_asked_about_another_repository_on_docker_hub(https, find):

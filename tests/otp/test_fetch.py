@@ -158,7 +158,7 @@ def test_a_handler_hears_of_a_downloads_progress(modules, https, args, directory
     fetched = modules.result(fetching)
     assert fetched.get("changed"), fetched
     progress = inbox.events()[0]["data"]
-    assert 0 <= progress["bytes"] < progress["total"] == len(BODY)
+    assert 0 <= progress["bytes"] < progress["total"] == len(BODY) and progress["version"] == args["version"]
 
 
 def test_a_download_shows_progress_and_can_be_aborted(modules, https, args, directory):

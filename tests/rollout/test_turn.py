@@ -172,3 +172,11 @@ def test_the_plan_names_a_known_change_of_behaviour(cluster, directory):
     (line,) = [line for line in planned.output.splitlines() if "behaves differently" in line]
     assert line.startswith(f"OTP 25.3.2.16 behaves differently from {OLD}") and line.endswith("/otp-25.3.2.16")
     assert node.starts() == [OLD]
+
+
+@pytest.mark.slow
+def test_the_play_shows_the_phase_of_a_turn_that_takes_long(cluster, node):
+    run = held_in("drain", node, lambda: cluster.start(NEW, env={"PYTHONUNBUFFERED": "1"}))
+    assert any(f"{NEW} is draining the service" in line for line in run.stdout)
+    (node.directory / "hold-drain").unlink()
+    assert cluster.play.result(run).code == 0 and node.is_settled_on(NEW)

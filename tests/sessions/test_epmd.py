@@ -4,7 +4,7 @@ import signal
 import socket
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import epmd, processes
 
 from ..support import processes_of, sh, until
 from .support import ERL, VERSION, tool_of
@@ -81,3 +81,11 @@ def test_epmd_stays_for_a_tool_that_has_yet_to_register_and_for_a_node_outside_s
         assert not modules("session_backend", state="cleaned")["changed"] and "name service " in host.names()
     assert modules("session_backend", state="cleaned", _check=True)["changed"] and host.names()
     assert modules("session_backend", state="cleaned")["changed"] and not host.names()
+
+
+def test_an_epmd_that_is_silent_may_have_nodes_and_one_that_does_not_listen_has_none(monkeypatch):
+    monkeypatch.setattr(epmd, "_TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        assert epmd.may_have_nodes(port) and epmd.registered(port) is None
+    assert not epmd.may_have_nodes(port) and epmd.registered(port) is None

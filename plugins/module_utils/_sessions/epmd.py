@@ -52,7 +52,7 @@ class SharedEpmd:
             for path in self._directory.glob("*.note"):
                 note = read_note(path)
                 if processes.is_alive(note.get("process")):
-                    if epmd.registered(note["port"]) != {}:  # One that does not answer may have nodes too.
+                    if epmd.may_have_nodes(note["port"]):
                         continue
                     ended = True
                     if not check_mode:

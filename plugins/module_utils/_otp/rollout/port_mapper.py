@@ -40,9 +40,12 @@ class PortMappers:
 
         A node of the service that is still running must register again.
         """
+        outdated = self.outdated()
+        if not outdated:
+            return
         vms = self.service.vms() if major(self.tree.version) >= _REGISTERS_AGAIN_FROM else []
         own_ports = running.ports_of(vms)
-        for old in self.outdated():
+        for old in outdated:
             ports = running.ports_of([old])
             nodes = epmd.registered(min(ports)) if ports else None
             if nodes is None or not set(nodes.values()) <= own_ports:

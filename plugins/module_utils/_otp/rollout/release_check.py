@@ -8,17 +8,19 @@ from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..inspection import releases, runtime, units
 from ..inspection.view import View, as_text
+from ..inspection.vms import Vm
 from .host import RolloutHost
 from .service import Service
 
 
 def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None:
     """Raise if the service starts a release that has no ERTS, and needs other applications than the target has."""
-    roots = _roots(service)
+    vms = service.vms()
+    roots = _roots(service, vms)
     if not roots:
         return
     offered = _applications(target)
-    in_use = [vm.runtime.applications or {} for vm in service.vms()] or [_applications(host.current)]
+    in_use = [vm.runtime.applications or {} for vm in vms] or [_applications(host.current)]
     for root in roots:
         needs = releases.needs_of(root, {*offered, *in_use[0]})
         missing = [f"{name} {version}" for name, version in needs.items() if offered.get(name) != version]
@@ -39,9 +41,8 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
         host.warnings.append(cause)
 
 
-def _roots(service: Service) -> list[str]:
+def _roots(service: Service, vms: list[Vm]) -> list[str]:
     """Return the releases that the next start would boot. One may have been deployed since the VMs started."""
-    vms = service.vms()
     booted = [
         found.root
         for vm in vms
