@@ -11,14 +11,14 @@
     - name: obtain | Install it, without activating it
       ansible.builtin.include_role:
         name: erlmcp.beam.otp
-      vars: {__otp_overridden: true}
+      vars: {__otp_spec: "{{ __otp_turn.spec }}"}
       when: __otp_turn.obtain
 
     - name: obtain | Put its artifact in the cache
       erlmcp.beam._otp_lock:
         step: record
         installed: "{{ otp_result }}"
-      vars: {__otp_overridden: true}
+      vars: {__otp_spec: "{{ __otp_turn.spec }}"}
       when: __otp_turn.obtain
 
   rescue:

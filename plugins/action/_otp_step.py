@@ -11,6 +11,7 @@ from ..plugin_utils._role.context import RoleContext
 _STEPS = {
     "begin": steps.begin,
     "refuse_unavailable": steps.refuse_unavailable,
+    "install_dependencies": steps.install_dependencies,
     "find_donors": ready.find_donors,
     "ask_donor": ready.ask_donor,
     "use_ready_build": ready.use_ready_build,

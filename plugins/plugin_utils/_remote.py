@@ -47,6 +47,12 @@ class Action(ActionBase):
             result = self.act(remote, plain(dict(self._task.args)))
         except (BeamError, OSError) as error:
             result = {**(_disk.explain(error) if isinstance(error, OSError) else error).as_result(), "failed": True}
+        except AnsibleConnectionFailure as error:
+            # Ansible gives up an unreachable host, and no rescue sees that. The caller may ask for a failure instead.
+            if not remote.variable("__otp_rescued"):
+                raise
+            self._connection._shell.tmpdir = None  # Or Ansible would connect again, to remove it.
+            result = {**_unreachable(remote.name, error).as_result(), "failed": True, "connection_lost": True}
         if remote.warnings:
             result["warnings"] = remote.warnings
         if remote.facts and not self._task.delegate_to:
@@ -200,7 +206,7 @@ class Remote:
                 if lost_at and (not self.reached or time.monotonic() - lost_at > self._reconnect_timeout()):
                     if isinstance(error, AnsibleConnectionFailure) and self.action._task.delegate_to:
                         # Ansible would give up the host that delegates, though that one may be well.
-                        raise BeamError(Code.UNREACHABLE, f"{self.name} is unreachable: {error.message}") from None
+                        raise _unreachable(self.name, error) from None
                     raise
                 if self.reached and not lost_at and isinstance(error, AnsibleConnectionFailure):
                     self.say("connection lost, reconnecting")
@@ -247,6 +253,10 @@ def _end_with_the_controller() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _unreachable(name: str, error: AnsibleConnectionFailure) -> BeamError:
+    return BeamError(Code.UNREACHABLE, f"{name} is unreachable: {error.message}")
 
 
 def _failure(module: str, result: Result) -> BeamError:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import typing as t
 
+from ..module_utils._host.arguments import url_list
 from ..module_utils._host.change import Result
 from ._artifacts import file_url
 from ._remote import Action, Remote, Variables
+from ._role.inputs import mirrors
 
 
 class WorkerAction(Action):
@@ -26,6 +28,9 @@ class WorkerAction(Action):
         # Before ansible-core 2.19, a template gives an empty text for null.
         args = {name: value for name, value in args.items() if value != ""}
         remote.reached = bool(args.get("attempt"))  # Opening the attempt has reached it.
+        if self.module == "otp_fetch" and remote.variable("__otp_only_mirrors"):
+            # The role cannot pass these addresses in a result, since they may hold tokens.
+            args["url"] = list(mirrors(url_list(args.get("url") or [])))
         if self.module == "otp_fetch" and (src := args.pop("src", None)):
             tarball = remote.find_file("src", src)
             args["url"] = [file_url(str(tarball) if remote.check_mode else remote.push(tarball))]

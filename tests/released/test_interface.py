@@ -8,7 +8,7 @@ import pytest
 import yaml
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import Code
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RECIPE_OPTIONS
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.config import RoleConfig
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.inputs import VARIABLES
 
 from ..support import ROOT
 from ..support.ansible import environment
@@ -30,7 +30,7 @@ def offered(request):
 
 
 def test_every_plugin_option_choice_default_and_return_value_is_there(offered, directory):
-    today, accepted = describe(environment(directory)), RoleConfig.spec()
+    today, accepted = describe(environment(directory)), VARIABLES
     checked = 0
     for plugin, released in offered["plugins"].items():
         for part in ("options", "returns"):
@@ -52,7 +52,7 @@ def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(off
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
     released = {name: json.loads(facts)[2] for name, facts in offered["plugins"]["role otp"]["options"].items()}
     # A build's options have no default variable, so that the role can tell whether they were set.
-    accepted = RoleConfig.spec()
+    accepted = VARIABLES
     unset = {f"otp_{name}": accepted[f"otp_{name}"].get("default") for name in RECIPE_OPTIONS}
     today = {**unset, **defaults}
     assert {name: today[name] for name in released} == {

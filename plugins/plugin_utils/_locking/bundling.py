@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import os
 import shutil
@@ -21,9 +22,8 @@ from .._audit.settings import DEFAULT_MAX_AGE, source_list
 from .._lockfile import bundle, file, text
 from .._lockfile.bundle import Bundle
 from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
-from .._play import overrides
 from .._remote import Remote, Variables
-from .._role import caches, locking
+from .._role import caches, inputs, locking
 from .._role.context import RoleContext
 from . import collection, companion_files, obtaining, wishes
 from .obtaining import Job
@@ -46,9 +46,7 @@ def plan(remote: Remote, _args: Variables) -> Result:
         for wish in group:
             hosts.setdefault(wish.served_by(lock), []).append(wish.host)
     jobs = [
-        Job(_job_name(key), hosts[key], settings={overrides.LOCKED: entry})
-        for key, entry in _missing(context, lock).items()
-        if key in hosts
+        Job(_job_name(key), hosts[key], locked=entry) for key, entry in _missing(context, lock).items() if key in hosts
     ]
     return obtaining.assign(jobs)
 
@@ -75,7 +73,7 @@ def write(remote: Remote, _args: Variables) -> Result:
 
 def _context(remote: Remote) -> RoleContext:
     """Here the bundle is the output."""
-    return RoleContext.of(remote, overridden={"otp_bundle": None})
+    return RoleContext.of(remote, spec=dataclasses.replace(inputs.from_variables(remote), bundle=None))
 
 
 def _destination(remote: Remote) -> Path:
@@ -86,7 +84,7 @@ def _destination(remote: Remote) -> Path:
 
 def _lock(context: RoleContext) -> Lock:
     path = wishes.lock_path(context)
-    lock = t.cast("Lock", locking.lock_of(context.config))
+    lock = t.cast("Lock", locking.lock_of(context.spec))
     if not lock.runtimes:
         raise BeamError(Code.NOT_LOCKED, f"{path} locks no runtime.", "Run erlmcp.beam.lock first.")
     for key, entry in lock.runtimes.items():
@@ -128,7 +126,7 @@ def _contents(context: RoleContext, lock: Lock) -> Contents:
 
 def _advisories(context: RoleContext) -> bytes:
     named = source_list(context.remote.variable("otp_audit_sources"), "otp_audit_sources")
-    data = sources.gather_once(named, context.config.controller_ca)
+    data = sources.gather_once(named, context.spec.controller_ca)
     for warning in filter(None, [*data.warnings, data.staleness(DEFAULT_MAX_AGE)]):
         context.warn(warning)
     data.warnings = []  # They are about this controller's network.

@@ -87,8 +87,9 @@ def _job(remote: Remote, lock: Lock, group: list[Wish]) -> Job | None:
         # What the hosts run is what gets locked. A new platform gets the version that the others have.
         elsewhere = [entry.version for other, entry in lock.runtimes.items() if other[:2] == key[:2]]
         version = first.active or max(elsewhere, key=sort_key, default=key.request)
-    settings = {"otp_version": version, "otp_version_file": None, "otp_state": "latest" if latest else "present"}
-    return Job(_job_name(remote, first), [wish.host for wish in group], first.platform, settings, previous)
+    return Job(
+        _job_name(remote, first), [wish.host for wish in group], first.platform, version, latest, previous=previous
+    )
 
 
 def _outcome(remote: Remote, path: Path, answered: list[Wish]) -> _Outcome:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import tempfile
 import typing as t
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.tree import MIRROR_URL
-from ...module_utils._core.versions import Wanted
 from ...module_utils._host.change import Result
 from ...module_utils._host.urls import is_public
 from ...module_utils._otp.methods.registry import CONDA, IMAGE, PACKAGE, SOURCE
@@ -22,12 +21,11 @@ from ...module_utils._otp.model.pins import SOURCE_URL
 from ...module_utils._otp.model.provenance import Provenance
 from .._artifacts import collect
 from .._lockfile.entries import LockedRuntime
-from .._play import overrides
 from .._play.shared import SharedState, run_dir
 from .._remote import Remote, Variables
-from .._role import caches, ready, resolving
-from .._role.config import RoleConfig
+from .._role import caches, inputs, ready, resolving
 from .._role.context import RoleContext, Target
+from .._role.spec import InstallSpec
 
 _MOST_HOSTS = 3  # that try one job
 
@@ -37,7 +35,10 @@ class Job:
     name: str = ""
     hosts: t.Sequence[str] = ()  # in the order in which they try
     platform: Platform | None = None
-    settings: t.Mapping[str, object] = field(default_factory=dict)  # in place of the hosts' variables
+    version: str | None = None
+    latest: bool = False
+    locked: LockedRuntime | None = None
+    spec: InstallSpec | None = None  # in place of the hosts' variables
     previous: LockedRuntime | None = None  # It stays unless there is something newer.
     entry: LockedRuntime | None = None  # the outcome
     pending: bool = False  # In check mode: a real run would obtain it.
@@ -73,13 +74,13 @@ def prepare(remote: Remote, args: Variables) -> Result:
     job = _job_of(name)
     if job.entry or job.pending or job.hosts.index(name) != int(args["round"]):
         return {"obtain": False}
-    settings = {**overrides.ONLY_OBTAIN, "otp_lock_file": None, "otp_bundle": None, **job.settings}
-    newer = _newer_than(RoleContext.of(remote, overridden=settings), job) if job.previous else {}
+    spec = replace(job.spec or inputs.from_variables(remote), lock_file=None, bundle=None, locked=job.locked)
+    spec = (spec.for_lock(job.version, job.latest) if job.version else spec).only_obtain()
+    newer = _newer_than(RoleContext.of(remote, spec=spec), job) if job.previous else spec
     with _shared().changing(Job, job.name) as saved:
         saved.entry = job.previous if newer is None else None
         saved.pending = newer is not None and remote.check_mode
-    overrides.save(name, {**settings, **(newer or {})})
-    return {"obtain": newer is not None and not remote.check_mode}
+    return {"obtain": newer is not None and not remote.check_mode, "spec": inputs.hand_over(remote, newer or spec)}
 
 
 def record(remote: Remote, args: Variables) -> Result:
@@ -99,13 +100,13 @@ def note_failure(remote: Remote, args: Variables) -> Result:
     return {}
 
 
-def _newer_than(context: RoleContext, job: Job) -> dict[str, object] | None:
-    """The settings that get what is newer than the locked runtime. None if nothing is."""
-    config, locked = context.config, t.cast("LockedRuntime", job.previous)
+def _newer_than(context: RoleContext, job: Job) -> InstallSpec | None:
+    """The spec that gets what is newer than the locked runtime. None if nothing is."""
+    spec, locked = context.spec, t.cast("LockedRuntime", job.previous)
     context.target = Target(locked.version)
-    target = resolving.resolved(context, Wanted.parse(config.version), locked.version)
+    target = resolving.resolved(context, spec.version, locked.version)
     if target.version != locked.version:
-        return {"otp_version": target.version}
+        return spec.for_lock(target.version, job.latest)
     context.target = Target(locked.version, platform=job.platform)
     if locked.method in (PACKAGE, CONDA):
         is_outdated = ready.offers_newer(context, locked.method, locked.revision)
@@ -113,12 +114,12 @@ def _newer_than(context: RoleContext, job: Job) -> dict[str, object] | None:
         is_outdated = ImageName.parse(target.image).digest != locked.revision
     else:
         is_outdated = bool(target.git_commit) and locked.checksum != f"git:{target.git_commit}"
-    return {"otp_version": locked.version, "otp_methods": [locked.method]} if is_outdated else None
+    return spec.for_lock(locked.version, job.latest).with_methods([locked.method]) if is_outdated else None
 
 
 def _store(context: RoleContext, installed: Result) -> LockedRuntime:
-    arguments = {**context.config.directories.arguments(), **context.request_arguments(), "digest": installed["digest"]}
-    if context.config.git_ref:  # The digest names the tree, and so its commit.
+    arguments = {**context.spec.directories.arguments(), **context.request_arguments(), "digest": installed["digest"]}
+    if context.spec.git_ref:  # The digest names the tree, and so its commit.
         arguments["git_commit"] = str(_install_of(context, installed)["source"]).removeprefix("git:")
     with tempfile.TemporaryDirectory(dir=run_dir()) as scratch:
         path = Path(scratch, "artifact")
@@ -141,23 +142,24 @@ def _pin_conda(context: RoleContext, installed: Result) -> LockedRuntime:
 
 
 def _install_of(context: RoleContext, installed: Result) -> Result:
-    info = context.remote.call("otp_info", **context.config.directories.arguments())
+    info = context.remote.call("otp_info", **context.spec.directories.arguments())
     return next(install for install in info["installs"] if install["tree"] == installed["tree"])
 
 
 def _entry(context: RoleContext, installed: Result, provenance: Provenance) -> LockedRuntime:
     facts = (fact or "" for fact in (provenance.url, provenance.checksum, provenance.revision))
     entry = LockedRuntime(installed["version"], provenance.method, installed["digest"], *facts)
-    return entry._replace(origin=_origin(context.config, entry))
+    return entry._replace(origin=_origin(context, entry))
 
 
-def _origin(config: RoleConfig, entry: LockedRuntime) -> str:
+def _origin(context: RoleContext, entry: LockedRuntime) -> str:
     """An address that the user gave may hold a token, so the name of its variable stands for it."""
+    spec = context.spec
     if entry.method != SOURCE:
         return entry.url_variable if entry.origin.startswith(MIRROR_URL) else entry.origin
-    if config.source_file and not config.git_ref:
+    if spec.source_file and not spec.git_ref:
         return "otp_source_file"
-    url = str(config.git_url) if config.git_ref else next(iter(config.source_url), SOURCE_URL)
+    url = str(context.access.git_url) if spec.git_ref else next(iter(context.access.source_url), SOURCE_URL)
     return url.replace("{version}", entry.version) if is_public(url) else entry.url_variable
 
 

@@ -15,9 +15,9 @@ from .._lockfile import file
 from .._lockfile.entries import Lock, RuntimeKey
 from .._play.shared import SharedState
 from .._remote import Remote, Variables
-from .._role import checking, companions, locking, notices, outcome, wanted
+from .._role import checking, companions, locking, notices
 from .._role.companions import Companion
-from .._role.context import RoleContext, Target
+from .._role.context import RoleContext
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,19 @@ class Wish:
 
 
 def survey(remote: Remote, _args: Variables) -> Result:
-    context = RoleContext.of(remote, overridden={})
-    config = context.config
+    context = RoleContext.of(remote)
+    spec = context.spec
     path = lock_path(context)
     notices.misspelt_variables(context)
-    version = wanted.wanted(context)
-    context.target = Target(str(version))
+    version = spec.version
     found = checking.ask_host(context)
     wish = Wish(
         context.name,
         path,
-        None if config.state in outcome.REMOVING else locking.key_of(context, version, found["platform"]),
+        None if spec.removes else locking.key_of(context, version, found["platform"]),
         found["platform"],
         found["active"] if found["active"] and version.accepts(found["active"]) else None,
-        config.state == "latest",
+        spec.state == "latest",
         [companion._replace(url=None) for companion in companions.wanted(context)],
     )
     context.shared.save(context.name, wish)
@@ -57,10 +56,10 @@ def survey(remote: Remote, _args: Variables) -> Result:
 
 
 def lock_path(context: RoleContext) -> Path:
-    if not context.config.lock_file:
+    if not context.spec.lock_file:
         remedy = "Set it to a path on the controller, such as otp.lock, best in the inventory."
         raise BeamError(Code.INVALID_INPUT, "otp_lock_file is not set.", remedy)
-    return file.path_of(context.config.lock_file)
+    return file.path_of(context.spec.lock_file)
 
 
 def of_play(remote: Remote) -> list[Wish]:

@@ -13,10 +13,10 @@ from .._audit.fixes import Fix
 from .._audit.inventory import Surveyed
 from .._audit.report import Audit
 from .._locking import obtaining
-from .._play import overrides
 from .._remote import Remote, Variables
+from .._role import inputs
 from .._rollout import turns
-from .._rollout.config import RolloutConfig
+from .._rollout.config import MEMBERS, RolloutConfig, reader, tell
 from . import choosing, clusters, lock_entries, state
 from .state import Group, Neighbour, Patient, Profile, Stage
 
@@ -25,7 +25,7 @@ def finish(remote: Remote, _args: Variables) -> Result:
     """Bring the host's unfinished turn to its end. It may be down, so this does not wait for a fix to be found."""
     name = str(remote.task_vars["inventory_hostname"])
     try:
-        config = RolloutConfig.load(overrides.reader(state.read(Patient, name).service or {}, remote.variable))
+        config = RolloutConfig.load(reader(state.read(Patient, name).service or {}, remote.variable))
         job = remote.call(turns.MODULE, **config.arguments(), step="read")["host"]["turn"]
         turns.take(remote, config, "finish", job=job)
     except BeamError as error:
@@ -41,11 +41,10 @@ def prepare(remote: Remote, _args: Variables) -> Result:
     if group.lock_key and not group.entry:
         job = obtaining.outcome_of(choosing.job_name(group))
         raise BeamError(Code.UNAVAILABLE, f"OTP {group.fix} could not be obtained. {job.failure if job else ''}")
-    settings = choosing.settings_for(remote, patient.case, t.cast(Fix, group.fix))
-    patient.settings = {**settings, overrides.LOCKED: group.entry} if group.entry else settings
+    spec = choosing.spec_for(remote, patient.case, t.cast(Fix, group.fix))
+    patient.spec = spec.locked_to(group.entry) if group.entry else spec
     state.shared().save(name, patient)
-    overrides.save(name, {**patient.settings, **overrides.ONLY_OBTAIN})
-    return {}
+    return {"spec": inputs.hand_over(remote, patient.spec.only_obtain())}
 
 
 def note_failure(remote: Remote, args: Variables) -> Result:
@@ -63,7 +62,7 @@ def check_neighbour(remote: Remote, _args: Variables) -> Result:
     name = str(remote.task_vars["inventory_hostname"])
     neighbour = state.read(Neighbour, name)
     try:
-        config = RolloutConfig.load(overrides.reader(neighbour.service, remote.variable))
+        config = RolloutConfig.load(reader(neighbour.service, remote.variable))
         remote.call(turns.MODULE, **config.arguments(), step="check")
     except BeamError as error:
         neighbour.problem = f"Its service is not healthy, so no other member may go down. {error.message}"
@@ -100,8 +99,11 @@ def begin(remote: Remote, _args: Variables) -> Result:
     """Tell the roles to put the fix to use. Returns the host's `cluster`."""
     name = str(remote.task_vars["inventory_hostname"])
     patient = state.read(Patient, name)
-    overrides.save(name, {**patient.settings, **(patient.service or {}), "otp_activate": patient.service is None})
-    return {"cluster": hashlib.sha256(patient.cluster.encode()).hexdigest()[:8]}  # Its name comes from a host.
+    tell(
+        name, {**(patient.service or {}), "otp_activate": False, "otp_home": patient.spec.home, "otp_state": "present"}
+    )
+    cluster = hashlib.sha256(patient.cluster.encode()).hexdigest()[:8]  # Its name comes from a host.
+    return {"cluster": cluster, "spec": inputs.hand_over(remote, patient.spec.activated())}
 
 
 def _with_entry(group: Group) -> Group:
@@ -136,7 +138,7 @@ def _form_clusters(remote: Remote, rolling: t.Mapping[str, Patient]) -> None:
             peers = tuple(clusters.peers_of([rolling[name].case for name in names], read, unread, groups))
         for name in names:
             patient = rolling[name]
-            patient.service = {**(patient.service or {}), overrides.MEMBERS: names, "otp_rollout_peers": list(peers)}
+            patient.service = {**(patient.service or {}), MEMBERS: names, "otp_rollout_peers": list(peers)}
             state.shared().save(name, patient)
 
 

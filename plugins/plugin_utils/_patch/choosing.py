@@ -27,11 +27,12 @@ from .._locking import obtaining
 from .._locking.obtaining import Job
 from .._play.config import load
 from .._remote import Remote, Variables
-from .._role import availability, caches, locking, wanted
+from .._role import availability, caches, inputs, locking
 from .._role.context import RoleContext, Target
 from .._role.fleet import Why
+from .._role.spec import InstallSpec
 from .._rollout.config import RolloutConfig
-from . import clusters, reporting, settings, state
+from . import clusters, reporting, state
 from .state import Group, Neighbour, Patient, Profile, Stage
 
 _ORIGINS = ("methods", "source_url", "prebuilt_url", "image_repository", "artifact_cache", "builders", "bundle")
@@ -117,13 +118,14 @@ def job_name(group: Group) -> str:
     return f"patch {group.name}"
 
 
-def settings_for(remote: Remote, case: Case, fix: Fix) -> settings.Settings:
-    """Of the task's host."""
-    context = RoleContext.of(remote, overridden={})
-    chosen = {**settings.carried(context, case.model), **settings.for_fix(context, fix, case.situation.version)}
-    if case.host.home == SYSTEM_HOME and not context.config.home:  # Where the audit has found it, even without root.
-        chosen["otp_home"] = SYSTEM_HOME
-    return chosen
+def spec_for(remote: Remote, case: Case, fix: Fix) -> InstallSpec:
+    """Return the spec that installs `fix` on the task's host."""
+    spec = inputs.from_variables(remote)
+    if case.model:
+        spec = spec.built_like(case.model.version, case.model.options, case.model.patch_texts)
+    if case.host.home == SYSTEM_HOME and not spec.home:  # Where the audit has found it, even without root.
+        spec = dataclasses.replace(spec, home=SYSTEM_HOME)
+    return spec.for_fix(fix.version, fix.revision, case.situation.version)
 
 
 class _Chooser:
@@ -139,7 +141,7 @@ class _Chooser:
         if len({order.major(version) for version in case.versions}) > 1:
             cause = f"It has OTP {' and '.join(case.versions)} in use, of different majors."
             raise BeamError(Code.UNSUPPORTED, cause, "Finish that upgrade with erlmcp.beam.rollout, or go back.")
-        config = RoleContext.of(self.remote, overridden={}).config
+        config = inputs.from_variables(self.remote)
         self.locked = self._locked_fixes()
         offer = advice.as_fix(survey.read_offer(self.remote, case)) if PACKAGE in config.methods else None
         assessor = state.read(Audit, "before").assessor()
@@ -154,17 +156,17 @@ class _Chooser:
             key_version = request if request.accepts(fix.version) else Wanted(fix.version)
             group.lock_key = locking.key_of(self._context(fix), key_version, self.platform)
             patient = state.read(Patient, group.name)
-            patient.settings = settings_for(self.remote, case, fix)
+            patient.spec = spec_for(self.remote, case, fix)
             state.shared().save(group.name, patient)
 
     def _context(self, fix: Fix) -> RoleContext:
-        context = RoleContext.of(self.remote, overridden=settings_for(self.remote, self.case, fix))
+        context = RoleContext.of(self.remote, spec=spec_for(self.remote, self.case, fix))
         context.target = Target(fix.version, platform=self.platform)
         return context
 
     def _locked_fixes(self) -> dict[Fix, LockedRuntime]:
         """The entries for this platform and these options, the host's own first. Somebody has chosen them already."""
-        config = RoleContext.of(self.remote, overridden={}).config
+        config = inputs.from_variables(self.remote)
         lock = (
             locking.lock_of(config) if config.bundle else self.profile.lock_path and file.read(self.profile.lock_path)
         )
@@ -173,7 +175,7 @@ class _Chooser:
         lock = lock.seen_from(self.platform)
         # As for any later version, whose checksum the variables do not have.
         context = self._context(Fix(f"{self.case.situation.version}.1"))
-        wanted_key = (locking.options_of(context), platform.label(self.platform))
+        wanted_key = (context.spec.lock_options, platform.label(self.platform))
         keys = sorted(
             (key for key in lock.runtimes if key[1:] == wanted_key), key=lambda key: key != self.profile.lock_key
         )
@@ -195,7 +197,7 @@ class _Chooser:
         if fix in self.locked:
             return _LOCKED
         context = self._context(fix)
-        if context.config.bundle:
+        if context.spec.bundle:
             return Why(Code.NOT_LOCKED, "The bundle lacks it. Run this with a network and a lock, then bundle again.")
         wanted_tree = (fix.version, context.request().options)
         trees = [tree for tree in self.case.host.found.trees if (tree.version, tree.options) == wanted_tree]
@@ -225,8 +227,8 @@ def _profile(remote: Remote, found: Surveyed) -> Profile:
     if not version_file and not lock_file:  # The usual case needs none of the role's other variables.
         version = remote.variable("otp_version")
         return dataclasses.replace(profile, request=str(Wanted.parse(version)) if version else None)
-    context = RoleContext.of(remote, overridden={})
-    version = wanted.wanted(context) if version_file or context.has_chosen_version() else None
+    context = RoleContext.of(remote)
+    version = context.spec.version if context.spec.version_chosen else None
     profile = dataclasses.replace(
         profile, request=str(version) if version else None, pinned_in=version_file or "otp_version"
     )
@@ -255,4 +257,4 @@ def _group_key(case: Case, profile: Profile) -> object:
 
 def _job(group: Group) -> Job:
     """Only the first host's variables are known yet."""
-    return Job(job_name(group), [group.name], settings=state.read(Patient, group.name).settings)
+    return Job(job_name(group), [group.name], spec=state.read(Patient, group.name).spec)

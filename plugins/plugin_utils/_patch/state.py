@@ -11,6 +11,7 @@ from .._audit.cases import Case
 from .._audit.fixes import Fix, Situation
 from .._lockfile.entries import LockedRuntime, RuntimeKey
 from .._play.shared import SharedState, run_dir
+from .._role.spec import InstallSpec
 
 _T = t.TypeVar("_T")
 
@@ -71,7 +72,7 @@ class Patient:
 
     case: Case
     group: str = ""
-    settings: t.Mapping[str, object] = field(default_factory=dict)  # in place of its variables
+    spec: InstallSpec = field(default_factory=InstallSpec)  # in place of its variables
     service: t.Mapping[str, object] | None = None  # The same, for its rollout. None if it only switches.
     cluster: str = ""
     failure: str | None = None

@@ -19,6 +19,7 @@ _SPEC_BY_ANNOTATION: dict[str, Option] = {
     "int | None": {"type": "int"},
     "float | None": {"type": "float"},
     "list[str]": {"type": "list", "elements": "str", "default": []},
+    "tuple[str, ...]": {"type": "list", "elements": "str", "default": []},
     "object": {"type": "raw"},
 }
 

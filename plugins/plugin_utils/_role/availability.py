@@ -62,21 +62,25 @@ def _ask(context: RoleContext, host: HostState, method: str) -> None:
 
 def _ask_compiler(context: RoleContext) -> None:
     try:
-        compiling.preflight(context, context.config.directories.arguments())
+        compiling.preflight(context, context.spec.directories.arguments())
     except BeamError as error:
-        if error.code is not Code.MISSING_TOOLS or not context.config.install_dependencies:
+        if error.code is not Code.MISSING_TOOLS or not context.spec.install_dependencies:
             raise
 
 
 def _ask_mirrors(context: RoleContext) -> None:
-    config = context.config
-    if config.git_ref:  # Its commit has been found.
+    spec = context.spec
+    if spec.git_ref:  # Its commit has been found.
         return
     source = compiling.source_of(context)
     if not source["src"]:
         # One retry, as a version that nothing offers should fail soon.
-        patience = dataclasses.replace(config, download_retries=min(config.download_retries or 0, 1))
-        arguments = {**config.directories.arguments(), **patience.download_arguments(), "url": config.source_url}
+        patience = dataclasses.replace(spec, download_retries=min(spec.download_retries or 0, 1))
+        arguments = {
+            **spec.directories.arguments(),
+            **patience.download_arguments(),
+            "url": list(context.access.source_url),
+        }
         checksum = source["checksum"] or None
         context.remote.call(
             "otp_fetch", **arguments, version=context.target.version, checksum=checksum, state="checked"

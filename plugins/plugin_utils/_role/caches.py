@@ -17,21 +17,21 @@ def shared(context: RoleContext) -> Cache:
 
 
 def for_locks(context: RoleContext) -> LockedArtifacts:
-    config = context.config
-    if config.bundle:
-        return LockedArtifacts([Cache.open(str(Bundle.checked(config.bundle).root))], context.warn)
-    named = [_open(context, locked=True)] if config.artifact_cache else []
+    spec = context.spec
+    if spec.bundle:
+        return LockedArtifacts([Cache.open(str(Bundle.checked(spec.bundle).root))], context.warn)
+    named = [_open(context, locked=True)] if context.access.artifact_cache else []
     return LockedArtifacts([*named, Cache.open(None, audience=_LOCKED_AUDIENCE)], context.warn)
 
 
 def _open(context: RoleContext, audience: object = None, locked: bool = False) -> Cache:
-    config = context.config
+    spec = context.spec
     return Cache.open(
-        config.artifact_cache,
+        context.access.artifact_cache,
         audience=audience,
-        trusted_keys=[key.strip() for key in config.artifact_trusted_keys],
-        signing_key=config.artifact_signing_key,
-        ca_path=config.controller_ca,
-        endpoint_url=config.artifact_endpoint_url,
+        trusted_keys=[key.strip() for key in spec.artifact_trusted_keys],
+        signing_key=context.access.artifact_signing_key,
+        ca_path=spec.controller_ca,
+        endpoint_url=context.access.artifact_endpoint_url,
         locked=locked,
     )

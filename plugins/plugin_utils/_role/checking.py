@@ -6,32 +6,30 @@ import dataclasses
 
 from ...module_utils._core.tree import Build
 from ...module_utils._host.change import Result
-from . import companions, locking, notices, outcome, peers, wanted
-from .context import RoleContext, Target
+from . import companions, locking, notices, outcome, peers
+from .context import RoleContext
 
 
 def check(context: RoleContext) -> Result:
-    config = context.config
+    spec = context.spec
     notices.misspelt_variables(context)
     notices.unused_image(context)
-    version = wanted.wanted(context)
-    context.target = Target(str(version))
-    work: Result = {"status": "installing", "version": context.target.version}
-    if config.state in outcome.REMOVING:
-        return work
-    wanted.refuse_fork_without_source(context, context.target.version)
+    if spec.removes:
+        return _has_work(context)
+    notices.refuse_fork_without_source(context)
     companions.mention_ignored(context)
-    digests = locking.digests(context, version)
-    # These ask more of the host than the check reads. With a lock file there is nothing newer to look for.
-    may_update = digests is None and (config.state == "latest" or config.uses_image)
-    if may_update or config.verify_hashes or config.provide_packages or context.overridden:
-        return work
+    digests = locking.digests(spec)
+    # These ask more of the host than the check reads. With a lock there is nothing newer to look for.
+    may_update = not spec.is_locked and (spec.state == "latest" or spec.uses_image or spec.revision)
+    if may_update or spec.verify_hashes or spec.provide_packages or spec.locked:
+        return _has_work(context)
     found = ask_host(context, digests)
+    context.target = dataclasses.replace(context.target, platform=found["platform"])
     if not found.get("tree") or companions.wanted(context):
-        return work
-    context.target = dataclasses.replace(context.target, version=found["version"], platform=found["platform"])
-    if digests is not None:
-        context.target = locking.target(context, version, found["platform"])
+        return _has_work(context)
+    context.target = dataclasses.replace(context.target, version=found["version"])
+    if spec.is_locked:
+        context.target = locking.target(context, found["platform"])
     request = context.request()
     build = Build(found["version"], request.options, found["source"], found["source_chosen"])
     peers.introduce(context, can_donate=request.can_donate(build, found["method"]))
@@ -40,13 +38,13 @@ def check(context: RoleContext) -> Result:
 
 def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Result:
     """The result has the `platform` and the `active` version, and a `tree` if there is nothing to do."""
-    config, request = context.config, context.request()
+    spec, request = context.spec, context.request()
     return context.remote.call_until_it_lives(
         "_otp_check",
-        **config.directories.arguments(),
-        link_dir=config.link_dir,
-        profile_dir=config.profile_dir,
-        activate=config.activate or context.rollout is not None,
+        **spec.directories.arguments(),
+        link_dir=spec.link_dir,
+        profile_dir=spec.profile_dir,
+        activate=spec.activate or spec.rollout,
         version=context.target.version,
         options=request.options,
         source=request.source,
@@ -55,5 +53,9 @@ def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Res
         applications=request.build_options.required_applications(),
         require=list(request.require),
         digests=None if digests is None else [list(pair) for pair in digests.items()],  # A list keeps its order.
-        keep=config.keep,
+        keep=spec.keep,
     )
+
+
+def _has_work(context: RoleContext) -> Result:
+    return {"status": "installing", "version": context.target.version, "target": context.passed_on()}

@@ -13,10 +13,10 @@ from .. import _git
 from .._play.config import Arguments
 from .._remote import Variables
 from . import fleet, peers, policy, ready
-from .config import Directories
 from .context import RoleContext, as_tried
 from .fleet import Build, Claim, Fail, HostState, Skip, UseArtifact, Why
 from .sharing import Sharing
+from .spec import Directories
 
 _LONGEST_IDLE = 10  # With no lockstep: the seconds for which a host waits for another to claim the build.
 
@@ -70,7 +70,8 @@ def choose_fetcher(context: RoleContext, args: Variables) -> Result:
         return {"tried": as_tried(host)}  # It has not been asked yet, which the next pass does.
     if move.claims or not move.shared:
         _say_why(context, host)
-    return {"tried": as_tried(host), "build": _as_result(sharing, move), "source": source_of(context)}
+    source = {**source_of(context), **context.spec.download_arguments(), "only_mirrors": context.spec.only_mirrors}
+    return {"tried": as_tried(host), "build": _as_result(sharing, move), "source": source}
 
 
 def choose_compiler(context: RoleContext, args: Variables) -> Result:
@@ -84,7 +85,7 @@ def choose_compiler(context: RoleContext, args: Variables) -> Result:
         if not isinstance(move, Build):
             return {}
         _claim(sharing, move)
-    return {"build": args["build"], "request": context.request_arguments()}
+    return {"build": args["build"], "request": {**context.request_arguments(), **context.spec.builder_arguments()}}
 
 
 def share(context: RoleContext, args: Variables) -> Result:
@@ -120,12 +121,12 @@ def use_shared_build(context: RoleContext, args: Variables) -> Result:
 
 def source_of(context: RoleContext) -> Arguments:
     """The options src and checksum of otp_fetch."""
-    config, target = context.config, context.target
-    if config.git_ref:
-        tarball = _git.export(str(config.git_url), str(target.git_commit))
+    spec, target = context.spec, context.target
+    if spec.git_ref:
+        tarball = _git.export(str(context.access.git_url), str(target.git_commit))
         return {"src": str(tarball), "checksum": sha256_file(tarball)}
-    checksum = (context.locked and context.locked.checksum) or config.source_checksum or ""
-    if not config.source_file:
+    checksum = (context.locked and context.locked.checksum) or spec.source_checksum or ""
+    if not spec.source_file:
         return {"src": "", "checksum": checksum}
     if not checksum and not context.request().expected_source:
         raise BeamError(
@@ -133,7 +134,7 @@ def source_of(context: RoleContext) -> Arguments:
             f"OTP {target.version} has no built-in checksum.",
             "Give otp_source_file's in otp_source_checksum.",
         )
-    tarball = context.remote.find_file("otp_source_file", config.source_file)
+    tarball = context.remote.find_file("otp_source_file", spec.source_file)
     return {"src": str(tarball), "checksum": checksum}
 
 
@@ -149,8 +150,8 @@ def has_no_room(context: RoleContext, failure: Result) -> bool:
 
 def preflight(context: RoleContext, where: Arguments) -> None:
     """Before anything is downloaded: whether the task's host could compile."""
-    arguments = {**where, **context.request_arguments(), **context.config.builder_arguments()}
-    context.remote.call("otp_build", **arguments, state="checked")
+    arguments = {**where, **context.request_arguments(), **context.spec.builder_arguments()}
+    context.remote.call("otp_build", **arguments, docker_host=context.access.docker_host, state="checked")
 
 
 def _claim(sharing: Sharing, move: Build) -> None:
@@ -159,7 +160,7 @@ def _claim(sharing: Sharing, move: Build) -> None:
         with sharing.changing() as build:
             build.claim = Claim(name, move.builder)
             if move.builder == name:
-                build.builders[name] = sharing.context.config.directories
+                build.builders[name] = sharing.context.spec.directories
 
 
 def _as_result(sharing: Sharing, move: Build) -> Result:

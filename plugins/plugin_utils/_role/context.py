@@ -1,4 +1,4 @@
-"""What a step of the role works with: the host, its variables, and what its earlier steps have found."""
+"""What a step of the role works with: the host, its spec, and what its earlier steps have found."""
 
 from __future__ import annotations
 
@@ -7,30 +7,24 @@ import functools
 import shlex
 import typing as t
 from dataclasses import dataclass
-from pathlib import Path
 
-from ansible.module_utils.common.yaml import yaml_load
-
-from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.errors import Code
 from ...module_utils._core.platform import Platform
-from ...module_utils._core.rules import RECIPE_OPTIONS
 from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.registry import CACHE
 from ...module_utils._otp.model.request import Request
 from .._lockfile.entries import LockedRuntime
-from .._play import overrides
 from .._play.config import Arguments
 from .._play.shared import SharedState
 from .._remote import Remote
-from .config import Directories, RoleConfig
+from . import inputs
 from .fleet import HostState, Why
-
-_DEFAULTS = Path(__file__).parents[3] / "roles/otp/defaults/main.yml"
+from .spec import Directories, InstallSpec
 
 
 @dataclass(frozen=True)
 class Target:
-    """What is being installed. The step `begin` returns it, and the later steps are given it."""
+    """What is being installed. Each step's result passes it to the next, with the token of the spec."""
 
     version: str
     git_commit: str | None = None
@@ -44,25 +38,30 @@ class Target:
 @dataclass
 class RoleContext:
     remote: Remote
-    config: RoleConfig
+    spec: InstallSpec
     target: Target
-    overridden: t.Mapping[str, t.Any]
 
     @classmethod
     def of(
-        cls,
-        remote: Remote,
-        target: t.Mapping[str, t.Any] | None = None,
-        overridden: t.Mapping[str, t.Any] | None = None,
+        cls, remote: Remote, target: t.Mapping[str, t.Any] | None = None, spec: InstallSpec | None = None
     ) -> RoleContext:
-        overridden = overrides.of(remote.task_vars) if overridden is None else overridden
-        # The playbooks `lock` and `patch` read these variables outside the role too.
-        defaults = {} if remote.action._task._role else _role_defaults()
-        unset = {name: value for name, value in defaults.items() if name not in remote.task_vars}
-        config = RoleConfig.load(overrides.reader({**unset, **overridden}, remote.variable))
-        context = cls(remote, config, Target(**target) if target else Target(""), overridden)
-        remote.reached = bool(target) and remote.name == context.name
+        """Return the context that an earlier step has passed on as `target`, or else a new one."""
+        fields = dict(target or {})
+        spec = inputs.handed_over(fields.pop("spec")) if fields else spec or inputs.for_role(remote)
+        context = cls(remote, spec, Target(**{"version": str(spec.version), **fields}))
+        remote.reached |= bool(context.target.platform) and remote.name == context.name
         return context
+
+    def passed_on(self) -> Result:
+        """Return the `target` for the next step."""
+        return {**dataclasses.asdict(self.target), "spec": inputs.hand_over(self.remote, self.spec)}
+
+    @functools.cached_property
+    def access(self) -> inputs.Access:
+        access = inputs.access_of(self.remote)
+        if self.spec.only_mirrors:
+            return dataclasses.replace(access, source_url=inputs.mirrors(access.source_url))
+        return access
 
     @property
     def name(self) -> str:
@@ -73,29 +72,20 @@ class RoleContext:
         return SharedState.of(self.remote.play)
 
     @property
-    def rollout(self) -> t.Mapping[str, t.Any] | None:
-        """What the role otp_rollout has told this one, if it has included it."""
-        return self.remote.variable("__otp_for_rollout")
-
-    @property
     def locked(self) -> LockedRuntime | None:
         return LockedRuntime(**self.target.locked) if self.target.locked else None
 
     @property
-    def revision(self) -> str | None:
-        return self.overridden.get(overrides.REVISION)
-
-    @property
     def methods(self) -> tuple[str, ...]:
         """Those to try for the target, in order."""
-        allowed = self.config.methods
-        if self.config.bundle:
+        allowed = self.spec.methods
+        if self.spec.bundle:
             return (CACHE,)
         if locked := self.locked:
             return (CACHE, locked.method) if locked.method in allowed else (CACHE,)
         if self.target.method:
             return (CACHE, self.target.method) if CACHE in allowed else (self.target.method,)
-        return tuple(allowed)
+        return allowed
 
     def warn(self, text: str) -> None:
         """Ansible shows equal warnings once, however many hosts give them."""
@@ -103,7 +93,7 @@ class RoleContext:
 
     def host_state(self, tried: t.Mapping[str, t.Any] | None) -> HostState:
         """The reverse of as_tried()."""
-        state = HostState(self.name, self.methods, tuple(self.config.builders))
+        state = HostState(self.name, self.methods, self.spec.builders)
         if not tried:
             return state
         return dataclasses.replace(
@@ -116,67 +106,24 @@ class RoleContext:
         )
 
     def attempt_arguments(self) -> Arguments:
-        return {**self.config.directories.arguments(), "attempt": self.target.attempt}
+        return {**self.spec.directories.arguments(), "attempt": self.target.attempt}
 
     def request_arguments(self) -> Arguments:
         """For a module, which splits each flag as a shell would."""
-        values = self._request_values()
-        return {**values, **{name: list(map(shlex.quote, values[name])) for name in ("build_flags", "verify_flags")}}
+        flags = list(map(shlex.quote, self.spec.verify_flags))
+        return {**self._request_values(), **self.spec.build_arguments(), "verify_flags": flags}
 
     def request(self) -> Request:
         return Request.from_params(self._request_values())
 
     def _request_values(self) -> dict[str, t.Any]:
-        config = self.config
-        return {
-            **config.build_options,
-            "version": self.target.version,
-            "digest": self.locked and self.locked.digest,
-            "revision": self.revision,
-            "source_checksum": config.source_checksum,
-            "git_ref": config.git_ref,
-            "git_commit": self.target.git_commit,
-            "patch_texts": self.patch_texts,
-            "require": config.require,
-            "verify_timeout": config.verify_timeout,
-            "verify_flags": config.verify_flags,
-        }
-
-    @functools.cached_property
-    def patch_texts(self) -> list[str]:
-        if overrides.PATCH_TEXTS in self.overridden:
-            return list(self.overridden[overrides.PATCH_TEXTS])
-        return [self._patch_text(path.strip()) for path in self.config.build_patches]
+        exact = {"version": self.target.version, "git_commit": self.target.git_commit}
+        return {**self.spec.request_values(), **exact, "digest": self.locked and self.locked.digest}
 
     def directories_of(self, name: str) -> Directories:
         """Another host's own variables may say otherwise than ours."""
         variables = ("otp_home", "otp_cache_dir", "otp_build_dir")
         return Directories(*(self.remote.variable_of(name, variable) or None for variable in variables))
-
-    def has_chosen_version(self) -> bool:
-        """False while otp_version is still the role's own default, the very same object."""
-        role, given = self.remote.action._task._role, self.remote.task_vars.get("otp_version")
-        if "otp_version" in self.overridden:
-            return True
-        return given is not None if role is None else given is not role.get_default_vars()["otp_version"]
-
-    def defaulted(self) -> list[str]:
-        """The settings that nobody has chosen. The role has no default variables for a build's, so that it can tell."""
-        given = {*self.remote.task_vars, *self.overridden}
-        unset = [name for name in RECIPE_OPTIONS if f"otp_{name}" not in given]
-        return unset if self.has_chosen_version() or self.config.version_file else ["version", *unset]
-
-    def _patch_text(self, path: str) -> str:
-        try:
-            return self.remote.find_file("otp_build_patches", path).read_bytes().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise BeamError(
-                Code.INVALID_INPUT, f"otp_build_patches: {path} is not UTF-8 text.", "Save it so."
-            ) from None
-
-
-def _role_defaults() -> dict[str, object]:
-    return t.cast("dict[str, object]", yaml_load(_DEFAULTS.read_text("utf-8")))
 
 
 def as_tried(state: HostState) -> Result:

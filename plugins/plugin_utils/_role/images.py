@@ -21,8 +21,8 @@ from .._image.pull import Pull
 from .._image.registry import Registry
 from .._play.config import Arguments
 from .._play.shared import SharedState, run_dir
-from .config import RoleConfig
 from .context import RoleContext
+from .inputs import Access
 
 _SEARCH_TIMEOUT = 5  # seconds. A closed network may drop packets in silence, and the next method is waiting.
 
@@ -36,15 +36,15 @@ class _Repository:
     found: dict[tuple[str, str], ImageName | str] = dataclasses.field(default_factory=dict)
 
 
-def resolved(config: RoleConfig) -> str:
-    return str(_pull(config, ImageName.parse(str(config.image))).resolved())
+def resolved(context: RoleContext) -> str:
+    return str(_pull(context, ImageName.parse(str(context.spec.image))).resolved())
 
 
 def check(context: RoleContext) -> None:
     """Raise unless an image has the target. Only a tag that we chose tells its version without a download."""
     host = t.cast(Platform, context.target.platform)
     with _image_for(context) as pull:
-        if context.config.image:
+        if context.spec.image:
             pull.runtime(host, context.target.version)
         else:
             pull.refuse_other_processor(host)
@@ -64,15 +64,15 @@ def install(context: RoleContext, arguments: Arguments) -> Result:
 
 @contextlib.contextmanager
 def _image_for(context: RoleContext) -> t.Iterator[Pull]:
-    config, locked = context.config, context.locked
+    spec, locked = context.spec, context.locked
     context.request().refuse_binaries_if_custom()
     if locked:
         # The variables say where, which may be a mirror, and the lock says what.
-        named = config.image or config.image_repository or locked.origin.removeprefix(IMAGE_URL)
+        named = spec.image or spec.image_repository or locked.origin.removeprefix(IMAGE_URL)
         tag = ImageName.parse(locked.origin.removeprefix(IMAGE_URL)).tag
-        yield _pull(config, dataclasses.replace(ImageName.parse(named), tag=tag, digest=locked.revision))
-    elif config.image:
-        yield _pull(config, ImageName.parse(config.image))
+        yield _pull(context, dataclasses.replace(ImageName.parse(named), tag=tag, digest=locked.revision))
+    elif spec.image:
+        yield _pull(context, ImageName.parse(spec.image))
     else:
         with _searched(context) as pull:
             yield pull
@@ -81,18 +81,18 @@ def _image_for(context: RoleContext) -> t.Iterator[Pull]:
 @contextlib.contextmanager
 def _searched(context: RoleContext) -> t.Iterator[Pull]:
     """Nobody has named this image, so a registry that cannot give it has only made the method unavailable."""
-    config, version = context.config, context.target.version
-    if config.names_own_source and not config.image_repository:
+    spec, version = context.spec, context.target.version
+    if spec.names_own_source and not spec.image_repository:
         cause = "You have named your own source or mirror, so Docker Hub is not asked."
         raise BeamError(Code.UNAVAILABLE, cause, "To use images, set otp_image_repository.")
-    repository = ImageName.parse(config.image_repository or search.DEFAULT_REPOSITORY)
+    repository = ImageName.parse(spec.image_repository or search.DEFAULT_REPOSITORY)
     host = t.cast(Platform, context.target.platform)
     key = search.tag_prefix(host, version), host["arch"]
     name, shared = f"{repository.registry}/{repository.repository}", SharedState(run_dir() / "repositories")
     with shared.changing(_Repository, name) as known:
         if not known.outage and key not in known.found:
             try:
-                known.found[key] = _find(config, repository, host, version)
+                known.found[key] = _find(context, repository, host, version)
             except BeamError as error:
                 if error.code is Code.UNAVAILABLE:
                     known.found[key] = error.message
@@ -104,7 +104,7 @@ def _searched(context: RoleContext) -> t.Iterator[Pull]:
     if isinstance(image, str):
         raise BeamError(Code.UNAVAILABLE, image)
     try:
-        yield _pull(config, image, waits_out_limits=False)
+        yield _pull(context, image, waits_out_limits=False)
     except BeamError as error:
         if error.code is not Code.DOWNLOAD_FAILED:
             raise
@@ -113,20 +113,20 @@ def _searched(context: RoleContext) -> t.Iterator[Pull]:
         raise BeamError(Code.UNAVAILABLE, error.message) from None
 
 
-def _find(config: RoleConfig, repository: ImageName, host: Platform, version: str) -> ImageName:
-    client = dataclasses.replace(_https.client(config.controller_ca, _SEARCH_TIMEOUT), retries=0)
-    registry = Registry(repository, client, _login(config), waits_out_limits=False)
+def _find(context: RoleContext, repository: ImageName, host: Platform, version: str) -> ImageName:
+    client = dataclasses.replace(_https.client(context.spec.controller_ca, _SEARCH_TIMEOUT), retries=0)
+    registry = Registry(repository, client, _login(context.access), waits_out_limits=False)
     return search.find(registry, host, version, run_dir() / "images")
 
 
-def _pull(config: RoleConfig, image: ImageName, waits_out_limits: bool = True) -> Pull:
-    client = _https.client(config.controller_ca, config.download_stall_timeout or 30)
-    return Pull(Registry(image, client, _login(config), waits_out_limits), run_dir() / "images")
+def _pull(context: RoleContext, image: ImageName, waits_out_limits: bool = True) -> Pull:
+    client = _https.client(context.spec.controller_ca, context.spec.download_stall_timeout or 30)
+    return Pull(Registry(image, client, _login(context.access), waits_out_limits), run_dir() / "images")
 
 
-def _login(config: RoleConfig) -> Login | None:
-    if bool(config.image_username) != bool(config.image_password):
+def _login(access: Access) -> Login | None:
+    if bool(access.image_username) != bool(access.image_password):
         cause = "Only one of otp_image_username and otp_image_password is set."
         raise BeamError(Code.INVALID_INPUT, cause, "Set both.")
     # A password that was read from a file ends with its newline.
-    return Login(config.image_username, str(config.image_password).strip()) if config.image_username else None
+    return Login(access.image_username, str(access.image_password).strip()) if access.image_username else None

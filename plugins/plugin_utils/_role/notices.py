@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
-
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.versions import is_fork
 from ...module_utils._host.change import Result
-from .config import RoleConfig
+from . import inputs
 from .context import RoleContext
 
 # The variables of the collection's other roles and playbooks, and the usual name for a user's own loop over the role.
@@ -14,18 +13,27 @@ _NOT_THE_ROLES = ("otp_versions", "otp_result", "otp_audit_", "otp_rollout_", "o
 
 
 def misspelt_variables(context: RoleContext) -> None:
-    known = list(RoleConfig.spec())
-    for name in context.remote.task_vars:
-        if name.startswith("otp_") and name not in known and not name.startswith(_NOT_THE_ROLES):
-            for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-                cause, remedy = f"The role erlmcp.beam.otp has no variable {name}.", f"Did you mean {nearest}?"
-                if nearest in ("otp_version", "otp_version_file") and "version" in context.defaulted():
-                    raise BeamError(Code.NOT_CHOSEN, cause, f"{remedy} Correct it, or set otp_version.")
-                context.warn(f"{cause} {remedy}")
+    for name, nearest in inputs.misspelt(context.remote, inputs.VARIABLES, "otp_", cutoff=0.85):
+        if not name.startswith(_NOT_THE_ROLES):
+            cause, remedy = f"The role erlmcp.beam.otp has no variable {name}.", f"Did you mean {nearest}?"
+            if nearest in ("otp_version", "otp_version_file") and not context.spec.version_chosen:
+                raise BeamError(Code.NOT_CHOSEN, cause, f"{remedy} Correct it, or set otp_version.")
+            context.warn(f"{cause} {remedy}")
+
+
+def refuse_fork_without_source(context: RoleContext) -> None:
+    spec = context.spec
+    named = spec.has_source_url or spec.source_file or spec.source_checksum or spec.git_ref or spec.uses_image
+    if is_fork(str(spec.version)) and not (named or spec.is_locked or context.access.prebuilt_url):
+        raise BeamError(
+            Code.INVALID_VERSION,
+            f"{spec.version} is not a release of upstream OTP.",
+            "For a fork, name its source in otp_source_url, otp_source_file or otp_git_ref.",
+        )
 
 
 def unused_image(context: RoleContext) -> None:
-    if context.config.image and not context.config.uses_image:
+    if context.spec.image and not context.spec.uses_image:
         context.warn("otp_image is set, but is not used. To use it, add image to otp_methods, such as [image, source].")
 
 

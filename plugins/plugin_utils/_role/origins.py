@@ -24,24 +24,24 @@ def binaries(context: RoleContext) -> list[str]:
 
 
 def fits(context: RoleContext, provenance: Provenance) -> bool:
-    config, url = context.config, provenance.url or ""
+    spec, url = context.spec, provenance.url or ""
     if provenance.method == PREBUILT:
-        if config.prebuilt_checksum and provenance.checksum != f"sha256:{sha256_of(config.prebuilt_checksum)}":
+        if spec.prebuilt_checksum and provenance.checksum != f"sha256:{sha256_of(spec.prebuilt_checksum)}":
             return False
         return context.methods == (CACHE,) or url == _own_prebuilt_url(context)
     if provenance.method != IMAGE:
-        return context.revision in (None, provenance.revision)
-    if config.image:
-        image = ImageName.parse(context.target.image or config.image)
+        return context.spec.revision in (None, provenance.revision)
+    if spec.image:
+        image = ImageName.parse(context.target.image or spec.image)
         return provenance.revision == image.digest if image.digest else url == IMAGE_URL + image.tagged
-    repository = ImageName.parse(config.image_repository or DEFAULT_REPOSITORY)
+    repository = ImageName.parse(spec.image_repository or DEFAULT_REPOSITORY)
     return context.methods == (CACHE,) or url.startswith(f"{IMAGE_URL}{repository.registry}/{repository.repository}:")
 
 
 def _own_prebuilt_url(context: RoleContext) -> str | None:
     """Return the address that this host would record if it ran the method prebuilt. None if it could not."""
     host, ref = t.cast(Platform, context.target.platform), f"OTP-{context.target.version}"
-    mirrors = (context.config.prebuilt_url, context.config.prebuilt_macos_url)
+    mirrors = (context.access.prebuilt_url, context.access.prebuilt_macos_url)
     try:
         return publisher_for(host, ref, *(mirror and mirror.strip() for mirror in mirrors)).recorded
     except BeamError:

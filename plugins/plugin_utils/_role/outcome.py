@@ -8,14 +8,13 @@ from .._play.config import Arguments
 from . import companions
 from .context import RoleContext
 
-REMOVING = ("absent", "purged")
 _SHOWN = ("version", "path", "tree", "method", "digest", "status", "changed")
 
 
 def shown(context: RoleContext, result: Result) -> Result:
     facts = {name: result.get(name) for name in _SHOWN}
     for_rollout = {}
-    if context.rollout is not None:
+    if context.spec.rollout:
         for_rollout = {"consent": consent(context), "in_place": result.get("in_place", False)}
     return {**facts, **for_rollout, "ansible_facts": {"otp_result": facts}}
 
@@ -26,12 +25,12 @@ def failed(version: str | None, cause: Result) -> Result:
 
 def consent(context: RoleContext, companions_done: bool = False) -> Arguments:
     """What the user has allowed and left unset, and what must come before the switch."""
-    config, rollout = context.config, context.rollout
+    spec = context.spec
     # Elixir and rebar3 come before the switch, so that failing to get them leaves the old runtime active.
     first = [] if companions_done else [companion.name for companion in companions.wanted(context)]
     return {
-        "allow_downgrade": config.allow_downgrade,
-        "allow_incompatible": config.allow_incompatible if rollout is None else rollout["allow_incompatible"],
-        "defaulted": context.defaulted(),
-        "activate_after": first if rollout is None else [*first, ROLLOUT],
+        "allow_downgrade": spec.allow_downgrade,
+        "allow_incompatible": spec.allow_incompatible,
+        "defaulted": spec.defaulted,
+        "activate_after": [*first, ROLLOUT] if spec.rollout else first,
     }

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ...module_utils._core.platform import Platform
 from ...module_utils._otp.model.request import Request
 from .._artifacts import identity_of
-from .config import Directories
 from .context import RoleContext
+from .spec import Directories
 
 
 @dataclass(frozen=True)
@@ -34,5 +34,5 @@ def introduce(
     request = context.request()
     if request.resolved:
         key = build_key(request, t.cast("Platform", context.target.platform))
-        peer = Peer(context.name, request.name, key, context.config.directories, can_donate, may_compile, installing)
+        peer = Peer(context.name, request.name, key, context.spec.directories, can_donate, may_compile, installing)
         context.shared.save(context.name, peer)

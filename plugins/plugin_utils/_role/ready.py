@@ -119,7 +119,7 @@ def _unpack_and_share(sharing: Sharing, method: str) -> Result:
     is_newer = method == PACKAGE and not context.locked
     if (is_newer or method not in sharing.record().made) and sharing.is_worth_packing():
         try:
-            sharing.take_from_host(context.config.directories, [method], result["digest"])
+            sharing.take_from_host(context.spec.directories, [method], result["digest"])
         except BeamError as error:
             context.warn(f"The {method} build could not be shared, so each host fetches its own. {error.message}")
     return _ready(result)
@@ -160,18 +160,20 @@ def _unpack(context: RoleContext, method: str) -> Result:
 
 
 def _method_arguments(context: RoleContext, method: str) -> Arguments:
-    config, locked = context.config, context.locked
+    spec, locked = context.spec, context.locked
     arguments = {**_unpack_arguments(context), "method": method}
     if method == PREBUILT:
-        checksum = (locked and locked.checksum) or config.prebuilt_checksum
-        arguments.update(url=config.prebuilt_url, checksum=checksum, macos_url=config.prebuilt_macos_url)
+        checksum = (locked and locked.checksum) or spec.prebuilt_checksum
+        arguments.update(
+            url=context.access.prebuilt_url, checksum=checksum, macos_url=context.access.prebuilt_macos_url
+        )
     elif locked and method != IMAGE:
         arguments["revision"] = locked.revision or None
     return arguments
 
 
 def _unpack_arguments(context: RoleContext) -> Arguments:
-    return {**context.attempt_arguments(), **context.request_arguments(), **context.config.download_arguments()}
+    return {**context.attempt_arguments(), **context.request_arguments(), **context.spec.download_arguments()}
 
 
 def _discarded(what: str, error: BeamError, **tried: str) -> BeamError:

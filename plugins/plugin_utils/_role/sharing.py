@@ -17,10 +17,10 @@ from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache, CacheEntry
 from .._cache.layout import UnusableCopy
 from . import caches, origins
-from .config import Directories
 from .context import RoleContext
 from .fleet import Claim, Fleet, HostState, Why
 from .peers import Peer, build_key
+from .spec import Directories
 
 
 class Made(t.NamedTuple):
@@ -66,7 +66,7 @@ class Sharing:
         context = self.context
         if context.locked:
             return [context.locked.method]
-        return [*([] if context.target.method or context.revision else [SOURCE]), *origins.binaries(context)]
+        return [*([] if context.target.method or context.spec.revision else [SOURCE]), *origins.binaries(context)]
 
     def has_made(self) -> bool:
         """Whether this play has an artifact that will do."""
@@ -123,7 +123,7 @@ class Sharing:
     def is_worth_packing(self) -> bool:
         """Whether another host will want a binary. Packing takes seconds, and a later run can still ask for it."""
         context = self.context
-        is_for_the_cache = context.config.artifact_cache or self._set_aside
+        is_for_the_cache = context.access.artifact_cache or self._set_aside
         if context.locked or (is_for_the_cache and self._cache and self._cache.writable):
             return True
         peers = {peer.name: peer for peer in self.shared.every(Peer)}
@@ -222,7 +222,7 @@ class Sharing:
 
     @functools.cached_property
     def _cache(self) -> Cache | None:
-        return caches.shared(self.context) if CACHE in self.context.config.methods else None
+        return caches.shared(self.context) if CACHE in self.context.spec.methods else None
 
     def _outage(self) -> Outage | None:
         return self.shared.read(Outage, self._cache.key) if self._cache else None

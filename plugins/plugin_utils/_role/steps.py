@@ -8,12 +8,12 @@ import time
 from ...module_utils._core.errors import BeamError, Code, Policy
 from ...module_utils._host.arguments import pick
 from ...module_utils._host.change import Result
-from ...module_utils._otp.methods.registry import CONDA, PACKAGE, SOURCE
+from ...module_utils._otp.methods.registry import CONDA, IMAGE, PACKAGE, SOURCE
 from ...module_utils._otp.model.images import ImageName
 from .._audit.warning import install_warning
 from .._play.config import Arguments
 from .._remote import Variables
-from . import availability, checking, companions, compiling, locking, notices, outcome, peers, policy, resolving, wanted
+from . import availability, checking, companions, compiling, locking, notices, outcome, peers, policy, resolving
 from .context import RoleContext, Target, as_tried
 from .fleet import HostState, Why
 from .policy import Failure, RestartLimits, Restarts
@@ -26,7 +26,6 @@ def begin(context: RoleContext, args: Variables) -> Result:
     """Use an install that meets the request, or open an attempt. A failure leaves nothing for the rescue to end."""
     if context.target.attempt:  # The rescue has kept it open, for the next method or builder.
         return _installing(context, context.host_state(args["tried"]))
-    context.remote.reached = bool(args["restarted"])
     try:
         return _find_or_open(context)
     except BeamError as error:
@@ -34,17 +33,20 @@ def begin(context: RoleContext, args: Variables) -> Result:
 
 
 def _find_or_open(context: RoleContext) -> Result:
-    config, version = context.config, wanted.wanted(context)
-    context.target = Target(str(version), image=str(ImageName.parse(str(config.image))) if config.uses_image else None)
-    if config.state in outcome.REMOVING:
-        arguments = {**config.directories.arguments(), **config.link_arguments(), "version": str(version)}
-        return _finish(context, context.remote.call_until_it_lives("otp_attempt", **arguments, state=config.state))
+    spec, version, host = context.spec, context.spec.version, context.target.platform
+    context.target = Target(str(version), image=str(ImageName.parse(str(spec.image))) if spec.uses_image else None)
+    if spec.removes:
+        arguments = {**spec.directories.arguments(), **spec.link_arguments(), "version": str(version)}
+        return _finish(context, context.remote.call_until_it_lives("otp_attempt", **arguments, state=spec.state))
 
-    if locking.is_locked(context):
-        context.target = locking.target(context, version, checking.ask_host(context)["platform"])
+    if spec.is_locked:
+        if spec.locked:
+            context.target = locking.target_of(spec.locked, host)
+        else:
+            context.target = locking.target(context, host or checking.ask_host(context)["platform"])
         for companion in companions.wanted(context):  # A lock that lacks one fails before the host changes.
             companions.locked(context, companion, context.target.version)
-    elif config.state == "latest":
+    elif spec.state == "latest":
         active = None if version.exact else checking.ask_host(context)["active"]
         context.target = resolving.resolved(context, version, active)
     result = _ask_host(context)
@@ -58,7 +60,7 @@ def _find_or_open(context: RoleContext) -> Result:
     if context.remote.check_mode:
         return _predict(context, result)
     context.target = dataclasses.replace(context.target, attempt=result["attempt"], method=result["method"])
-    return _installing(context, context.host_state(None))
+    return _installing(context, context.host_state(None), is_new=True)
 
 
 def _predict(context: RoleContext, result: Result) -> Result:
@@ -69,7 +71,7 @@ def _predict(context: RoleContext, result: Result) -> Result:
     _warn_of_advisories(context, result)
     finished = _finish(context, {**result, "status": "not_installed", "running": False})
     if isinstance(method, Why):
-        finished.update(unavailable=[str(method.code), method.message], target=dataclasses.asdict(context.target))
+        finished.update(unavailable=[str(method.code), method.message], target=context.passed_on())
     return finished
 
 
@@ -77,6 +79,13 @@ def refuse_unavailable(context: RoleContext, args: Variables) -> Result:
     code, message = args["why"]
     availability.refuse_unless_shared(context, Why(Code(code), message))
     return {}
+
+
+def install_dependencies(context: RoleContext, _args: Variables) -> Result:
+    spec = context.spec
+    compiles = SOURCE in spec.methods and not spec.build_image and context.host_state(None).may_compile
+    needs = {"build": compiles, "runtime": True, "patch": bool(spec.patch_texts), "sctp": IMAGE in spec.methods}
+    return context.remote.call("otp_dependencies", **spec.build_arguments(), **needs)
 
 
 def commit(context: RoleContext, _args: Variables) -> Result:
@@ -103,14 +112,17 @@ def rescue(context: RoleContext, args: Variables) -> Result:
         artifact=failed.get("artifact"),
         no_room=compiling.has_no_room(context, failed),
     )
-    state = policy.next_pass(host, failure)
+    is_lost = bool(failed.get("connection_lost"))  # The host's next run sweeps what the attempt leaves.
+    state = None if is_lost else policy.next_pass(host, failure)
     _tell_the_fleet(context, failure, state, failed.get("first_error"))
     if state:
-        target = dataclasses.asdict(context.target)
+        target = context.passed_on()
         return {"retry": True, "target": target, "tried": as_tried(state), "restarts": restarts._asdict()}
-    _invalidate(context, cause)
+    if not is_lost:
+        _invalidate(context, cause)
     if allowed := pick(RestartLimits, args).allow(code, restarts, time.monotonic()):
-        return {"retry": True, "restarts": allowed._asdict(), "msg": "Starting again."}
+        context.target = Target(context.target.version, platform=context.target.platform)
+        return {"retry": True, "target": context.passed_on(), "restarts": allowed._asdict(), "msg": "Starting again."}
     remark = ""
     if code.policy is Policy.RESTART:
         remark = f"Gave up after {len(restarts.times) + 1} crashes; see whether the host lacks memory. "
@@ -126,33 +138,36 @@ def fail(_context: RoleContext, args: Variables) -> Result:
     return {"failed": True, "error": args["error"], "msg": args["summary"]}
 
 
-def _installing(context: RoleContext, host: HostState) -> Result:
+def _installing(context: RoleContext, host: HostState, is_new: bool = False) -> Result:
     may_compile = host.may_compile and SOURCE in host.methods and SOURCE not in host.skipped
     peers.introduce(context, may_compile=may_compile, installing=True)
-    return {"status": "installing", "target": dataclasses.asdict(context.target), "tried": as_tried(host)}
+    result: Result = {"status": "installing", "target": context.passed_on(), "tried": as_tried(host)}
+    if context.spec.install_dependencies and is_new:
+        result["dependencies"] = {"become": context.spec.dependencies_become}
+    return result
 
 
 def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Arguments:
     """A rollout makes the switch itself, and has it checked here, before any long work."""
-    activate = context.config.activate or context.rollout is not None
-    arguments = {**context.config.link_arguments(), **outcome.consent(context, companions_done), "activate": activate}
-    if context.rollout and context.rollout["adopt"]:  # The distribution's packages are there until the host's turn.
+    activate = context.spec.activate or context.spec.rollout
+    arguments = {**context.spec.link_arguments(), **outcome.consent(context, companions_done), "activate": activate}
+    if context.spec.adopt:  # The distribution's packages are there until the host's turn.
         arguments["provide_packages"] = None
     return arguments
 
 
 def _ask_host(context: RoleContext, companions_done: bool = False) -> Result:
-    config = context.config
-    updatable = [method for method in config.methods if method in (PACKAGE, CONDA)]
+    spec = context.spec
+    updatable = [method for method in spec.methods if method in (PACKAGE, CONDA)]
     return context.remote.call_until_it_lives(
         "otp_attempt",
-        **config.directories.arguments(),
+        **spec.directories.arguments(),
         **context.request_arguments(),
         **_switch_arguments(context, companions_done),
         state="begun",
-        hashes=config.verify_hashes,
+        hashes=spec.verify_hashes,
         image=context.target.image,
-        update=updatable if config.state == "latest" else [],
+        update=updatable if spec.state == "latest" else [],
         on_unresolved="report",
     )
 
@@ -185,28 +200,28 @@ def _invalidate(context: RoleContext, cause: Result) -> None:
 
 def _warn_of_advisories(context: RoleContext, result: Result) -> None:
     """Once the tree is there, since a distribution's package may have the fixes."""
-    if not context.config.warn_advisories:
+    if not context.spec.warn_advisories:
         return
-    left_out = context.request().build_options.skip
+    left_out = context.spec.build.skip
     if text := install_warning(result["version"], left_out, result.get("backports") or ()):
         context.warn(f"{text} To turn this warning off, set otp_warn_advisories: false.")
 
 
 def _finish(context: RoleContext, result: Result) -> Result:
     """Add the companions, prune, wait for the handlers that are marked `wait`, and make `otp_result`."""
-    config, remote = context.config, context.remote
+    spec, remote = context.spec, context.remote
     results = [result]
-    if config.state not in outcome.REMOVING and (chosen := companions.wanted(context)):
+    if not spec.removes and (chosen := companions.wanted(context)):
         results += companions.install(context, chosen, result["version"])
-        if config.activate and result["status"] == "installed" and not remote.check_mode:
+        if spec.activate and result["status"] == "installed" and not remote.check_mode:
             result = _ask_host(context, companions_done=True)
             results.append(result)
-    if config.keep is not None and result["status"] == "installed" and context.rollout is None:
-        kept = {"keep": config.keep, "keep_versions": [result["version"]]}
-        results.append(remote.call_until_it_lives("otp_prune", **config.directories.arguments(), **kept))
+    if spec.keep is not None and result["status"] == "installed" and not spec.rollout:
+        kept = {"keep": spec.keep, "keep_versions": [result["version"]]}
+        results.append(remote.call_until_it_lives("otp_prune", **spec.directories.arguments(), **kept))
     waiting = result["running"] and not remote.check_mode
     while waiting:
-        arguments = {**config.directories.arguments(), "state": "notified", "wait": 20}
+        arguments = {**spec.directories.arguments(), "state": "notified", "wait": 20}
         waiting = remote.call_until_it_lives("otp_attempt", **arguments)["running"]
     # A module whose answer was lost may have made the change that its second run then found done.
     changed = any(one["changed"] for one in results) or (remote.lost_an_answer and not remote.check_mode)

@@ -9,6 +9,7 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.arguments import WORDS, Option
 from ...module_utils._otp.rollout.recipe import COMMANDS, PRESETS, argv_of
 from .._play.config import Arguments, load, spec_of
+from .._play.shared import SharedState, run_dir
 
 _SPEC_BY_NAME: dict[str, Option] = {
     "state": {"type": "str", "choices": ["present", "latest"]},
@@ -73,6 +74,28 @@ class RolloutConfig:
             "max_down": self.rollout_max_unreachable,
             "commands": self.commands,
         }
+
+
+MEMBERS = "members"  # the hosts of a rollout, where one play has several
+
+
+@dataclass
+class _Told:
+    values: t.Mapping[str, t.Any]
+
+
+def tell(host: str, values: t.Mapping[str, object]) -> None:
+    """Save what the playbook `patch` tells the role in place of a host's variables."""
+    SharedState(run_dir() / "told").save(host, _Told(values))
+
+
+def told(task_vars: t.Mapping[str, t.Any]) -> t.Mapping[str, t.Any]:
+    found = SharedState(run_dir() / "told").read(_Told, task_vars["inventory_hostname"])
+    return found.values if found else {}
+
+
+def reader(values: t.Mapping[str, object], value_of: t.Callable[[str], object]) -> t.Callable[[str], object]:
+    return lambda name: values[name] if name in values else value_of(name)
 
 
 def _command(purpose: str, value: object) -> list[str]:

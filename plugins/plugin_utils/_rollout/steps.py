@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import os
 import typing as t
 
@@ -19,10 +18,10 @@ from ...module_utils._host.change import Result
 from ...module_utils._otp.rollout.planning import Need
 from ...module_utils._otp.rollout.procedure import HostOutcome
 from ...module_utils._otp.rollout.turn_job import TURN_STEPS
-from .._play import overrides
 from .._remote import Remote, Variables
+from .._role import inputs
 from . import table, turns
-from .config import RolloutConfig
+from .config import MEMBERS, RolloutConfig, reader, told
 from .state import Rollback, RolloutState, Row
 
 _TAKING_DOWN = (Need.RESTART, Need.FINISH)
@@ -57,8 +56,7 @@ class HostStep:
 
     def __init__(self, remote: Remote, state: RolloutState, name: str) -> None:
         self.remote, self.state, self.variables = remote, state, remote.task_vars
-        self.overridden = overrides.of(remote.task_vars)
-        self.config = RolloutConfig.load(overrides.reader(self.overridden, remote.variable))
+        self.config = RolloutConfig.load(reader(told(remote.task_vars), remote.variable))
         self.row = state.row(name)
         remote.reached = self.row.need is not None and remote.name == name
 
@@ -73,7 +71,8 @@ class HostStep:
                 Code.INVALID_INPUT, f"The strategy {remote.play.strategy} cannot order hosts.", "Use strategy: linear."
             )
         self._refuse_misspelt()
-        if not self._has_version():
+        spec = inputs.for_role(remote)
+        if not spec.version_chosen:
             raise BeamError(
                 Code.NOT_CHOSEN,
                 "A rollout needs a version, and has no default.",
@@ -87,9 +86,11 @@ class HostStep:
             found = self._call("inspect")
         self.row.settled_on = found["settled_on"]
         self.state.save(self.row)
-        for_install = {"allow_incompatible": self.config.rollout_allow_incompatible, "adopt": self.config.rollout_adopt}
+        token = inputs.hand_over(
+            remote, spec.for_rollout(self.config.rollout_allow_incompatible, self.config.rollout_adopt)
+        )
         batch = _hosts(self.remote, "ansible_play_batch")
-        return {"changed": finishes, "batch": batch, "for_install": for_install, "prunes": self.config.keep is not None}
+        return {"changed": finishes, "batch": batch, "spec": token, "prunes": self.config.keep is not None}
 
     def _finish_first(self, job: str | None) -> None:
         """Bring an earlier run's turn to its end, before anything that this run asks for can be refused."""
@@ -323,29 +324,15 @@ class HostStep:
         )
         return list(lookup.run(self.remote.pattern, self.variables))
 
-    def _has_version(self) -> bool:
-        """The default of the role otp is in sight where the play has that role too. It is the very same object."""
-        if "otp_version" in self.overridden:
-            return True
-        given = self.variables.get("otp_version")
-        roles = [role for role in self.remote.play.get_roles() if role.get_name() == "erlmcp.beam.otp"]
-        is_default = any(given is role.get_default_vars()["otp_version"] for role in roles)
-        return bool(
-            self.remote.variable("otp_version_file") or (self.remote.variable("otp_version") and not is_default)
-        )
-
     def _refuse_misspelt(self) -> None:
         """A misspelt drain or health command would be skipped in silence."""
-        known = list(RolloutConfig.spec())
-        for name in self.variables:
-            if name.startswith("otp_rollout_") and name not in known:
-                for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.92):
-                    raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
+        for name, nearest in inputs.misspelt(self.remote, RolloutConfig.spec(), "otp_rollout_", cutoff=0.92):
+            raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
 
 
 def _members(remote: Remote) -> list[str] | None:
     """The playbook `patch` has a rollout for each cluster in one play."""
-    return overrides.of(remote.task_vars).get(overrides.MEMBERS)
+    return told(remote.task_vars).get(MEMBERS)
 
 
 def _hosts(remote: Remote, variable: str) -> list[str]:

@@ -2,9 +2,8 @@
 - name: attempt | Use a matching install, or open an attempt
   erlmcp.beam._otp_step:
     step: begin
-    target: "{{ __otp_retry.target | default({}) }}"
+    target: "{{ (__otp_retry | default(otp_result)).target | default({}) }}"
     tried: "{{ __otp_retry.tried | default({}) }}"
-    restarted: "{{ __otp_retry is defined }}"
   register: otp_result
 
 - name: attempt | In check mode, refuse a version that no host can get
@@ -47,6 +46,7 @@
     - name: attempt | Give up
       erlmcp.beam._otp_step:
         step: fail
+        target: "{{ __otp_attempt.target }}"
         error: "{{ otp_result.error | default('module_failed') }}"
         summary: "{{ __otp_rescue.summary }}"
       when: not __otp_rescue.retry

@@ -26,11 +26,13 @@
     url: "{{ otp_source_url }}"
     src: "{{ __otp_fetcher.source.src }}"
     checksum: "{{ __otp_fetcher.source.checksum }}"
-    ca_path: "{{ otp_ca_path }}"
-    retries: "{{ otp_download_retries }}"
-    retry_delay: "{{ otp_download_retry_delay }}"
-    stall_timeout: "{{ otp_download_stall_timeout }}"
-    timeout: "{{ otp_download_timeout }}"
+    ca_path: "{{ __otp_fetcher.source.ca_path }}"
+    retries: "{{ __otp_fetcher.source.retries }}"
+    retry_delay: "{{ __otp_fetcher.source.retry_delay }}"
+    stall_timeout: "{{ __otp_fetcher.source.stall_timeout }}"
+    timeout: "{{ __otp_fetcher.source.timeout }}"
+  vars:
+    __otp_only_mirrors: "{{ __otp_fetcher.source.only_mirrors }}"
   delegate_to: &builder "{{ __otp_fetcher.build.delegate | default(omit) }}"
   register: __otp_source
   when: __otp_fetcher.build is defined
@@ -63,16 +65,16 @@
     build_docs: "{{ __otp_compiler.request.build_docs }}"
     build_plt: "{{ __otp_compiler.request.build_plt }}"
     # end generated
-    build_jobs: "{{ otp_build_jobs | string }}"
-    build_user: "{{ otp_build_user }}"
-    build_image: "{{ otp_build_image }}"
+    build_jobs: "{{ __otp_compiler.request.build_jobs }}"
+    build_user: "{{ __otp_compiler.request.build_user }}"
+    build_image: "{{ __otp_compiler.request.build_image }}"
     docker_host: "{{ otp_docker_host }}"
-    timeout: "{{ otp_build_timeout }}"
-    min_free_mb: "{{ otp_build_min_free_mb }}"
-    max_build_mb: "{{ otp_build_max_mb }}"
-    require: "{{ otp_require }}"
-    verify_timeout: "{{ otp_verify_timeout }}"
-    verify_flags: "{{ otp_verify_flags }}"
+    timeout: "{{ __otp_compiler.request.timeout }}"
+    min_free_mb: "{{ __otp_compiler.request.min_free_mb }}"
+    max_build_mb: "{{ __otp_compiler.request.max_build_mb }}"
+    require: "{{ __otp_compiler.request.require }}"
+    verify_timeout: "{{ __otp_compiler.request.verify_timeout }}"
+    verify_flags: "{{ __otp_compiler.request.verify_flags }}"
   delegate_to: *builder
   register: __otp_built
   when: __otp_compiler.build is defined
@@ -82,8 +84,8 @@
     home: "{{ __otp_compiler.build.home | default(omit) }}"
     path: "{{ __otp_built.tree }}"
     version: "{{ __otp_attempt.target.version }}"
-    require: "{{ otp_require }}"
-    timeout: "{{ otp_verify_timeout }}"
+    require: "{{ __otp_compiler.request.require }}"
+    timeout: "{{ __otp_compiler.request.verify_timeout }}"
     max_age: 86400 # The pass that sealed the tree will do, unless a file or a system library has changed since.
   delegate_to: *builder
   when: __otp_compiler.build is defined

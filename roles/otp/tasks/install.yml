@@ -4,8 +4,12 @@
     __otp_attempt: "{{ otp_result }}"
 
 - name: install | Install system packages
-  ansible.builtin.include_tasks: dependencies.yml
-  when: otp_install_dependencies | bool and __otp_retry.target is not defined
+  erlmcp.beam._otp_step:
+    step: install_dependencies
+    target: "{{ __otp_attempt.target }}"
+  become: "{{ __otp_attempt.dependencies.become | default(false) }}"
+  become_user: root
+  when: __otp_attempt.dependencies is defined
 
 - name: install | Look for hosts that have the build
   erlmcp.beam._otp_step:

@@ -11,8 +11,7 @@
       ansible.builtin.include_role:
         name: erlmcp.beam.otp
       vars:
-        otp_activate: false
-        __otp_for_rollout: "{{ __otp_rollout_start.for_install }}"
+        __otp_spec: "{{ __otp_rollout_start.spec }}"
 
     - name: Plan
       erlmcp.beam._otp_rollout:
