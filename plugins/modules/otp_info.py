@@ -49,8 +49,9 @@ options:
     version_added: 1.1.0
   service:
     description:
-      - A systemd unit. If it is down, the release that it would start is listed in RV(dependents) all the same.
-      - The default is the unit that rollouts manage.
+      - The systemd unit whose state RV(rollout) gives. If it has no VM, the release that it would start is listed in
+        RV(dependents) all the same.
+      - The default is the service that rollouts manage.
     type: str
     version_added: 3.0.0
 """
@@ -180,6 +181,11 @@ vms:
       description: The id of the session whose tool started it.
       type: str
       version_added: 3.0.0
+    oneshot:
+      description: True if it ends by itself, and so is no service. Such a VM runs in a oneshot unit, a timer's unit or
+        a transient one, other than O(service); or cron or a login session is waiting for it.
+      type: bool
+      version_added: 3.0.0
     restart_needed:
       description: True if it runs a managed tree that is no longer active, unless it belongs to a session that holds
         that version. Also true if its program or a library that it maps has been replaced or deleted, or another OTP
@@ -229,13 +235,27 @@ dependents:
   version_added: 2.0.0
 rollout:
   description:
-    - C(unit) is the unit that rollouts manage.
+    - C(managed) says whether rollouts manage a service here, and C(unit) is its unit, if it has one.
+    - C(service_state) is about O(service), whose full name is C(service_unit). It is V(up); V(stopped) for an inactive
+      unit; V(down) for a service that should run and has no VM; and null if there is no such service.
     - If the host's turn in a rollout is unfinished, C(interrupted) is the tree that it was moving to, and C(phase) is
       V(draining), V(switching) or V(rolling_back).
     - C(under_way) is true while the host is still working on that turn, and null if this user cannot tell.
   returned: always
   type: dict
   version_added: 2.0.0
+rolled_back:
+  description: The runtimes that were rolled back on this host and have not been active since, each with its C(version),
+    and its C(revision) if the method C(package) installed it. The playbook C(patch) does not choose them.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 3.0.0
+from_lock:
+  description: Whether a lock file or a bundle made the active runtime active.
+  returned: always
+  type: bool
+  version_added: 3.0.0
 unseen:
   description: Why RV(vms) or RV(runtimes) may be incomplete, one sentence for each cause.
   returned: always

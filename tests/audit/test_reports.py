@@ -1,5 +1,6 @@
 """The gate and the outputs, for a fleet as otp_info describes it."""
 
+import dataclasses
 import datetime
 import html.parser
 import json
@@ -18,7 +19,7 @@ from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.inventory impor
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.older import OLDER
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.outputs import Outputs
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.report import Audit
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import AuditSettings
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import AuditPolicy, AuditSettings
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
@@ -28,7 +29,6 @@ from ..support.otp import _private_apt, debian_mirror, kept
 from .feeds import TODAY, between, published_as, record, vex, write
 
 NOW = datetime.datetime(2030, 6, 1, tzinfo=datetime.timezone.utc)
-DEFAULTS = {"sources": [], "ca_path": "", "fail_on": 7, "ignore": [], "controller_ca_path": "", "max_age": 30}
 APPLICATIONS = {"erts": "16.0", "kernel": "10.3", "ssh": "5.3", "shop": "1.0.0-rc.1+a"}
 UNSCORED = {"id": "OSV-2030-3", "reason": "Reviewed."}
 # These feeds lack the older advisories, so they cannot clear a build that has every application.
@@ -59,6 +59,19 @@ def host(name, active=None, inactive=(), running=(), on_disk=(), container=False
     return surveyed(name, installs=installs, runtimes=runtimes, vms=vms)
 
 
+def variables(**given):
+    return {f"otp_audit_{name}": value for name, value in given.items()}.get
+
+
+def with_policy(found, **given):
+    return dataclasses.replace(found, policy=AuditPolicy.of(variables(**given)))
+
+
+def audit_of(data, *hosts, **given):
+    """What is `given` replaces the policy of every host."""
+    return Audit.of([with_policy(one, **{"max_age": 30, **given}) if given else one for one in hosts], data, NOW)
+
+
 @pytest.fixture
 def audit(directory):
     serious = record("CVE-2030-0001", 7, between("28.0", "28.2"), ssh=between("5.3", "5.3.4"))
@@ -68,7 +81,7 @@ def audit(directory):
         vex(28, ("OSV-2030-3", "affected", "28.0")),
     ]
     data = sources.gather([write(directory / "feeds", *feeds)], None)
-    return lambda *hosts, **given: Audit.of(hosts, data, AuditSettings.parse({**DEFAULTS, **given}), NOW)
+    return lambda *hosts, **given: audit_of(data, *hosts, **given)
 
 
 def shown(audit, offer=None):
@@ -160,7 +173,7 @@ def test_a_cut_changelog_is_named_where_it_may_hide_a_fix(audit):
 )
 def test_bad_settings(given, cause):
     with pytest.raises(BeamError, match=cause):
-        AuditSettings.parse({**DEFAULTS, **given})
+        (AuditSettings if "sources" in given else AuditPolicy).of(variables(**given))
 
 
 def test_the_unknown_is_never_shown_as_clean(audit):
@@ -198,8 +211,8 @@ def test_an_unscored_advisory_or_an_uncovered_otp_fails_unless_excepted(audit, v
 def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(directory):
     def fails(score, **given):
         feeds = [record("CVE-2030-0001", score, []), record("CVE-2030-0002", 5, between("28.0", "28.1"))]
-        data, settings = sources.gather([write(directory, *feeds)], None), AuditSettings.parse({**DEFAULTS, **given})
-        return Audit.of([host("a", runtime("28.1"))], data, settings, NOW).hosts[0].fails
+        data = sources.gather([write(directory, *feeds)], None)
+        return audit_of(data, host("a", runtime("28.1")), **given).hosts[0].fails
 
     assert [fails(7), fails(6.9), fails(7, ignore=[{"id": "CVE-2030-0001", "reason": "No."}])] == [True, False, False]
 
@@ -210,15 +223,14 @@ def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(directo
 def test_old_data_fails_every_host(directory, days, max_age, fails):
     date = datetime.date.fromisoformat(TODAY) - datetime.timedelta(days)
     data = sources.gather([write(directory, record("CVE-2030-0001", 5, between("28.0", "28.1"), date=date))], None)
-    settings = AuditSettings.parse({**DEFAULTS, "max_age": max_age, "fail_on": "never"})
-    result = Audit.of([host("a", runtime("28.1"))], data, settings, NOW)
+    result = audit_of(data, host("a", runtime("28.1")), max_age=max_age, fail_on="never")
     assert (result.as_json()["failed"], result.hosts[0].status) == (fails, "not_covered" if fails else "clean")
     assert not fails or "raise otp_audit_max_age" in text.why_failed(result, result.hosts[0])
 
 
 def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(directory):
     def chosen(**given):
-        return AuditSettings.parse({**DEFAULTS, **given}).ca_path
+        return AuditSettings.of({f"otp_{name}": value for name, value in given.items()}.get).controller_ca_path
 
     assert [chosen(ca_path=f"{directory}/absent"), chosen(ca_path=__file__)] == [None, __file__]
     assert chosen(ca_path=__file__, controller_ca_path="own.pem") == "own.pem"
@@ -286,8 +298,7 @@ def test_each_kind_of_runtime_gets_its_own_remedy(audit):
 
 def test_the_advice_names_a_change_of_behaviour_that_the_fix_brings(directory):
     data = sources.gather([write(directory, record("CVE-2030-0001", 9, between("28.0", "28.4.2")))], None)
-    settings = AuditSettings.parse({**DEFAULTS, "ignore": OLDER_ONES})
-    said = shown(Audit.of([host("a", runtime())], data, settings, NOW))
+    said = shown(audit_of(data, host("a", runtime()), ignore=OLDER_ONES))
     assert "Patch to OTP 28.4.2" in said and "On a: OTP 28.4.2 behaves differently from 28.0: " in said
 
 

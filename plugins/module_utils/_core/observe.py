@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import rollout_record, shells
+from .history import History, read_history
 from .home import ReadOnlyHome, listed
 from .rollout_record import HostProgress
 from .store import Links, ReadOnlyStore, read_state
@@ -47,6 +48,7 @@ class Observed:
     obstacles: t.Collection[str] = ()  # files and directories that have the name of one of our links
     outdated_scripts: t.Mapping[Path, bytes] = field(default_factory=dict)
     rollout: HostProgress | None = None
+    history: History = field(default_factory=History)
 
     # Only for a removal.
     users_links: Links = field(default_factory=dict)
@@ -77,6 +79,7 @@ def observe(home: ReadOnlyHome) -> Observed:
         obstacles=[name for name in names if not (home.root / name).is_symlink()],
         outdated_scripts=shells.outdated(home),
         rollout=rollout_record.read_progress(home),
+        history=read_history(home),
     )
 
 

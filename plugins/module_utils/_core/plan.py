@@ -8,7 +8,8 @@ from pathlib import Path
 
 from . import rules, shells
 from .errors import BeamError, Code
-from .intent import Intent, Prune, Uninstall, Use
+from .history import History, Release
+from .intent import Actor, Intent, Prune, Uninstall, Use
 from .observe import Observed
 from .store import Links
 from .system_links import Found, SystemLink
@@ -29,6 +30,13 @@ class Switch:
     current: Tree | None
     previous: Tree | None
     to_previous: bool = False
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Replace the home's history. It comes before the switch, so that no kill leaves a rollback unrecorded."""
+
+    history: History
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class SetPackage:
     tree: Tree | None  # None removes the provided package.
 
 
-HomeChange = t.Union[Publish, Switch, WriteScript, RemoveTree]
+HomeChange = t.Union[Publish, Remember, Switch, WriteScript, RemoveTree]
 SystemChange = t.Union[SetSystemLink, SetPackage]
 
 
@@ -123,6 +131,8 @@ def _plan_use(use: Use, observed: Observed) -> Plan:
     in_home: list[HomeChange] = []
     if before.get(version_link) != tree:
         in_home.append(Publish(tree))
+    if use.activate and (history := _history_after(use, observed)) != observed.history:
+        in_home.append(Remember(history))
     if any(before.get(name) != after.get(name) for name in ("current", "previous")):
         in_home.append(Switch(after.get("current"), after.get("previous"), use.to_previous))
     outside: list[SystemChange] = []
@@ -131,6 +141,16 @@ def _plan_use(use: Use, observed: Observed) -> Plan:
         outside += _links_to_active(observed, warnings)
     outside += _package_for(after.get("current"), use.provide_package, observed, warnings)
     return Plan(before, after, in_home, outside, warnings)
+
+
+def _history_after(use: Use, observed: Observed) -> History:
+    """Return what the home remembers once the tree is active."""
+    new, old = Release.of(use.tree, observed.seals.get(use.tree)), observed.active
+    history = observed.history.without_rollback(new)
+    # A rollout also goes back for causes that are not the runtime's, so it records its rollbacks itself.
+    if old and use.actor is not Actor.RECORDED and new.is_older_than(left := Release.of(old, observed.seals[old])):
+        history = history.with_rollback(left)
+    return history
 
 
 def _plan_prune(prune: Prune, observed: Observed) -> Plan:

@@ -18,7 +18,7 @@ CACHE_DIR: Layout = {
     "otp-manager.state": None,
     ".otp-manager.state.draft": None,
 }
-_RECORDS = ("rollout.json", "service.json", "provided.json")
+_RECORDS = ("rollout.json", "service.json", "provided.json", "history.json")
 _TOP_FILES = ("current", "previous", "otp-[0-9]*", "env.sh", "env.fish", *_RECORDS)
 _ONE_HOME: Layout = {
     **dict.fromkeys(_TOP_FILES),

@@ -11,6 +11,7 @@ from ...module_utils._core.home import SYSTEM_HOME
 from ...module_utils._otp.adoption.distribution import ROOTS
 from ...module_utils._otp.inspection.runtime import Origin
 from ...module_utils._otp.methods.offers import Offer
+from .._play import patterns
 from . import fixes
 from .cases import RABBITMQ_UNIT, Case, cases, is_held
 from .fixes import Fix
@@ -58,8 +59,10 @@ def remarks(one: Assessed) -> list[str]:
     from_image = revision.startswith("sha256:")
     said = ["container" if runtime.container else _KINDS[runtime.origin]]
     said.append(f"image {revision.removeprefix('sha256:')[:12]}" if from_image else revision)
-    if any(vm.restart_needed for vm in runtime.vms):
+    if any(vm.restart_needed for vm in runtime.lasting_vms):
         said.append("restart needed")
+    if any(vm.oneshot for vm in runtime.vms):
+        said.append("oneshot")
     if runtime.newer_revision:
         said.append(f"{runtime.newer_revision} available")
     if exposure.backported:
@@ -85,22 +88,22 @@ def remarks(one: Assessed) -> list[str]:
 
 def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Container[str] = ()) -> list[Remedy]:
     """`settled` are the hosts for whose own home `patch` has said all that there is to say."""
-    assessor, known = audit.assessor(), dict[object, list[_Step]]()
+    known: dict[object, list[_Step]] = {}
     hosts: dict[_Step, list[str]] = {}
     unfinished: dict[_Step, list[str]] = {}
     for host in audit.hosts:
-        steps, covered = [], []
+        assessor, steps, covered = audit.assessor(host), [], []
         if host.unfinished_turn:
             # Finishing the turn restarts the service. A restart by hand would leave it drained.
             covered += [one for one in host.runtimes if one.runtime.home == host.home]
-            if host.name not in settled:
-                unfinished.setdefault(_Step(host.unfinished_turn.advice), []).append(host.name)
+        if host.found.service_advice and host.name not in settled:
+            unfinished.setdefault(_Step(host.found.service_advice), []).append(host.name)
         for case in cases(host):
             if host.name in settled and not case.is_foreign and not case.other_home:
                 covered += [one for one in case.runtimes if not one.runtime.active or one.fails]
             elif needs_fix(assessor, case):
                 origins = tuple(one.runtime.origin for one in case.runtimes)
-                key = (case.kind, origins, case.other_home or host.home, case.has_vms, *case.units)
+                key = (assessor, case.kind, origins, case.other_home or host.home, case.has_vms, *case.units)
                 steps += known.get(key) or known.setdefault(key, _steps(assessor, case, invocation, offers))
                 covered += case.runtimes
         steps += [_Step(said) for one in host.runtimes if (said := _follow_up(one, one in covered))]
@@ -147,8 +150,8 @@ def _steps_to(fix: Fix, case: Case, invocation: Invocation, offer: Offer | None)
         return [patch, *(restarts if case.has_vms and not case.units else [])]
     runtime, unit = case.runtimes[0].runtime, _plain(case.units[0]) if len(case.units) == 1 else None
     if offer and fix.revision and runtime.root in ROOTS:
-        service = listed(case.units) if case.units else "the VMs"
-        return [_Step(f"a plain `{offer.client} upgrade` would do, to {fix.revision}. Then restart {service}.")]
+        restart = f" Then restart {listed(case.units) or 'the VMs'}." if case.has_vms else ""
+        return [_Step(f"a plain `{offer.client} upgrade` would do, to {fix.revision}.{restart}")]
     if not unit:
         return [_Step(f"install OTP {fix.version} with erlmcp.beam.install, and start the VMs from that.")]
     preset = ["otp_rollout_preset=rabbitmq"] if case.runs_rabbitmq(unit) else []
@@ -166,7 +169,7 @@ def _plain(name: str | None) -> str | None:
 def _follow_up(one: Assessed, is_covered: bool) -> str | None:
     """What no new runtime does, or what is left to say of a runtime that needs none."""
     runtime = one.runtime
-    units = sorted({vm.unit for vm in runtime.vms if vm.unit})
+    units = sorted({vm.unit for vm in runtime.lasting_vms if vm.unit})
     vms = listed(units) if units else "the VMs"
     if runtime.epmd and not runtime.container:
         how = f"Stop every VM, restart {vms}" if units else f"Stop every VM, end pid {runtime.vms[0].pid}"
@@ -179,13 +182,15 @@ def _follow_up(one: Assessed, is_covered: bool) -> str | None:
         return f"rebuild the release in {runtime.root} on OTP {one.fixed_in}."
     if is_covered:
         return None
+    if runtime.vms and not runtime.lasting_vms and is_held(one) and one.fixed_in:
+        return f"a oneshot VM still runs OTP {one.version}. Let it end, then run the audit again."
     if runtime.vms and is_held(one) and one.fixed_in:
         return f"a session holds OTP {one.version}. Close it, and lease {one.fixed_in} from now on."
     if runtime.newer_revision and runtime.origin is Origin.PACKAGE:
         return f"apt offers {runtime.newer_revision}. Upgrade the erlang packages, then restart what runs them."
     if runtime.newer_revision and runtime.active:
         return f"{runtime.newer_revision} is available. The role takes it with otp_state=latest."
-    if any(vm.restart_needed for vm in runtime.vms):
+    if any(vm.restart_needed for vm in runtime.lasting_vms):
         return f"restart {vms}."
     if runtime.in_use and one.fixed_in:
         return f"OTP {one.version} passes, and has lesser advisories that {one.fixed_in} fixes."
@@ -205,5 +210,5 @@ def _remedy(step: _Step, names: list[str], invocation: Invocation) -> Remedy:
         return Remedy(f"On {listed(names)}: {step.what}")
     inventories = [word for inventory in invocation.inventories for word in ("-i", inventory)]
     # `patch` finds the hosts that need it.
-    limit = [] if step.arguments[0] == _PATCH and len(names) > _MOST_IN_LIMIT else ["--limit", ",".join(names)]
+    limit = [] if step.arguments[0] == _PATCH and len(names) > _MOST_IN_LIMIT else ["--limit", patterns.naming(names)]
     return Remedy(step.what, shlex.join(["ansible-playbook", *inventories, *step.arguments, *limit]))

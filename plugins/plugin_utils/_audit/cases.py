@@ -44,14 +44,14 @@ class Case:
 
     @property
     def units(self) -> list[str]:
-        units = {vm.unit for one in self.runtimes for vm in one.runtime.vms if vm.unit}
+        units = {vm.unit for one in self.runtimes for vm in one.runtime.lasting_vms if vm.unit}
         if self.model and self.host.found.interrupted and self.host.found.managed_unit:  # It may be down.
             units.add(self.host.found.managed_unit)
         return sorted(units)
 
     @property
     def has_vms(self) -> bool:
-        return any(one.runtime.vms for one in self.runtimes)
+        return any(one.runtime.lasting_vms for one in self.runtimes)
 
     def runs_rabbitmq(self, unit: str) -> bool:
         nodes = (vm.node or "" for one in self.runtimes for vm in one.runtime.vms if vm.unit == unit)
@@ -108,7 +108,7 @@ def cases(host: AuditedHost) -> list[Case]:
 
 
 def is_held(one: Assessed) -> bool:
-    """Tell whether it runs beside the active runtime only because sessions have leased it."""
+    """Tell whether it runs beside the active runtime only for sessions that have leased it, or for oneshot VMs."""
     runtime = one.runtime
-    is_leased = all(vm.session and vm.restart_needed is False for vm in runtime.vms)
+    is_leased = all(vm.session and vm.restart_needed is False for vm in runtime.lasting_vms)
     return bool(runtime.home and not runtime.active) and is_leased

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import shlex
 import typing as t
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,9 @@ from ...module_utils._core.platform import Platform
 from ...module_utils._core.tree import Recipe
 from ...module_utils._otp.inspection import packaging
 from ...module_utils._otp.inspection.runtime import Origin
+from ...module_utils._otp.inspection.services import ServiceState
 from .matching import Subject
+from .settings import AuditPolicy
 from .turns import UnfinishedTurn
 
 
@@ -31,6 +34,7 @@ class Node(t.NamedTuple):
     node: str | None
     restart_needed: bool | None
     session: str | None = None
+    oneshot: bool = False  # It ends by itself, as a timer's escript does. It is no service, and nobody restarts it.
 
     @property
     def label(self) -> str:
@@ -84,6 +88,11 @@ class Deployed:
         return os.path.dirname(os.path.dirname(tree)) if tree else None
 
     @property
+    def lasting_vms(self) -> list[Node]:
+        """Those that keep running this runtime until somebody restarts them."""
+        return [vm for vm in self.vms if not vm.oneshot]
+
+    @property
     def in_use(self) -> bool:
         return self.use in (Use.RUNNING, Use.ACTIVE)
 
@@ -131,10 +140,42 @@ class Surveyed:
     managed_unit: str | None = None  # that rollouts have restarted
     interrupted: Managed | None = None  # the tree that an unfinished rollout is moving to
     unfinished_turn: UnfinishedTurn | None = None
+    policy: AuditPolicy = field(default_factory=AuditPolicy)
+    rolled_back: frozenset[tuple[str, str | None]] = frozenset()  # Each is a version, and the revision of a package.
+    from_lock: bool = False  # A lock file or a bundle made the active runtime active.
+    is_managed: bool = False  # Rollouts manage a service here, with or without a unit.
+    service_state: ServiceState | None = (
+        None  # Of the unit that the host's variables name, or else the managed service.
+    )
+    service_unit: str | None = None  # The full name of the unit that the state is about.
 
     @property
     def active(self) -> Managed | None:
         return next((tree for tree in self.trees if tree.active), None)
+
+    @property
+    def is_down(self) -> bool:
+        return self.service_state is ServiceState.DOWN
+
+    @property
+    def service_advice(self) -> str | None:
+        """Say what is wrong with the service whatever its runtime is, if anything, and what to do."""
+        if self.unfinished_turn or not self.is_down:
+            return self.unfinished_turn.advice if self.unfinished_turn else None
+        if self.service_unit:
+            unit = shlex.quote(self.service_unit)
+            return (
+                f"The service {self.service_unit} is down. Read its log with `journalctl -u {unit}`, and start it. "
+                f"If it is meant to be off, run `systemctl reset-failed {unit}` and `systemctl stop {unit}`."
+            )
+        return (
+            "The service that rollouts manage is down: it has no running VM. Start it. If it is gone for good, remove "
+            f"{self.home}/service.json and {self.home}/run/rollout-claim."
+        )
+
+    def service_as_json(self) -> dict[str, object] | None:
+        state = self.service_state
+        return {"unit": self.service_unit, "state": state.value, "managed": self.is_managed} if state else None
 
     @classmethod
     def parse(cls, name: str, info: t.Mapping[str, t.Any]) -> Surveyed:
@@ -144,9 +185,13 @@ class Surveyed:
         host = cls(name, info["home"], problems=list(info["unseen"]), vms_known=info["vms"] is not None)
         host.platform, host.dependents = info["platform"], Dependents(**info["dependents"])
         host.trees = [Managed(*map(install.get, Managed._fields)) for install in info["installs"]]
-        host.managed_unit = info["rollout"]["unit"]
-        host.interrupted = next((tree for tree in host.trees if tree.tree == info["rollout"]["interrupted"]), None)
-        host.unfinished_turn = UnfinishedTurn.parse(info["rollout"])
+        rollout = info["rollout"]
+        host.managed_unit, host.is_managed = rollout["unit"], bool(rollout.get("managed"))
+        host.service_state = ServiceState(rollout["service_state"]) if rollout.get("service_state") else None
+        host.service_unit, host.from_lock = rollout.get("service_unit"), bool(info.get("from_lock"))
+        host.rolled_back = frozenset((one["version"], one["revision"]) for one in info.get("rolled_back", ()))
+        host.interrupted = next((tree for tree in host.trees if tree.tree == rollout["interrupted"]), None)
+        host.unfinished_turn = UnfinishedTurn.parse(rollout)
         known: dict[object, Deployed] = {}
 
         def add(found: t.Mapping[str, t.Any]) -> Deployed:

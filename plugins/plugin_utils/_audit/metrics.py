@@ -24,12 +24,16 @@ def _open_advisories(host: AuditedHost) -> _Value:
 
 
 def _restart_needed(host: AuditedHost) -> _Value:
-    is_needed = any(vm.restart_needed for one in host.runtimes for vm in one.runtime.vms)
+    is_needed = any(vm.restart_needed for one in host.runtimes for vm in one.runtime.lasting_vms)
     return None if host.problems and not is_needed else is_needed
 
 
 def _rollout_unfinished(host: AuditedHost) -> _Value:
     return bool(host.unfinished_turn) if host.home else None  # A host that did not answer has no home.
+
+
+def _service_down(host: AuditedHost) -> _Value:
+    return host.found.is_down if host.found.service_state else None
 
 
 _OF_HOSTS: dict[str, tuple[str, t.Callable[[AuditedHost], _Value]]] = {
@@ -39,6 +43,7 @@ _OF_HOSTS: dict[str, tuple[str, t.Callable[[AuditedHost], _Value]]] = {
     "open_advisories": ("How many advisories are open in the running and active OTPs.", _open_advisories),
     "restart_needed": ("Whether a VM runs files that have been replaced.", _restart_needed),
     "rollout_unfinished": ("Whether the host's turn in a rollout has begun and not ended.", _rollout_unfinished),
+    "service_down": ("Whether the host's service should run, and has no VM.", _service_down),
 }
 
 

@@ -12,6 +12,7 @@ from .advice import Remedy
 from .facts import url_of
 from .matching import Finding
 from .report import Audit, AuditedHost
+from .settings import Ignore
 
 _SEVERITIES = ((9.0, "critical"), (7.0, "high"), (4.0, "medium"))
 
@@ -43,6 +44,7 @@ def render(audit: Audit, remedies: list[Remedy], changes: t.Sequence[Change] = (
         groups=_groups(audit),
         advisories=_advisories(audit),
         exposed_hosts=_exposed_hosts(audit),
+        exceptions=_exceptions(audit),
         severity=_severity,
         url_of=url_of,
         advice=advice,
@@ -55,7 +57,15 @@ def _groups(audit: Audit) -> list[_Alike]:
     groups: dict[object, _Alike] = {}
     for host in audit.hosts:
         rows = [(one.version, text.use(one), one.exposure, *advice.remarks(one)) for one in host.runtimes]
-        key = (host.fails, host.vms_known, bool(host.problems), host.unfinished_turn, *rows)
+        key = (
+            host.fails,
+            host.vms_known,
+            bool(host.problems),
+            host.unfinished_turn,
+            host.found.is_down,
+            host.policy.ignore,
+            *rows,
+        )
         groups.setdefault(key, _Alike(host, [])).names.append(host.name)
 
     def urgency(group: _Alike) -> tuple[bool, float, int]:
@@ -80,6 +90,15 @@ def _exposed_hosts(audit: Audit) -> dict[str, list[str]]:
         for advisory in {finding.id for one in host.runtimes if one.runtime.in_use for finding in one.open}:
             names.setdefault(advisory, []).append(host.name)
     return names
+
+
+def _exceptions(audit: Audit) -> dict[str, dict[Ignore, list[str]]]:
+    """Return the exceptions for each advisory, with the hosts that have each."""
+    found: dict[str, dict[Ignore, list[str]]] = {}
+    for host in audit.hosts:
+        for advisory, ignore in host.ignores.items():
+            found.setdefault(advisory, {}).setdefault(ignore, []).append(host.name)
+    return found
 
 
 def _severity(score: float | None) -> str:

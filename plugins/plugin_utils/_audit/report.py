@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import re
 import typing as t
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from .facts import Facts
 from .inventory import Deployed, Surveyed
 from .matching import Exposure, Finding, Matcher, Subject
 from .older import OLDER
-from .settings import DEFAULT_LIMIT, DEFAULT_MAX_AGE, AuditSettings, Ignore
+from .settings import DEFAULT_MAX_AGE, AuditPolicy, Ignore
 from .sources import Gathered
 from .turns import UnfinishedTurn
 
@@ -51,7 +52,16 @@ class AuditedHost:
     runtimes: list[Assessed]
     problems: list[str]
     doubtful: bool  # As for a runtime; or its VMs are unknown.
-    stale: bool  # The data is too old to pass any host.
+    staleness: str | None  # Why the data is too old to pass this host, if it is.
+    ignores: t.Mapping[str, Ignore]  # Its exceptions that still apply, by the sources' id in upper case.
+
+    @property
+    def stale(self) -> bool:
+        return self.staleness is not None
+
+    @property
+    def policy(self) -> AuditPolicy:
+        return self.found.policy
 
     @property
     def name(self) -> str:
@@ -85,62 +95,67 @@ class AuditedHost:
             return "not_covered"
         if self.unfinished_turn:
             return "unfinished"
+        if self.found.is_down:
+            return "down"
         return "clean" if in_use else "unused"
 
     @property
     def fails(self) -> bool:
         is_exposed = any(one.exposed for one in self.runtimes)
-        return bool(self.problems or self.unfinished_turn) or self.stale or self.doubtful or is_exposed
+        has_trouble = bool(self.problems or self.unfinished_turn) or self.found.is_down
+        return has_trouble or self.stale or self.doubtful or is_exposed
 
 
 @dataclass(frozen=True)
 class Audit:
     hosts: list[AuditedHost]
     data: Gathered
-    fail_on: float | None
-    max_age: int | None
-    staleness: str | None  # Why the data is too old to pass any host, if it is.
-    ignores: dict[str, Ignore]  # Those that still apply, by the sources' id in upper case.
     warnings: list[str]
-    otp_applications: frozenset[str]
     made_at: datetime.datetime
 
     @classmethod
-    def of(cls, hosts: t.Iterable[Surveyed], data: Gathered, settings: AuditSettings, now: datetime.datetime) -> Audit:
-        ignores, warnings = _resolve_exceptions(settings.ignore, data.facts, now.date())
-        warnings = data.warnings + warnings
-        if settings.max_age is None and data.is_older_than(DEFAULT_MAX_AGE):
-            warnings.append(f"Stale data. {data.describe()} It lacks newer advisories, and the patches that fix them.")
-        matcher = Matcher(data.facts)
-        assessor = Assessor(matcher, ignores, settings.fail_on)
-        stale = data.staleness(settings.max_age, settings.max_outage)
-        audited = [assessor.host(host, stale=bool(stale)) for host in hosts]
-        return cls(
-            audited, data, settings.fail_on, settings.max_age, stale, ignores, warnings, matcher.otp_applications, now
-        )
+    def of(cls, hosts: t.Iterable[Surveyed], data: Gathered, now: datetime.datetime) -> Audit:
+        """Judge each host by its own policy. `now` says which exceptions have expired."""
+        surveyed, warnings = list(hosts), list(data.warnings)
+        judges = {}
+        for policy in dict.fromkeys(host.policy for host in surveyed):
+            assessor = _assessor(data.matcher, policy, now.date())
+            judges[policy] = functools.partial(
+                assessor.host, staleness=data.staleness(policy.max_age, policy.max_outage)
+            )
+            warnings += assessor.warnings
+            if policy.max_age is None and data.is_older_than(DEFAULT_MAX_AGE):
+                warnings.append(
+                    f"Stale data. {data.describe()} It lacks newer advisories, and the patches that fix them."
+                )
+        return cls([judges[host.policy](host) for host in surveyed], data, list(dict.fromkeys(warnings)), now)
 
-    def assessor(self) -> Assessor:
-        """For judging other versions alike. An audit that only reports gets advice for the default limit."""
-        return Assessor(Matcher(self.data.facts), self.ignores, DEFAULT_LIMIT if self.fail_on is None else self.fail_on)
+    def assessor(self, host: AuditedHost) -> Assessor:
+        """Return what judges other versions by this host's policy. Hosts with equal policies get the same object."""
+        return _assessor(self.data.matcher, host.policy.with_a_limit(), self.made_at.date())
 
     @property
     def timestamp(self) -> str:
         return self.made_at.strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def as_json(self) -> dict[str, object]:
+        """The limits at the top level are the strictest of the hosts' own."""
+        policies = {host.policy for host in self.hosts}
+        max_age = min((one.max_age for one in policies if one.max_age is not None), default=None)
         return {
             "format": 1,
             "generated_at": self.timestamp,
             "data": {
                 "date": self.data.date or None,
                 "age_days": self.data.age_days,
-                "stale": self.data.is_older_than(DEFAULT_MAX_AGE) if self.max_age is None else bool(self.staleness),
+                "stale": any(host.stale for host in self.hosts)
+                or (max_age is None and self.data.is_older_than(DEFAULT_MAX_AGE)),
                 "unreached_since": self.data.unreached_since,
                 "sources": self.data.origins,
                 "gaps": self.data.gaps,
             },
-            "fail_on": self.fail_on,
-            "max_age": self.max_age,
+            "fail_on": min((one.fail_on for one in policies if one.fail_on is not None), default=None),
+            "max_age": max_age,
             "failed": any(host.fails for host in self.hosts),
             "warnings": self.warnings,
             "hosts": [
@@ -151,13 +166,22 @@ class Audit:
                     "failed": host.fails,
                     "problems": host.problems,
                     "unfinished_turn": host.unfinished_turn and host.unfinished_turn.as_json(),
-                    "runtimes": [self._runtime_json(one) for one in host.runtimes],
+                    "service": host.found.service_as_json(),
+                    "fail_on": host.policy.fail_on,
+                    "max_age": host.policy.max_age,
+                    "stale": host.stale,
+                    "rolled_back": [
+                        {"version": version, "revision": revision}
+                        for version, revision in sorted(host.found.rolled_back, key=str)
+                    ],
+                    "from_lock": host.found.from_lock,
+                    "runtimes": [self._runtime_json(host, one) for one in host.runtimes],
                 }
                 for host in self.hosts
             ],
         }
 
-    def _runtime_json(self, one: Assessed) -> dict[str, object]:
+    def _runtime_json(self, host: AuditedHost, one: Assessed) -> dict[str, object]:
         runtime, exposure = one.runtime, one.exposure
         return {
             "version": runtime.version,
@@ -180,13 +204,19 @@ class Audit:
             "fixed_in": one.fixed_in,
             "advisories": [finding.as_result() for finding in one.open],
             "backported": [finding.as_result() for finding in exposure.backported],
-            "ignored": [self._ignored_json(finding) for finding in one.ignored],
+            "ignored": [_ignored_json(finding, host.ignores[finding.id.upper()]) for finding in one.ignored],
             "not_covered": list(exposure.unassessed),
         }
 
-    def _ignored_json(self, finding: Finding) -> dict[str, object]:
-        ignore = self.ignores[finding.id.upper()]
-        return {**finding.as_result(), "reason": ignore.reason, "expires": ignore.expires and str(ignore.expires)}
+
+def _ignored_json(finding: Finding, ignore: Ignore) -> dict[str, object]:
+    return {**finding.as_result(), "reason": ignore.reason, "expires": ignore.expires and str(ignore.expires)}
+
+
+@functools.lru_cache(maxsize=256)
+def _assessor(matcher: Matcher, policy: AuditPolicy, today: datetime.date) -> Assessor:
+    ignores, warnings = _resolve_exceptions(policy.ignore, matcher.facts, today)
+    return Assessor(matcher, ignores, policy.fail_on, warnings)
 
 
 def _resolve_exceptions(
@@ -211,12 +241,18 @@ def _resolve_exceptions(
 
 
 class Assessor:
-    def __init__(self, matcher: Matcher, ignores: dict[str, Ignore], fail_on: float | None) -> None:
-        self.matcher, self._ignores, self._fail_on = matcher, ignores, fail_on
-        self._fixes: dict[Subject, str | None] = {}
+    """Judges runtimes by one policy, and remembers its answers."""
 
-    def host(self, host: Surveyed, stale: bool) -> AuditedHost:
-        runtimes = [self._runtime(runtime) for runtime in host.runtimes]
+    def __init__(
+        self, matcher: Matcher, ignores: dict[str, Ignore], fail_on: float | None, warnings: t.Sequence[str] = ()
+    ) -> None:
+        self.matcher, self._ignores, self._fail_on = matcher, ignores, fail_on
+        self.warnings = warnings  # About the exceptions that do nothing.
+        self.passes = functools.cache(self._passes)
+        self._judged = functools.cache(self._judge)
+
+    def host(self, host: Surveyed, staleness: str | None) -> AuditedHost:
+        runtimes = [Assessed(runtime, *self._judged(runtime.subject, runtime.in_use)) for runtime in host.runtimes]
         problems = host.problems + [
             f"the version that {vm.label} runs cannot be read. Only root (-b) sees all of a VM."
             for one in runtimes
@@ -224,22 +260,22 @@ class Assessor:
             for vm in one.runtime.vms
         ]
         doubtful = any(one.doubtful for one in runtimes) or (not host.vms_known and self._fail_on is not None)
-        return AuditedHost(host, runtimes, problems, doubtful, stale)
+        return AuditedHost(host, runtimes, problems, doubtful, staleness, self._ignores)
 
-    def _runtime(self, runtime: Deployed) -> Assessed:
-        subject = runtime.subject
+    def _judge(
+        self, subject: Subject, in_use: bool
+    ) -> tuple[Exposure, tuple[Finding, ...], tuple[Finding, ...], str | None, bool, bool]:
+        """Return the fields of Assessed, less the runtime."""
         exposure = self.matcher.assess(subject)
         ignored = tuple(finding for finding in exposure.findings if finding.id.upper() in self._ignores)
         counted = tuple(finding for finding in exposure.findings if finding not in ignored)
-        if subject not in self._fixes:
-            self._fixes[subject] = self.matcher.lowest_fix(subject, counted)
-        exposed, doubtful = self._verdicts(exposure, counted) if runtime.in_use else (False, False)
-        return Assessed(runtime, exposure, counted, ignored, self._fixes[subject], exposed, doubtful)
+        exposed, doubtful = self._verdicts(exposure, counted) if in_use else (False, False)
+        return exposure, counted, ignored, self.matcher.lowest_fix(subject, counted), exposed, doubtful
 
     def open_findings(self, subject: Subject) -> list[Finding]:
         return [one for one in self.matcher.assess(subject).findings if one.id.upper() not in self._ignores]
 
-    def passes(self, subject: Subject) -> bool:
+    def _passes(self, subject: Subject) -> bool:
         """Whether a runtime would, if it were in use."""
         return not any(self._verdicts(self.matcher.assess(subject), self.open_findings(subject)))
 

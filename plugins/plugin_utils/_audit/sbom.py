@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .facts import url_of
 from .matching import Finding
-from .report import Assessed, Audit
+from .report import Assessed, Audit, AuditedHost
 
 _RUNTIME = "runtime"
 
@@ -26,7 +26,7 @@ def documents(audit: Audit) -> t.Iterator[tuple[str, dict[str, object]]]:
                 identity = (host.name, runtime.root, runtime.container, runtime.revision, runtime.subject.applications)
                 digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
                 stem = re.sub(r"[^A-Za-z0-9._-]+", "_", f"{host.name[:100]}-{one.exposure.release}").lstrip(".-")
-                yield f"{stem}-{digest}.cdx.json", _document(audit, host.name, one)
+                yield f"{stem}-{digest}.cdx.json", _document(audit, host, one)
 
 
 def host_of(path: Path) -> str | None:
@@ -38,16 +38,16 @@ def host_of(path: Path) -> str | None:
         return None
 
 
-def _document(audit: Audit, host: str, one: Assessed) -> dict[str, object]:
+def _document(audit: Audit, host: AuditedHost, one: Assessed) -> dict[str, object]:
     runtime, release = one.runtime, one.exposure.release or ""
     applications = runtime.applications or {}
-    facts = {"host": host, "root": runtime.root, "state": runtime.use.value, "revision": runtime.revision}
+    facts = {"host": host.name, "root": runtime.root, "state": runtime.use.value, "revision": runtime.revision}
     facts["digest"] = runtime.digest
     facts["advisory-data-date"] = audit.data.date
     facts["covered-by-advisory-data"] = str(one.exposure.covered).lower()
     vulnerabilities = [_vulnerability(finding, applications) for finding in one.open]
     for finding in one.ignored:
-        detail = f"Ignored: {audit.ignores[finding.id.upper()].reason}"
+        detail = f"Ignored: {host.ignores[finding.id.upper()].reason}"
         vulnerabilities.append({**_vulnerability(finding, applications), "analysis": {"detail": detail}})
     for finding in one.exposure.backported:
         analysis = {"state": "resolved", "detail": f"Backported: the changelog of {runtime.revision} names it."}
@@ -71,7 +71,8 @@ def _document(audit: Audit, host: str, one: Assessed) -> dict[str, object]:
             "properties": [{"name": f"erlmcp:{name}", "value": value} for name, value in facts.items() if value],
         },
         "components": [
-            _component(name, version, name in audit.otp_applications) for name, version in sorted(applications.items())
+            _component(name, version, name in audit.data.matcher.otp_applications)
+            for name, version in sorted(applications.items())
         ],
         "dependencies": [{"ref": _RUNTIME, "dependsOn": [_ref(name) for name in sorted(applications)]}],
         "vulnerabilities": vulnerabilities,

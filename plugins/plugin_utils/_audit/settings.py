@@ -5,9 +5,10 @@ from __future__ import annotations
 import datetime
 import typing as t
 import unicodedata
-from dataclasses import dataclass
+from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from .. import _reports
 from .._play.config import controller_ca
 
 DEFAULT_MAX_AGE = 30  # days
@@ -24,30 +25,50 @@ class Ignore(t.NamedTuple):
         return self.expires is None or day <= self.expires
 
 
-@dataclass(frozen=True)
-class AuditSettings:
-    sources: list[str]
-    ca_path: str | None
-    fail_on: float | None  # None: exposure never fails a host.
-    ignore: list[Ignore]
-    max_age: int | None  # In days. None: old data never fails.
-    max_outage: int | None  # In days. None: only `max_age` limits the copy of a feed that cannot be reached.
+class AuditPolicy(t.NamedTuple):
+    """The exceptions and limits by which one host is judged."""
+
+    fail_on: float | None = DEFAULT_LIMIT  # None: exposure never fails the host.
+    ignore: tuple[Ignore, ...] = ()
+    max_age: int | None = DEFAULT_MAX_AGE  # In days. None: old data never fails.
+    max_outage: int | None = DEFAULT_MAX_OUTAGE  # In days. None: only `max_age` limits the copy of an unreached feed.
 
     @classmethod
-    def of(cls, value_of: t.Callable[[str], object]) -> AuditSettings:
-        own = {name: value_of(f"otp_audit_{name}") for name in ("sources", "fail_on", "ignore", "max_age")}
-        given = {name: value for name, value in own.items() if value is not None}
-        paths = {name: value_of(f"otp_{name}") for name in ("ca_path", "controller_ca_path")}
-        return cls.parse({**own, "fail_on": DEFAULT_LIMIT, **given, **paths})
-
-    @classmethod
-    def parse(cls, args: t.Mapping[str, t.Any]) -> AuditSettings:
+    def of(cls, value_of: t.Callable[[str], object]) -> AuditPolicy:
+        fail_on = value_of("otp_audit_fail_on")
         return cls(
-            source_list(args["sources"], "otp_audit_sources"),
-            controller_ca(args["controller_ca_path"], args["ca_path"]),
-            _threshold(args["fail_on"]),
-            _ignores(args["ignore"]),
-            *age_limits(args["max_age"]),
+            DEFAULT_LIMIT if fail_on is None else _threshold(fail_on),
+            tuple(_ignores(value_of("otp_audit_ignore"))),
+            *age_limits(value_of("otp_audit_max_age")),
+        )
+
+    def with_a_limit(self) -> AuditPolicy:
+        """Return the policy by which fixes are chosen. One that only reports gets the default limit."""
+        return self._replace(fail_on=DEFAULT_LIMIT) if self.fail_on is None else self
+
+
+class AuditSettings(t.NamedTuple):
+    """What holds for a whole run. Each field is named after its variable, less `otp_`."""
+
+    audit_sources: list[str]
+    controller_ca_path: str | None
+    bundle: str | None
+    audit_json: Path | None
+    audit_html: Path | None
+    audit_sbom: Path | None
+    audit_metrics: Path | None
+
+    @classmethod
+    def of(cls, value_of: t.Callable[[str], t.Any]) -> AuditSettings:
+        ca_path, bundle = (
+            controller_ca(value_of("otp_controller_ca_path"), value_of("otp_ca_path")),
+            value_of("otp_bundle"),
+        )
+        return cls(
+            source_list(value_of("otp_audit_sources"), "otp_audit_sources"),
+            str(ca_path) if ca_path else None,
+            str(bundle) if bundle else None,
+            *(_reports.path_of(value_of(f"otp_{name}"), f"otp_{name}") for name in cls._fields[3:]),
         )
 
 

@@ -24,6 +24,7 @@ from .._releases import INDEX_URL
 from . import client, downloads, feeds, table
 from .downloads import Downloader
 from .facts import Claim, Facts
+from .matching import Matcher
 from .older import OLDER
 
 SHIPPED = "shipped"
@@ -57,8 +58,16 @@ class Gathered:
         days = _days_since(self.date) if self.date else None
         return None if days is None or days < -1 else max(0, days)
 
+    @functools.cached_property
+    def matcher(self) -> Matcher:
+        """It remembers its answers, so do not change the facts after the first use."""
+        return Matcher(self.facts)
+
+    def __getstate__(self) -> dict[str, t.Any]:
+        return {name: value for name, value in vars(self).items() if name != "matcher"}
+
     def encode(self) -> bytes:
-        fields = {name: value for name, value in vars(self).items() if value is not None}
+        fields = {name: value for name, value in self.__getstate__().items() if value is not None}
         return encode_record({**fields, "facts": table.encode(self.facts)})
 
     @classmethod

@@ -37,12 +37,11 @@ def read_host(remote: Remote, _args: Variables) -> Result:
 def assess(remote: Remote, _args: Variables) -> Result:
     """Returns the hosts to `ask` what their package sources offer."""
     shared = SharedState.of(remote.play)
-    Outputs.of(remote.variable)
     audit = survey.assess(remote, shared)
     shared.save("", audit)
-    assessor, firsts = audit.assessor(), dict[object, Case]()
+    firsts: dict[object, Case] = {}
     for case in (case for host in audit.hosts for case in cases(host)):
-        if advice.needs_fix(assessor, case):
+        if advice.needs_fix(audit.assessor(case.host), case):
             firsts.setdefault(case.kind, case)
     for case in firsts.values():
         with shared.changing(_Questions, case.host.name) as questions:

@@ -8,14 +8,16 @@ from __future__ import annotations
 import datetime
 import os
 import typing as t
+from dataclasses import replace
 
 from ansible import context
-from ansible.errors import AnsibleConnectionFailure
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._core import order
-from ...module_utils._core.errors import BeamError
+from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._otp.methods.offers import Offer
+from ...module_utils._otp.rollout.recipe import PRESETS
 from .._lockfile.bundle import ADVISORIES, Bundle
 from .._play.shared import SharedState
 from .._remote import Remote
@@ -24,34 +26,74 @@ from .advice import Invocation
 from .cases import Case
 from .inventory import Surveyed
 from .report import Audit
-from .settings import AuditSettings
+from .settings import AuditPolicy, AuditSettings
 
 
-def read_host(remote: Remote, shared: SharedState, offers: bool) -> Surveyed:
-    """A host that cannot be read is recorded as that, and its task fails."""
+class _RunSettings(t.NamedTuple):
+    """What one host's variables say about the whole run, or why they cannot be read."""
+
+    values: t.Mapping[str, object]
+    error: str | None = None
+
+
+def read_host(remote: Remote, shared: SharedState, offers: bool, for_patch: bool = False) -> Surveyed:
+    """Read the task's host and its variables. A host that cannot be read is recorded as that, and its task fails.
+
+    With `for_patch`, a host whose otp_audit_fail_on is `never` gets the default limit.
+    """
     name = str(remote.task_vars["inventory_hostname"])
-    arguments = {"home": remote.variable("otp_home") or None, "paths": remote.variable("otp_audit_paths") or None}
-    arguments["service"] = str(remote.variable("otp_rollout_service") or "").strip() or None
     try:
-        found = Surveyed.parse(name, remote.call("otp_info", **arguments, find_home=True, offers=offers))
-    except (BeamError, AnsibleConnectionFailure) as error:
-        unreachable = isinstance(error, AnsibleConnectionFailure)
-        shared.save(name, Surveyed.parse(name, {"msg": error.message, "unreachable": unreachable}))
+        policy, settings = AuditPolicy.of(remote.variable), AuditSettings.of(remote.variable)
+    except (BeamError, AnsibleError) as error:
+        shared.save(name, _RunSettings({}, error.message))
         raise
+    shared.save(name, _RunSettings(settings._asdict()))
+    policy = policy.with_a_limit() if for_patch else policy
+    try:
+        arguments = {"home": remote.variable("otp_home") or None, "paths": remote.variable("otp_audit_paths") or None}
+        info = remote.call("otp_info", **arguments, service=_unit(remote), find_home=True, offers=offers)
+    except (BeamError, AnsibleError) as error:
+        info = {"msg": error.message, "unreachable": isinstance(error, AnsibleConnectionFailure)}
+        shared.save(name, replace(Surveyed.parse(name, info), policy=policy))
+        raise
+    found = replace(Surveyed.parse(name, info), policy=policy)
     shared.save(name, found)
     return found
 
 
 def assess(remote: Remote, shared: SharedState) -> Audit:
-    """Of all the play's hosts."""
+    """Judge all the play's hosts. Raises first if their variables are wrong, or disagree about the whole run."""
+    names = [str(name) for name in remote.task_vars["ansible_play_hosts_all"]]
+    _refuse_disagreement({name: found for name in names if (found := shared.read(_RunSettings, name))})
     settings = AuditSettings.of(remote.variable)
-    if bundle := remote.variable("otp_bundle"):
-        data = sources.Gathered.read(Bundle.checked(bundle).root / ADVISORIES)
+    if settings.bundle:
+        data = sources.Gathered.read(Bundle.checked(settings.bundle).root / ADVISORIES)
     else:
-        data = sources.gather_once(settings.sources, settings.ca_path)
-    names = map(str, remote.task_vars["ansible_play_hosts_all"])
+        data = sources.gather_once(settings.audit_sources, settings.controller_ca_path)
     hosts = [shared.read(Surveyed, name) or Surveyed.parse(name, {}) for name in names]
-    return Audit.of(hosts, data, settings, datetime.datetime.now(datetime.timezone.utc))
+    return Audit.of(hosts, data, datetime.datetime.now(datetime.timezone.utc))
+
+
+def _refuse_disagreement(hosts: t.Mapping[str, _RunSettings]) -> None:
+    """The message has no values, since an address may hold a token."""
+    first = next(iter(hosts), "")
+    for name, settings in hosts.items():
+        if settings.error:
+            raise BeamError(Code.INVALID_INPUT, f"In the variables of {name}: {settings.error}")
+        for field, value in settings.values.items():
+            if value != hosts[first].values[field]:
+                fallback = ", or otp_ca_path in its place," if field == "controller_ca_path" else ""
+                raise BeamError(
+                    Code.INVALID_INPUT,
+                    f"otp_{field}{fallback} differs between {first} and {name}, and a run can have only one.",
+                    f"Set otp_{field} for the group `all` or with -e, or run once for each group with --limit.",
+                )
+
+
+def _unit(remote: Remote) -> str | None:
+    """Return the unit that the host's variables name, by itself or through a preset."""
+    preset = PRESETS.get(str(remote.variable("otp_rollout_preset")))
+    return str(remote.variable("otp_rollout_service") or "").strip() or (preset(0).unit if preset else None)
 
 
 def read_offer(remote: Remote, case: Case) -> Offer | None:

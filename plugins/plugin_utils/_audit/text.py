@@ -28,21 +28,23 @@ def remedy_lines(remedies: list[Remedy]) -> list[str]:
 
 
 def verdict(audit: Audit) -> str:
-    total = len(audit.hosts)
-    if audit.fail_on is None:
-        exposed, what = sum(any(one.open and one.runtime.in_use for one in h.runtimes) for h in audit.hosts), ""
-    else:
-        exposed, what = (
-            sum(any(one.exposed for one in h.runtimes) for h in audit.hosts),
-            f" scored {audit.fail_on:g} or more",
-        )
+    total, limits = len(audit.hosts), {host.policy.fail_on for host in audit.hosts}
+    what = " at or over the host's own limit" if len(limits) > 1 else ""
+    if len(limits) == 1 and (limit := limits.pop()) is not None:
+        what = f" scored {limit:g} or more"
+    exposed = sum(
+        any(one.open and one.runtime.in_use if host.policy.fail_on is None else one.exposed for one in host.runtimes)
+        for host in audit.hosts
+    )
     said = f"Exposed to an advisory{what}: {exposed} of {total} {'host' if total == 1 else 'hosts'}."
     if unreadable := sum(bool(host.problems) for host in audit.hosts):
         said += f" Could not be read: {unreadable}."
     if unfinished := sum(bool(host.unfinished_turn) for host in audit.hosts):
         said += f" In an unfinished rollout: {unfinished}."
-    if audit.staleness:
-        said += " The data is too old to pass any host."
+    if down := sum(host.found.is_down for host in audit.hosts):
+        said += f" With a service that is down: {down}."
+    if stale := sum(host.stale for host in audit.hosts):
+        said += f" The data is too old to pass {'any host' if stale == total else f'{stale} of them'}."
     elif uncovered := sum(host.doubtful or host.status == "not_covered" for host in audit.hosts):
         said += f" Not fully covered by the data: {uncovered}."
     return said
@@ -78,14 +80,18 @@ def _rows(host: AuditedHost) -> list[list[object]]:
         rows.append([host.name, "?", "not read", "?", "?", None, "running VMs are unknown: the system has no /proc"])
     if turn := host.unfinished_turn:
         rows.append([host.name, None, "in a rollout", None, None, None, turn.summary])
+    if host.found.is_down:
+        rows.append(
+            [host.name, None, "down", None, None, None, f"{host.found.service_unit or 'its service'} has no VM"]
+        )
     return rows or [[host.name, None, "no Erlang found", None, None, None, None]]
 
 
 def why_failed(audit: Audit, host: AuditedHost) -> str:
     """The message of a host that fails."""
-    reasons = [host.unfinished_turn and host.unfinished_turn.advice, audit.staleness]
+    reasons = [host.found.service_advice, host.staleness]
     if any(one.exposed for one in host.runtimes):
-        reasons.append(f"Exposed to an advisory scored {audit.fail_on:g} or more.")
+        reasons.append(f"Exposed to an advisory scored {host.policy.fail_on:g} or more.")
     if host.problems:
         reasons.append("Not fully read.")
     if not host.vms_known and host.doubtful:

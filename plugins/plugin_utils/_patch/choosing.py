@@ -41,7 +41,7 @@ _INSTALLED, _LOCKED = "the store", "the lock"
 
 
 def read_host(remote: Remote, _args: Variables) -> Result:
-    found = survey.read_host(remote, state.shared(), offers=False)
+    found = survey.read_host(remote, state.shared(), offers=False, for_patch=True)
     try:
         state.shared().save(found.name, _profile(remote, found))
     except BeamError as error:
@@ -144,7 +144,7 @@ class _Chooser:
         config = inputs.from_variables(self.remote)
         self.locked = self._locked_fixes()
         offer = advice.as_fix(survey.read_offer(self.remote, case)) if PACKAGE in config.methods else None
-        assessor = state.read(Audit, "before").assessor()
+        assessor = state.read(Audit, "before").assessor(case.host)
         found = fixes.candidates(assessor, group.situations, [*self.locked, *case.at_hand], offer)
         fix = group.fix = fixes.choose(found.fixes, self._compiles)
         if not fix:

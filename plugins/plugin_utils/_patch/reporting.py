@@ -35,7 +35,7 @@ class _Row(t.NamedTuple):
 
 
 def read_again(remote: Remote, _args: Variables) -> Result:
-    survey.read_host(remote, state.shared(), offers=False)
+    survey.read_host(remote, state.shared(), offers=False, for_patch=True)
     return {}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..._core import platform, rollout_record
 from ..._core.errors import BeamError, Code
+from ..._core.history import read_history
 from ..._core.home import SYSTEM_HOME, listed
 from ..._core.store import read_state
 from ..._core.tree import Tree, is_name
@@ -24,7 +25,7 @@ from ..attempt.status import status_of
 from ..methods import revisions
 from ..store.store import Store
 from ..verify.verify import drift, last_pass
-from . import procfs, releases, runtime, search, vms
+from . import procfs, releases, runtime, search, services, vms
 from .dependents import versions_of_dependents
 from .runtime import Origin, Runtime
 from .view import View, as_text
@@ -89,8 +90,10 @@ def report(
     others = _others(home)
     shadow = next((other["erl"] for other in others if other["first_on_path"]), None) if current else None
     running, epmds = vms.discover(*homes), vms.discover_epmd(*homes)
+    managed, history = rollout_record.read_service(home), read_history(home)
     searched = search.below(paths)
     if running is not None:
+        running = services.mark_oneshots(running, [service, managed.unit if managed else None])
         searched.unseen += _unseen(running)
     elif vms.ps_shows_no_vm():
         running = []
@@ -106,7 +109,8 @@ def report(
     if shadow:
         warnings.append(f"{shadow} comes before the managed one on PATH. Source {home.root}/env.sh first.")
     runtimes = _runtimes(homes, [*(_root_of(other["erl"]) for other in others), *searched.roots])
-    release_roots = [*searched.roots, *_stopped_releases(home, service, running or [])]
+    state = services.ServiceFacts() if running is None else services.read_state(home, service, managed, running)
+    release_roots = [*searched.roots, *releases.named_in(state.properties)]
     if offers:
         _add_offers([*installs, *runtimes])
     return {
@@ -130,7 +134,9 @@ def report(
         "epmd": None if epmds is None else [epmd.as_result() for epmd in epmds],
         "runtimes": runtimes,
         "dependents": {**versions_of_dependents(home), "releases": _borrowers(running or [], release_roots, current)},
-        "rollout": _rollout(home),
+        "rollout": _rollout(home, managed, state),
+        "rolled_back": [one._asdict() for one in history.rolled_back],
+        "from_lock": history.is_from_lock(current),
         "unseen": searched.unseen,
         "warnings": warnings,
     }
@@ -154,18 +160,13 @@ def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) ->
     return [{"root": as_text(root), **release} for root, release in found.items() if release["applications"]]
 
 
-def _stopped_releases(home: Home, service: str | None, running: list[vms.Vm]) -> list[str]:
-    """Return the roots of the releases that the named unit, or the one that rollouts manage, starts if it is down."""
-    managed = rollout_record.read_service(home)
-    unit = service or (managed and managed.unit)
-    is_down = unit and not any(vm.unit in (unit, f"{unit}.service") for vm in running)
-    return releases.started_by(unit) if unit and is_down else []
-
-
-def _rollout(home: Home) -> Result:
-    progress, service = rollout_record.read_progress(home), rollout_record.read_service(home)
+def _rollout(home: Home, managed: rollout_record.ManagedService | None, service: services.ServiceFacts) -> Result:
+    progress = rollout_record.read_progress(home)
     return {
-        "unit": service and service.unit,
+        "managed": managed is not None,
+        "unit": managed.unit if managed else None,
+        "service_unit": service.unit,
+        "service_state": service.state and service.state.value,
         "interrupted": progress and str(progress.target.path),
         "phase": progress and progress.phase.value,
         "under_way": locks.is_held(rollout_record.lock_file(home)) if progress else False,

@@ -30,7 +30,11 @@ def booted_by(vm: Vm) -> Booted | None:
 
 def started_by(unit: str) -> list[str]:
     """Return the roots of the releases that a unit would start now, whether or not it runs."""
-    shown = units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {}
+    return named_in(units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {})
+
+
+def named_in(shown: t.Mapping[str, str]) -> list[str]:
+    """As started_by(), from those properties of the unit."""
     command = shown.get("ExecStart", "")
     directory = [shown.get("WorkingDirectory", "")] if _RELATIVE_START_SCRIPT.search(command) else []
     return started_through([*units.paths_in(command), *directory])

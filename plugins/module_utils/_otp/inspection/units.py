@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import typing as t
@@ -18,6 +19,8 @@ _TIMEOUT = 60  # seconds
 # What stands between systemd and a VM in start scripts, and what a VM leaves running beside itself.
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 _LAUNCHERS = (*_SHELLS, "env", "flock", "runuser", "su", "sudo", "run_erl", "heart", "epmd")
+_SCHEDULERS = ("cron", "crond", "anacron", "atd")
+_LOGINS = ("sshd", "sshd-session", "dropbear", "login")
 
 
 def is_booted() -> bool:
@@ -62,6 +65,38 @@ def is_run_by(pid: int, unit: str) -> bool:
     while ancestor and (ancestor := members.pop(ancestor.parent, None)):
         others.add(ancestor.pid)
     return all(_is_launcher(other) or launch.is_emulator(other) for other in others - {pid})
+
+
+def oneshots_among(names: t.Sequence[str]) -> set[str]:
+    """Return those running units that do one piece of work and end, or that systemd forgets once they stop."""
+    shown: list[dict[str, str]] = []
+    with contextlib.suppress(BeamError, OSError):  # Without the system bus, only root can ask systemd.
+        if names and is_booted():
+            shown = show(names, "Id", "Type", "ActiveState", "Transient", "TriggeredBy", "Restart")
+    return {
+        unit["Id"]
+        for unit in shown
+        if unit.get("Transient") == "yes"
+        # A oneshot unit that is active has started a daemon, and stands for it.
+        or (unit.get("Type") == "oneshot" and unit.get("ActiveState") != "active")
+        or (".timer" in unit.get("TriggeredBy", "") and unit.get("Restart") == "no")
+    }
+
+
+def is_waited_for(pid: int, has_node_name: bool) -> bool:
+    """Tell whether cron or another login waits for this VM to end. A daemon has left the process that started it.
+
+    A named node below cron is taken for a service, as `@reboot` starts one.
+    """
+    names = {procfs.name(one) for one in _ancestors(pid) - _ancestors(os.getpid())}
+    return not names.isdisjoint(_LOGINS if has_node_name else (*_LOGINS, *_SCHEDULERS))
+
+
+def _ancestors(pid: int) -> set[int]:
+    found: set[int] = set()
+    while (process := processes.find(pid)) and (pid := process.parent) > 1 and pid not in found:
+        found.add(pid)
+    return found
 
 
 def _is_launcher(pid: int) -> bool:

@@ -35,6 +35,7 @@ class Vm:
     session: str | None = None  # The id of the session whose tool started it.
     in_job: bool = False  # A tool, a handler or a build of ours started it, so it is no part of a service.
     runs_unit: bool = True  # The unit's main process is this one, or its launcher.
+    oneshot: bool = False  # It ends by itself, so it is no service. Only services.mark_oneshots() sets this.
     fully_read: bool = True  # If not, there was only its command line to go by.
 
     @property

@@ -9,7 +9,7 @@ import typing as t
 from ..._core.errors import BeamError, Code, explain
 from ..._core.intent import Actor, Intent, Use
 from ..._core.observe import Observed, observe
-from ..._core.plan import HomeChange, Plan, Publish, RemoveTree, Switch, WriteScript, plan
+from ..._core.plan import HomeChange, Plan, Publish, Remember, RemoveTree, Switch, WriteScript, plan
 from ..._core.store import SwitchIntent
 from ..._core.tree import Tree
 from ..._events import outbox
@@ -18,7 +18,7 @@ from ..._host import durable
 from ..._host.change import Change
 from ..._host.home import Home
 from ..._host.records import write_record
-from . import report, state
+from . import history, report, state
 from .store import Store
 
 
@@ -82,6 +82,9 @@ def unless_full(tolerated: bool = True) -> t.Iterator[None]:
 def _make(store: Store, change: HomeChange, urgent: bool) -> None:
     if isinstance(change, Publish):
         _publish(store, change.tree, urgent)
+    elif isinstance(change, Remember):
+        with unless_full(urgent):
+            history.write(store.home, change.history)
     elif isinstance(change, Switch):
         _switch(store, change, urgent)
     elif isinstance(change, RemoveTree):

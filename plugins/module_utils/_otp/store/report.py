@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._core.intent import Actor, Intent, Prune, Use
 from ..._core.observe import Observed
-from ..._core.plan import Plan, SetPackage, SetSystemLink, WriteScript
+from ..._core.plan import Plan, Remember, SetPackage, SetSystemLink, WriteScript
 from ..._core.store import Links, ReadOnlyStore
 from ..._core.system_links import Found
 from ..._host.change import Change
@@ -18,6 +18,8 @@ def of(intent: Intent, plan: Plan, observed: Observed) -> Change:
             change.after[str(one.path)] = "removed" if one.text is None else "written"
         elif isinstance(one, SetSystemLink):
             change.after[str(one.link.path)] = "removed" if one.wanted is Found.ABSENT else "written"
+        elif isinstance(one, Remember):
+            change.before["history"], change.after["history"] = observed.history.as_record(), one.history.as_record()
         elif isinstance(one, SetPackage):
             change.after["package"] = one.tree.version if one.tree else "removed"
     if isinstance(intent, Use):
