@@ -11,6 +11,11 @@ breaking_changes:
     audit and status playbooks - a host fails if its service is down, which means that it has no VM and was not stopped on
     purpose. Start the service, or run ``systemctl reset-failed`` on a unit that is meant to be off. For a service with no
     unit that is gone for good, remove ``service.json`` and ``run/rollout-claim`` from the home.
+  - >-
+    otp and otp_rollout roles - a host remembers that a lock file or a bundle made its runtime active, and a run that has
+    neither may not switch it (``not_chosen``). Set ``otp_lock_file`` in the inventory, where the collection's playbooks see
+    it too. To do without a lock, set it to an empty value. The role no longer defines ``otp_lock_file`` and ``otp_bundle``
+    as null, so your own tasks must read them with ``default``.
 minor_changes:
   - >-
     otp_info - returns the state of the service in ``rollout``, ``oneshot`` for each VM, the runtimes that were

@@ -59,6 +59,10 @@ options:
   keep:
     description: As C(otp_keep).
     type: int
+  leaves_lock:
+    description: Whether C(otp_lock_file) is set to an empty value.
+    type: bool
+    default: false
 """
 
 EXAMPLES = r"""
@@ -104,6 +108,7 @@ def _act(module: AnsibleModule) -> dict[str, object]:
         features=params["require"],
         digests=None if params["digests"] is None else dict(params["digests"]),
         keep=params["keep"],
+        leaves_lock=params["leaves_lock"],
     ).run()
 
 
@@ -121,6 +126,7 @@ def main() -> None:
             "activate": {"type": "bool", "default": True},
             "digests": {"type": "list", "elements": "list"},
             "keep": {"type": "int"},
+            "leaves_lock": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )

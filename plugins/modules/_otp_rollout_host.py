@@ -84,6 +84,9 @@ options:
     type: list
     elements: str
     default: []
+  locked:
+    description: As in M(erlmcp.beam.otp_attempt).
+    type: bool
   activate_after:
     description: As in M(erlmcp.beam.otp_attempt).
     type: list

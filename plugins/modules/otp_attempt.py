@@ -61,12 +61,18 @@ options:
     version_added: 2.0.0
   defaulted:
     description:
-      - The settings that your user has not chosen, such as V(version), V(build_patches) or V(build_flags). A switch
+      - The settings that your user has not chosen, such as V(version), V(lock_file) or V(build_flags). A switch
         is refused if a default would replace what the active install has.
     type: list
     elements: str
     default: []
     version_added: 2.0.0
+  locked:
+    description:
+      - Whether a lock file or a bundle names this runtime. The host remembers that of a switch.
+      - V(false) makes it forget, unless O(defaulted) has V(lock_file). If this is unset, the memory stays as it is.
+    type: bool
+    version_added: 3.0.0
   provide_packages:
     description:
       - V(true) installs a deb or an rpm that tells the package manager of the active install. This needs root.

@@ -64,7 +64,7 @@ def test_a_fix_is_built_like_the_tree_in_use():
     build = {"flags": ["--enable-x=a b"], "env": {"CFLAGS": "-O2 -g"}, "skip": ["snmp"]}
     recipe = {"build": build, "patches": [patch_hash("a")]}
     spec = dataclasses.replace(SPEC, git_ref="main").built_like("27.1", recipe, ["a"])
-    assert (spec.recipe, spec.defaulted) == (recipe, [])
+    assert (spec.recipe, spec.defaulted) == (recipe, ["lock_file"])
     assert dataclasses.replace(SPEC, patch_texts=("a",)).built_like("27.1", recipe, None).recipe == recipe
 
 

@@ -5,13 +5,15 @@ import json
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core import plan as plans
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.history import History, Release, read_history
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.intent import Actor
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rollout_record import Phase
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Seal, Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.store.history import note_rollback
 
-from .test_plan import COPY, NEW, OLD, V28, host, tree, use
+from .test_plan import COPY, NEW, OLD, V28, host, tree, under_way, use
 
 
 def having(*trees):
@@ -57,6 +59,45 @@ def test_a_packages_revision_can_be_rolled_back_too(method, target, active, expe
     seals = {one: Seal(one.version, {}, "", False, method, revision=revisions[one]) for one in revisions}
     after = history_after(use(target, Actor.SWITCH), dataclasses.replace(observed, seals=seals))
     assert list(after.rolled_back) == expected
+
+
+def locked(active, *marked, **more):
+    return host(active, history=History(locked=frozenset(one.path.name for one in marked)), **more)
+
+
+UNSET, EMPTY, LOCKED = {"defaulted": ["lock_file"], "locked": False}, {"locked": False}, {"locked": True}
+FORWARDS, BACK = {"rollout": under_way(Phase.SWITCHING)}, {"rollout": under_way(Phase.ROLLING_BACK)}
+LOCKS = {
+    # name: what is asked, what is there, and the trees that are then on record as locked, or None for a refusal
+    "a first install from a lock": (use(NEW, **LOCKED), locked(None), {NEW}),
+    "a locked upgrade": (use(NEW, **LOCKED), locked(OLD, OLD), {OLD, NEW}),
+    "nothing to do, and no record yet": (use(OLD, **LOCKED), locked(OLD), set()),
+    "no lock": (use(NEW, **UNSET), locked(OLD, OLD), None),
+    "no lock, in a rollout": (use(NEW, Actor.ROLLOUT, **UNSET), locked(OLD, OLD), None),
+    "no lock, and nothing to do": (use(OLD, **UNSET), locked(OLD, OLD), {OLD}),
+    "no lock, and a repair": (use(COPY, **UNSET), locked(OLD, OLD), {OLD, COPY}),
+    "no lock, and no switch": (use(NEW, activate=False, **UNSET), locked(OLD, OLD), {OLD}),
+    "no lock, and none before": (use(NEW, **UNSET), locked(OLD, NEW), set()),
+    "an empty value": (use(NEW, **EMPTY), locked(OLD, OLD, NEW), {OLD}),
+    "an empty value, and nothing else to do": (use(OLD, **EMPTY), locked(OLD, OLD), set()),
+    "otp_switch": (use(NEW, Actor.SWITCH), locked(OLD, OLD), {OLD, NEW}),
+    "a locked turn": (use(NEW, Actor.RECORDED, **LOCKED), locked(OLD, **FORWARDS), {NEW}),
+    "its rollback": (use(OLD, Actor.RECORDED, **LOCKED), locked(NEW, NEW, **BACK), {NEW}),
+    "the rollback of a turn with an empty value": (use(OLD, Actor.RECORDED, **EMPTY), locked(NEW, OLD, **BACK), {OLD}),
+    "finishing another run's turn": (use(NEW, Actor.RECORDED), locked(NEW, NEW, **FORWARDS), {NEW}),
+    "a tree that has been removed": (use(NEW, **LOCKED), locked(OLD, tree("1.0")), {NEW}),
+}
+
+
+@pytest.mark.parametrize("case", LOCKS)
+def test_a_run_with_no_lock_does_not_switch_a_locked_host(case):
+    intent, observed, expected = LOCKS[case]
+    if expected is not None:
+        assert history_after(intent, observed).locked == {one.path.name for one in expected}
+        return
+    with pytest.raises(BeamError, match="group_vars beside site") as refusal:
+        plans.plan(intent, observed)
+    assert refusal.value.code == "not_chosen"
 
 
 def test_the_list_is_bounded_and_keeps_the_latest(home):

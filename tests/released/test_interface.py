@@ -51,9 +51,9 @@ def test_every_plugin_option_choice_default_and_return_value_is_there(offered, d
 def test_the_roles_defaults_are_the_released_ones_and_it_reads_each_variable(offered):
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
     released = {name: json.loads(facts)[2] for name, facts in offered["plugins"]["role otp"]["options"].items()}
-    # A build's options have no default variable, so that the role can tell whether they were set.
+    # A lock and a build's options have no default variable, so that the role can tell whether they were set.
     accepted = VARIABLES
-    unset = {f"otp_{name}": accepted[f"otp_{name}"].get("default") for name in RECIPE_OPTIONS}
+    unset = {f"otp_{name}": accepted[f"otp_{name}"].get("default") for name in ("lock_file", "bundle", *RECIPE_OPTIONS)}
     today = {**unset, **defaults}
     assert {name: today[name] for name in released} == {
         **released,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from . import manifest, platform, rules
 from .files import read_note
 from .home import ReadOnlyHome, notes_dir
-from .intent import Prune, Use
+from .intent import Consent, Prune, Use
 from .observe import Observed, has_leftovers, observe
 from .owners import open_to_many, owner_on_the_way
 from .plan import plan
@@ -31,6 +31,7 @@ class Check:
     features: t.Sequence[str]
     digests: t.Mapping[str, str] | None = None  # from a lock file, by platform, in the order that closest() needs
     keep: int | None = None
+    leaves_lock: bool = False  # The user has said to do without a lock file, so the host must forget that it had one.
 
     def run(self) -> dict[str, object]:
         observed, host = observe(self.home), platform.describe()
@@ -55,7 +56,7 @@ class Check:
         return self.keep is None or not plan(Prune(self.keep, [Wanted(tree.version)]), observed).changes
 
     def _is_in_place(self, tree: Tree, observed: Observed) -> bool:
-        use = Use(tree, self.activate)
+        use = Use(tree, self.activate, consent=Consent(locked=False if self.leaves_lock else None))
         if rules.is_a_switch(use, observed):
             return False
         links = self.directories.observe(self.home, tree) if self.activate else []

@@ -29,6 +29,8 @@ class Consent:
     allow_incompatible: bool = False
     defaulted: t.Collection[str] = ()  # the request's options that nobody chose
     activate_after: t.Collection[str] = ()  # What comes before the switch: companions, or a rollout's drain.
+    # Whether a lock file or a bundle names the tree. None, or `lock_file` in `defaulted`, says nothing either way.
+    locked: bool | None = None
 
 
 @dataclass(frozen=True)

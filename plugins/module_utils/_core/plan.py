@@ -150,7 +150,22 @@ def _history_after(use: Use, observed: Observed) -> History:
     # A rollout also goes back for causes that are not the runtime's, so it records its rollbacks itself.
     if old and use.actor is not Actor.RECORDED and new.is_older_than(left := Release.of(old, observed.seals[old])):
         history = history.with_rollback(left)
-    return history
+    if (is_locked := _comes_from_lock(use, observed)) == history.is_from_lock(use.tree):
+        return history
+    others = {tree.path.name for tree in observed.seals if tree != use.tree} & history.locked
+    return history._replace(locked=frozenset({*others, use.tree.path.name} if is_locked else others))
+
+
+def _comes_from_lock(use: Use, observed: Observed) -> bool:
+    """Tell whether the tree is to be on record as one that a lock file made active."""
+    consent, rollout, seal = use.consent, observed.rollout, observed.seals.get(use.tree)
+    is_going_back = (rollout and use.tree != rollout.target) or (seal and seal.is_way_back)
+    # A locked run with nothing to do changes nothing, also on a host that has no record yet.
+    if is_going_back or (consent.locked and use.tree == observed.active):
+        return observed.history.is_from_lock(use.tree)
+    if consent.locked or (consent.locked is False and "lock_file" not in consent.defaulted):
+        return consent.locked
+    return observed.history.is_from_lock(observed.active)
 
 
 def _plan_prune(prune: Prune, observed: Observed) -> Plan:

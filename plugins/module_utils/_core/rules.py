@@ -86,6 +86,18 @@ def _replaced(use: Use, observed: Observed) -> list[Tree]:
 
 def _refuse_defaults(use: Use, observed: Observed, old: Tree) -> None:
     defaulted, seal = use.consent.defaulted, observed.seals.get(old)
+    if (
+        "lock_file" in defaulted
+        and not use.consent.locked
+        and old == observed.active
+        and observed.history.is_from_lock(old)
+    ):
+        raise BeamError(
+            Code.NOT_CHOSEN,
+            f"OTP {old.version} came from a lock file or a bundle, and this run has neither. Perhaps otp_lock_file is "
+            "set in a play, or in group_vars beside site.yml, which Ansible does not load for a collection's playbook.",
+            "Set otp_lock_file or otp_bundle in the inventory. To do without, set otp_lock_file to an empty value.",
+        )
     if "version" in defaulted and old.version != use.tree.version:
         raise BeamError(
             Code.NOT_CHOSEN,

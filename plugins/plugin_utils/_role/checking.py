@@ -54,6 +54,7 @@ def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Res
         require=list(request.require),
         digests=None if digests is None else [list(pair) for pair in digests.items()],  # A list keeps its order.
         keep=spec.keep,
+        leaves_lock=spec.lock_chosen and not spec.is_locked,
     )
 
 

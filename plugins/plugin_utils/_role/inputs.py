@@ -106,7 +106,8 @@ def from_variables(remote: Remote) -> InstallSpec:
         **{field.name: values[field.name] for field in dataclasses.fields(Settings) if field.name in values},
         version=_version(remote, version, version_file),
         version_chosen=version is not None or bool(version_file),
-        # The role has no default variables for a build's options, so that it can tell.
+        # The role has no default variables for a lock or a build's options, so that it can tell.
+        lock_chosen="lock_file" in values or "bundle" in values,
         unchosen=tuple(name for name in RECIPE_OPTIONS if name not in values),
         has_source_url=bool(access.source_url),
         has_source_mirror=bool(mirrors(access.source_url)),

@@ -32,5 +32,6 @@ def consent(context: RoleContext, companions_done: bool = False) -> Arguments:
         "allow_downgrade": spec.allow_downgrade,
         "allow_incompatible": spec.allow_incompatible,
         "defaulted": spec.defaulted,
+        "locked": spec.is_locked,
         "activate_after": [*first, ROLLOUT] if spec.rollout else first,
     }

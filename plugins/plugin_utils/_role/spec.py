@@ -97,6 +97,7 @@ class Settings:
 class InstallSpec(Settings):
     version: Wanted = DEFAULT_VERSION  # with the version file applied
     version_chosen: bool = True  # It is False while the version is only the role's default.
+    lock_chosen: bool = False  # otp_lock_file or otp_bundle is set, if only to an empty value.
     build: BuildOptions = dataclasses.field(default_factory=BuildOptions)
     patch_texts: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     unchosen: tuple[str, ...] = RECIPE_OPTIONS  # the build options that nobody has set
@@ -178,7 +179,8 @@ class InstallSpec(Settings):
     @property
     def defaulted(self) -> list[str]:
         """The settings that nobody has chosen."""
-        return [*([] if self.version_chosen else ["version"]), *self.unchosen]
+        chosen = {"version": self.version_chosen, "lock_file": self.lock_chosen or self.is_locked}
+        return [*(name for name, is_chosen in chosen.items() if not is_chosen), *self.unchosen]
 
     @property
     def recipe(self) -> Recipe:

@@ -2,8 +2,6 @@
 # Each is described in meta/argument_specs.yml.
 otp_version: "28.3.1"
 otp_version_file: null
-otp_lock_file: null
-otp_bundle: null
 otp_state: present
 otp_home: null
 otp_cache_dir: null
@@ -43,7 +41,9 @@ otp_download_retry_delay: 1
 otp_download_stall_timeout: 30
 otp_download_timeout: 3600
 # These defaults apply, and are not variables: the role must be able to tell whether you have chosen a value, so that
-# it never replaces a custom build with a default one unasked.
+# it never replaces a locked runtime or a custom build unasked.
+# otp_lock_file: null
+# otp_bundle: null
 # otp_git_ref: null
 # otp_build_patches: []
 # begin generated: build defaults

@@ -18,7 +18,8 @@ argument_specs:
         type: str
       otp_lock_file:
         description: A lock file on the controller, which the playbook C(erlmcp.beam.lock) has written. The host gets
-          exactly the runtime that it names, or fails. A relative path begins at the working directory.
+          exactly the runtime that it names, or fails. A relative path begins at the working directory. Once a lock
+          has switched a host, a run without one may not. To do without it, set this to an empty value.
         type: str
         version_added: 2.0.0
       otp_bundle:

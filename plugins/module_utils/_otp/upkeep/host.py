@@ -36,6 +36,7 @@ CONSENT_OPTIONS: dict[str, Option] = {
     "allow_downgrade": {"type": "bool", "default": False},
     "allow_incompatible": {"type": "bool", "default": False},
     "defaulted": {"type": WORDS, "elements": "str", "default": []},
+    "locked": {"type": "bool"},
     "activate_after": {"type": WORDS, "elements": "str", "choices": [*sorted(COMPANIONS), ROLLOUT], "default": []},
 }
 LINK_OPTIONS: dict[str, Option] = {"link_dir": {"type": "path"}, "profile_dir": {"type": "path"}}
