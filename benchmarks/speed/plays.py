@@ -1,7 +1,12 @@
 """The cases in which Ansible's own cost is the most of it."""
 
+import contextlib
+import functools
+import http.server
 import shutil
+import threading
 import time
+from pathlib import Path
 
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.files import read_note
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
@@ -11,9 +16,15 @@ from tests.support.ssh import ssh_hosts
 
 from .bench import FORKS, INSTALL, PING, timed
 
+PLAIN = Path(__file__).with_name("plain.yml")
+
 
 def noop(bench):
-    return bench.in_turn(noop=_noop(bench, bench.made_by("cold", "cold")), ping=_ping(bench))
+    home = bench.fresh("plain")
+    with _plain(bench) as plain:
+        plain(home)
+        ours = _noop(bench, bench.made_by("cold", "cold"))
+        return bench.in_turn(noop=ours, ping=_ping(bench), plain_noop=lambda: plain(home, changes=0))
 
 
 def noop_ssh(bench):
@@ -29,7 +40,7 @@ def noop_ssh(bench):
 
 
 def cached(bench):
-    """An install from the cache; the least that any installer must do; and an install whose worker is killed."""
+    """An install from the cache; the least that any installer must do; a plain playbook; and a killed worker."""
     (artifact,) = bench.made_by("cold", "cache/artifacts").iterdir()
 
     def install(kill):
@@ -46,7 +57,34 @@ def cached(bench):
         home = bench.fresh("cached")
         return timed(lambda: (bench.play(PING), sh("tar", "xf", artifact, "-C", home), sh("sync")))
 
-    return bench.in_turn(cached=lambda: install(False), floor=floor, killed=lambda: install(True))
+    with _plain(bench) as plain:
+        return bench.in_turn(
+            cached=lambda: install(False),
+            floor=floor,
+            plain=lambda: plain(bench.fresh("cached")),
+            killed=lambda: install(True),
+        )
+
+
+@contextlib.contextmanager
+def _plain(bench):
+    """Yield a function that times the plain playbook, which downloads our artifact from a server on loopback."""
+    (artifact,) = bench.made_by("cold", "cache/artifacts").iterdir()
+
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_args):
+            pass
+
+    def run(home, changes=5):
+        began = time.monotonic()
+        played = bench.play(PLAIN, vars={"home": home, "url": f"http://127.0.0.1:{server.server_port}/{artifact.name}"})
+        assert played.count("changed") == changes, played.output
+        return time.monotonic() - began
+
+    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=artifact.parent)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield run
+        server.shutdown()
 
 
 def _ping(bench, hosts=None):
