@@ -2,5 +2,8 @@
 - name: Install Erlang/OTP
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
-  roles:
-    - erlmcp.beam.otp
+  tasks:
+    - name: Install
+      ansible.builtin.import_role:
+        name: erlmcp.beam.otp
+        rolespec_validate: false # The role's first task checks every variable itself.

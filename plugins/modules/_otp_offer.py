@@ -12,15 +12,10 @@ description:
   - Private to the playbooks C(erlmcp.beam.audit) and C(erlmcp.beam.patch). It may change in any release.
   - It downloads the newest package into a temporary directory, to read which fixes its changelog names.
 options:
-  major:
-    description: The OTP major.
-    type: int
+  request:
+    description: The OTP C(major), and the revisions that the host has C(installed) already.
+    type: dict
     required: true
-  installed:
-    description: Revisions that the host has already.
-    type: list
-    elements: str
-    default: []
 """
 
 EXAMPLES = r"""
@@ -43,15 +38,10 @@ from ..module_utils._otp.methods.offers import newest_offer
 
 
 def main() -> None:
-    module = AnsibleModule(
-        argument_spec={
-            "major": {"type": "int", "required": True},
-            "installed": {"type": "list", "elements": "str", "default": []},
-        },
-        supports_check_mode=True,
-    )
+    module = AnsibleModule({"request": {"type": "dict", "required": True}}, supports_check_mode=True)
+    request = module.params["request"]
     try:
-        offer = newest_offer(module.params["major"], module.params["installed"])
+        offer = newest_offer(request["major"], request["installed"])
     except Exception as error:
         module.fail_json(**explain(error).as_result())
     module.exit_json(changed=False, offer=offer and offer._asdict())

@@ -17,7 +17,7 @@ from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.manifest import sha256_file
 from ..module_utils._core.platform import Platform
 from ..module_utils._host.change import Result
-from ..module_utils._otp.methods.registry import SOURCE
+from ..module_utils._otp.methods.registry import CACHE, SOURCE
 from ..module_utils._otp.model.provenance import Provenance
 from ..module_utils._otp.model.request import Request
 from . import _disk
@@ -118,16 +118,26 @@ def collect(remote: Remote, args: t.Mapping[str, object], path: Path) -> Result:
 
 
 def install(remote: Remote, args: t.Mapping[str, object], artifact: Artifact) -> Result:
-    """The host pulls the artifact itself if it can; else the controller brings it."""
-    args = {**args, "method": "cache", "checksum": f"sha256:{artifact.sha256}"}
+    """Have otp_unpack stage an artifact."""
+    return deliver(
+        remote, artifact, lambda how, quiet: remote.finish("otp_unpack", {**args, **how, "method": CACHE}, quiet)
+    )
+
+
+def deliver(remote: Remote, artifact: Artifact, unpack: t.Callable[[Result, float], Result]) -> Result:
+    """The host pulls the artifact itself if it can; else the controller brings it.
+
+    `unpack` is given the options that say where the file is, and the seconds for which to show no progress.
+    """
+    checksum = f"sha256:{artifact.sha256}"
     if artifact.url:
         try:
-            return remote.finish("otp_unpack", {**args, "url": artifact.url, "retries": 0, "stall_timeout": 10})
+            return unpack({"url": artifact.url, "checksum": checksum, "retries": 0, "stall_timeout": 10}, 5)
         except BeamError as error:
             if error.code not in (Code.DOWNLOAD_FAILED, Code.CHECKSUM_MISMATCH, Code.INSECURE_URL):
                 raise
     # Unpacking has no progress to show, and polls would only slow a host that is busy.
-    return remote.finish("otp_unpack", {**args, "url": file_url(remote.push(artifact.file()))}, quiet_for=120)
+    return unpack({"url": file_url(remote.push(artifact.file())), "checksum": checksum}, 120)
 
 
 def file_url(path: str) -> str:

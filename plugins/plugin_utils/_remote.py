@@ -20,6 +20,7 @@ from ..module_utils._core.errors import BeamError, Code, Policy
 from ..module_utils._host.change import Result
 from . import _disk
 from ._compat import plain, require_supported_ansible, templated
+from ._play.shared import run_dir
 
 _T = t.TypeVar("_T")
 _MOST_REPEATS = 3
@@ -116,6 +117,7 @@ class Remote:
         self.facts.update(raw.get("ansible_facts") or {})
         result = {key: value for key, value in raw.items() if key not in _NOT_OURS and not key.startswith("_")}
         if raw.get("failed"):
+            self.lost_an_answer |= _was_killed(result)
             raise _failure(module, result)
         return result
 
@@ -165,7 +167,13 @@ class Remote:
         return found
 
     def push(self, path: Path) -> str:
-        """Copy a file into the task's temporary directory on the host."""
+        """Copy a file into the task's temporary directory on the host, and return its path there."""
+        if (
+            self.action._connection.transport == "local"
+            and not self.action._connection.become
+            and run_dir() in path.parents
+        ):
+            return str(path)  # It lasts as long as that directory would, and the same user reads it.
 
         def copy() -> str:
             directory = self._scratch()
@@ -259,11 +267,16 @@ def _unreachable(name: str, error: AnsibleConnectionFailure) -> BeamError:
     return BeamError(Code.UNREACHABLE, f"{name} is unreachable: {error.message}")
 
 
+def _was_killed(result: Result) -> bool:
+    status = result.get("rc")
+    return "error" not in result and isinstance(status, int) and (status < 0 or status > 128)
+
+
 def _failure(module: str, result: Result) -> BeamError:
     if isinstance(result.get("error"), str):
         return BeamError.from_result(result)
     status = result.get("rc")
-    if isinstance(status, int) and (status < 0 or status > 128):
+    if _was_killed(result):
         return BeamError(Code.WORKER_CRASHED, f"The module {module} was killed (status {status}).", "Run again.")
     if status is None:
         return BeamError(Code.INVALID_INPUT, str(result.get("msg")))

@@ -8,6 +8,7 @@ import pickle
 import pytest
 import yaml
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError, Code
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RECIPE_OPTIONS
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.versions import Wanted
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import BuildOptions
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.request import patch_hash
@@ -52,6 +53,7 @@ def test_a_spec_has_the_roles_defaults_and_can_be_saved():
     assert {name: ours[name.removeprefix("otp_")] for name in defaults} == defaults
     assert pickle.loads(pickle.dumps(SPEC)) == SPEC
     assert (SPEC.recipe, SPEC.lock_options) == ({}, "")
+    assert sorted(SPEC.unchosen) == sorted(RECIPE_OPTIONS)  # The host's rules ask about these names.
 
 
 def test_the_options_in_a_lock_key_are_as_released():

@@ -101,7 +101,8 @@ def read_offer(remote: Remote, case: Case) -> Offer | None:
     if case.recipe or remote.variable("otp_bundle"):
         return None
     try:
-        found = remote.call("_otp_offer", major=order.major(case.situation.version), installed=case.revisions)
+        request = {"major": order.major(case.situation.version), "installed": list(case.revisions)}
+        found = remote.call("_otp_offer", request=request)
     except BeamError as error:
         remote.warnings.append(f"Cannot tell whether a newer package would fix {case.host.name}. {error.message}")
         return None

@@ -21,11 +21,14 @@ def check(context: RoleContext) -> Result:
     digests = locking.digests(spec)
     # These ask more of the host than the check reads. With a lock there is nothing newer to look for.
     may_update = not spec.is_locked and (spec.state == "latest" or spec.uses_image or spec.revision)
-    if may_update or spec.verify_hashes or spec.provide_packages or spec.locked:
+    asks_more = may_update or spec.verify_hashes or spec.provide_packages
+    if asks_more and digests is None:  # The entry of a lock file depends on the platform, so that is asked anyway.
         return _has_work(context)
+    if spec.locked:
+        context.target = locking.target_of(spec.locked, None)
     found = ask_host(context, digests)
-    context.target = dataclasses.replace(context.target, platform=found["platform"])
-    if not found.get("tree") or companions.wanted(context):
+    context.target = dataclasses.replace(context.target, platform=found["platform"], lacks=found["lacks"])
+    if asks_more or not found.get("tree") or companions.wanted(context):
         return _has_work(context)
     context.target = dataclasses.replace(context.target, version=found["version"])
     if spec.is_locked:
@@ -39,23 +42,24 @@ def check(context: RoleContext) -> Result:
 def ask_host(context: RoleContext, digests: dict[str, str] | None = None) -> Result:
     """The result has the `platform` and the `active` version, and a `tree` if there is nothing to do."""
     spec, request = context.spec, context.request()
-    return context.remote.call_until_it_lives(
-        "_otp_check",
+    question = {
         **spec.directories.arguments(),
-        link_dir=spec.link_dir,
-        profile_dir=spec.profile_dir,
-        activate=spec.activate or spec.rollout,
-        version=context.target.version,
-        options=request.options,
-        source=request.source,
-        takes_binaries=request.takes_binaries,
-        recompiles=request.recompiles,
-        applications=request.build_options.required_applications(),
-        require=list(request.require),
-        digests=None if digests is None else [list(pair) for pair in digests.items()],  # A list keeps its order.
-        keep=spec.keep,
-        leaves_lock=spec.lock_chosen and not spec.is_locked,
-    )
+        "link_dir": spec.link_dir,
+        "profile_dir": spec.profile_dir,
+        "activate": spec.activate or spec.rollout,
+        "version": context.target.version,
+        "options": request.options,
+        "source": request.source,
+        "takes_binaries": request.takes_binaries,
+        "recompiles": request.recompiles,
+        "applications": spec.build.required_applications(),
+        "features": list(request.require),
+        "digest": request.digest,
+        "digests": None if digests is None else [list(pair) for pair in digests.items()],  # A list keeps its order.
+        "keep": spec.keep,
+        "leaves_lock": spec.lock_chosen and not spec.is_locked,
+    }
+    return context.remote.call_until_it_lives("_otp_check", request=question)
 
 
 def _has_work(context: RoleContext) -> Result:

@@ -33,6 +33,7 @@ class Target:
     attempt: str | None = None
     method: str | None = None  # The only one to try, for a newer revision of an installed package.
     locked: dict[str, str] | None = None  # the fields of a LockedRuntime
+    lacks: bool = False  # The check has found no install that could meet the request.
 
 
 @dataclass

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._core.rules import RECIPE_OPTIONS
 from ...module_utils._core.versions import Wanted
 from ...module_utils._host.arguments import WORDS, Option, OptionType, url_list
 from ...module_utils._otp.methods.registry import METHODS
@@ -28,7 +27,7 @@ from .._play.config import load, spec_of
 from .._play.shared import SharedState, run_dir
 from .._remote import Remote
 from .._version_file import read_version_file, version_of_tool
-from .spec import DEFAULT_VERSION, InstallSpec, Settings
+from .spec import DEFAULT_VERSION, RECIPE_SETTINGS, InstallSpec, Settings
 
 _ROLE = Path(__file__).parents[3] / "roles/otp"
 
@@ -108,7 +107,7 @@ def from_variables(remote: Remote) -> InstallSpec:
         version_chosen=version is not None or bool(version_file),
         # The role has no default variables for a lock or a build's options, so that it can tell.
         lock_chosen="lock_file" in values or "bundle" in values,
-        unchosen=tuple(name for name in RECIPE_OPTIONS if name not in values),
+        unchosen=tuple(name for name in RECIPE_SETTINGS if name not in values),
         has_source_url=bool(access.source_url),
         has_source_mirror=bool(mirrors(access.source_url)),
         has_other_mirror=bool(access.prebuilt_url or access.index_url),

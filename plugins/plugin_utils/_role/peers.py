@@ -6,9 +6,8 @@ import json
 import typing as t
 from dataclasses import dataclass
 
-from ...module_utils._core.platform import Platform
+from ...module_utils._core.platform import Platform, label
 from ...module_utils._otp.model.request import Request
-from .._artifacts import identity_of
 from .context import RoleContext
 from .spec import Directories
 
@@ -25,7 +24,9 @@ class Peer:
 
 
 def build_key(request: Request, platform: Platform) -> str:
-    return json.dumps(identity_of(request, platform), sort_keys=True)
+    """Return a name that is the same on all the hosts that can share a build."""
+    parts = [request.version, request.options, request.expected_source, request.digest, label(platform)]
+    return json.dumps(parts, sort_keys=True)
 
 
 def introduce(

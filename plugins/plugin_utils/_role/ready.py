@@ -22,6 +22,51 @@ _NOT_AVAILABLE = (Code.UNAVAILABLE, Code.MISSING_TOOLS)
 _NO_DONATION = (Code.NOT_INSTALLED, Code.UNAVAILABLE)
 
 
+def install_at_once(context: RoleContext, switch: Arguments) -> Result | None:
+    """Begin, unpack and commit with one module, if the cache is the first method and has the artifact.
+
+    None if the host must take the steps one by one. The status `installing` leaves the attempt open for those steps,
+    and with a `failure` use_ready_build() reports that to the rescue.
+    """
+    artifact = _first_choice(context)
+    if not artifact:
+        return None
+    answers: list[Result] = []
+
+    def unpack(how: Result, seconds: float) -> Result:
+        request = {**_unpack_arguments(context), **switch, **how, "wait": seconds}
+        url = request.pop("url")
+        request["attempt"] = answers[-1]["attempt"] if answers else None
+        given = {name: value for name, value in request.items() if value is not None}
+        answers.append(context.remote.call_until_it_lives("_otp_install", request=given, url=url))
+        if failure := answers[-1].get("failure"):
+            raise BeamError.from_result(failure)
+        return answers[-1]
+
+    try:
+        return _artifacts.deliver(context.remote, artifact, unpack)
+    except UnusableCopy as error:
+        context.warn(_artifacts.set_aside_warning(error))
+        return {**answers[-1], "failure": None} if answers else None
+    except BeamError as error:
+        if not answers:  # No attempt is open.
+            raise
+        cause = error if answers[-1].get("tree") else _discarded("The shared build", error, artifact=artifact.sha256)
+        return {**answers[-1], "failure": cause.as_result()}
+
+
+def _first_choice(context: RoleContext) -> _artifacts.Artifact | None:
+    """Return the artifact that the host would take before it asks anybody."""
+    host, sharing = context.host_state(None), Sharing(context)
+    if fleet.current_method(host) != CACHE:
+        return None
+    try:
+        artifact = sharing.artifact(sharing.origins, rejected=())
+    except BeamError:  # The ordinary steps meet it again, within an attempt that records it.
+        return None
+    return None if artifact and _may_be_superseded(context, host, artifact) else artifact
+
+
 def find_donors(context: RoleContext, args: Variables) -> Result:
     sharing, host = Sharing(context), context.host_state(args["tried"])
     known = sharing.fleet(host)
@@ -52,6 +97,8 @@ def ask_donor(context: RoleContext, _args: Variables) -> Result:
 
 def use_ready_build(context: RoleContext, args: Variables) -> Result:
     """Try the methods in order, as far as `source`. The result has a `tree`, unless one must be compiled."""
+    if args["failure"]:  # install_at_once() has met it, in a task that no rescue covers.
+        raise BeamError.from_result(args["failure"])
     sharing, host = Sharing(context), context.host_state(args["tried"])
     while True:
         move = fleet.next_move(host, sharing.fleet(host) if fleet.current_method(host) in (CACHE, SOURCE) else Fleet())
@@ -127,9 +174,13 @@ def _unpack_and_share(sharing: Sharing, method: str) -> Result:
 
 def _is_superseded(context: RoleContext, host: HostState, artifact: _artifacts.Artifact) -> bool:
     """A new host must not get a shared package when its own sources have a revision with more fixes."""
-    method, revision = artifact.provenance.method, artifact.provenance.revision
-    may_do_better = method == PACKAGE and PACKAGE in host.methods and PACKAGE not in host.skipped
-    return may_do_better and not context.locked and offers_newer(context, PACKAGE, str(revision))
+    revision = str(artifact.provenance.revision)
+    return _may_be_superseded(context, host, artifact) and offers_newer(context, PACKAGE, revision)
+
+
+def _may_be_superseded(context: RoleContext, host: HostState, artifact: _artifacts.Artifact) -> bool:
+    has_the_method = PACKAGE in host.methods and PACKAGE not in host.skipped
+    return artifact.provenance.method == PACKAGE and has_the_method and not context.locked
 
 
 def use_artifact(sharing: Sharing) -> Result:

@@ -13,17 +13,18 @@ import typing as t
 from dataclasses import dataclass, replace
 
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._core.rules import RECIPE_OPTIONS
 from ...module_utils._core.tree import Recipe
 from ...module_utils._core.versions import Wanted, is_fork
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, PACKAGE, PREBUILT, SOURCE
 from ...module_utils._otp.model.images import ImageName
+from ...module_utils._otp.model.option_table import BUILD_OPTIONS
 from ...module_utils._otp.model.options import BuildOptions
 from ...module_utils._otp.model.request import Request, patch_hash, sha256_of
 from .._lockfile.entries import LockedRuntime
 from .._play.config import Arguments, controller_ca
 
 DEFAULT_VERSION = Wanted("28.3.1")
+RECIPE_SETTINGS = (*BUILD_OPTIONS, "build_patches", "git_ref")  # These decide what is built.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class InstallSpec(Settings):
     lock_chosen: bool = False  # otp_lock_file or otp_bundle is set, if only to an empty value.
     build: BuildOptions = dataclasses.field(default_factory=BuildOptions)
     patch_texts: tuple[str, ...] = dataclasses.field(default=(), repr=False)
-    unchosen: tuple[str, ...] = RECIPE_OPTIONS  # the build options that nobody has set
+    unchosen: tuple[str, ...] = RECIPE_SETTINGS  # the build options that nobody has set
     elixir_in_file: str | None = None  # the version of Elixir that the version file names
 
     # What kinds of address the host's variables have.

@@ -13,7 +13,7 @@ from ...module_utils._otp.model.images import ImageName
 from .._audit.warning import install_warning
 from .._play.config import Arguments
 from .._remote import Variables
-from . import availability, checking, companions, compiling, locking, notices, outcome, peers, policy, resolving
+from . import availability, checking, companions, compiling, locking, notices, outcome, peers, policy, ready, resolving
 from .context import RoleContext, Target, as_tried
 from .fleet import HostState, Why
 from .policy import Failure, RestartLimits, Restarts
@@ -33,7 +33,8 @@ def begin(context: RoleContext, args: Variables) -> Result:
 
 
 def _find_or_open(context: RoleContext) -> Result:
-    spec, version, host = context.spec, context.spec.version, context.target.platform
+    spec, version = context.spec, context.spec.version
+    host, lacks = context.target.platform, context.target.lacks
     context.target = Target(str(version), image=str(ImageName.parse(str(spec.image))) if spec.uses_image else None)
     if spec.removes:
         arguments = {**spec.directories.arguments(), **spec.link_arguments(), "version": str(version)}
@@ -49,6 +50,12 @@ def _find_or_open(context: RoleContext) -> Result:
     elif spec.state == "latest":
         active = None if version.exact else checking.ask_host(context)["active"]
         context.target = resolving.resolved(context, version, active)
+    elif lacks and not context.request().resolved:
+        context.target = resolving.resolved(context, version, None)
+    if lacks and not spec.install_dependencies and not context.remote.check_mode:
+        context.target = dataclasses.replace(context.target, platform=host)
+        if result := ready.install_at_once(context, _switch_arguments(context)):
+            return _committed(context, result) if result["status"] == "installed" else _opened(context, result)
     result = _ask_host(context)
     if result["status"] == "unresolved":
         context.target = resolving.resolved(context, version, None)
@@ -57,10 +64,17 @@ def _find_or_open(context: RoleContext) -> Result:
     if result["status"] == "installed":
         peers.introduce(context, can_donate=bool(result["shareable"]))
         return _finish(context, result)
-    if context.remote.check_mode:
-        return _predict(context, result)
+    return _predict(context, result) if context.remote.check_mode else _opened(context, result)
+
+
+def _opened(context: RoleContext, result: Result) -> Result:
     context.target = dataclasses.replace(context.target, attempt=result["attempt"], method=result["method"])
-    return _installing(context, context.host_state(None), is_new=True)
+    opened = _installing(context, context.host_state(None))
+    if context.spec.install_dependencies:
+        opened["dependencies"] = {"become": context.spec.dependencies_become}
+    if result.get("failure"):
+        opened["failure"] = result["failure"]
+    return opened
 
 
 def _predict(context: RoleContext, result: Result) -> Result:
@@ -90,7 +104,10 @@ def install_dependencies(context: RoleContext, _args: Variables) -> Result:
 
 def commit(context: RoleContext, _args: Variables) -> Result:
     arguments = {**context.attempt_arguments(), **_switch_arguments(context)}
-    result = context.remote.call("otp_attempt", **arguments, state="committed")
+    return _committed(context, context.remote.call("otp_attempt", **arguments, state="committed"))
+
+
+def _committed(context: RoleContext, result: Result) -> Result:
     _leave_the_election(context)
     _warn_of_advisories(context, result)
     return _finish(context, result)
@@ -138,13 +155,10 @@ def fail(_context: RoleContext, args: Variables) -> Result:
     return {"failed": True, "error": args["error"], "msg": args["summary"]}
 
 
-def _installing(context: RoleContext, host: HostState, is_new: bool = False) -> Result:
+def _installing(context: RoleContext, host: HostState) -> Result:
     may_compile = host.may_compile and SOURCE in host.methods and SOURCE not in host.skipped
     peers.introduce(context, may_compile=may_compile, installing=True)
-    result: Result = {"status": "installing", "target": context.passed_on(), "tried": as_tried(host)}
-    if context.spec.install_dependencies and is_new:
-        result["dependencies"] = {"become": context.spec.dependencies_become}
-    return result
+    return {"status": "installing", "target": context.passed_on(), "tried": as_tried(host)}
 
 
 def _switch_arguments(context: RoleContext, companions_done: bool = False) -> Arguments:

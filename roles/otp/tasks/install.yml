@@ -31,6 +31,7 @@
     step: use_ready_build
     target: "{{ __otp_attempt.target }}"
     tried: "{{ __otp_attempt.tried }}"
+    failure: "{{ __otp_attempt.failure | default({}) }}"
   register: __otp_ready
 
 - name: install | Compile, here or on another host

@@ -130,8 +130,8 @@ class Staging:
 
     def _refuse_other_digest(self, tree: Tree) -> None:
         """Before any of it is run."""
-        wanted, found = self.request.digest, manifest.digest(tree)
-        if wanted and found != wanted:
+        wanted = self.request.digest
+        if wanted and (found := manifest.digest(tree)) != wanted:
             raise BeamError(
                 Code.DIGEST_MISMATCH,
                 f"The method {self.step.kind} gave an OTP {self.request.version} with the digest {found}, and "

@@ -7,16 +7,16 @@ import os
 import typing as t
 from dataclasses import dataclass
 
-from ..._core.errors import BeamError
+from ..._core.errors import BeamError, explain
 from ..._core.intent import ROLLOUT, Actor, Consent, Use
 from ..._core.tree import Tree
 from ..._core.versions import Wanted
 from ..._host import processes
-from ..._host.change import Change
+from ..._host.change import Change, Result
 from ..._host.home import Home
 from ..attempt.attempt import Attempt
-from ..attempt.lease import LeaseNote
-from ..attempt.search import Finding, forget_failures, open_attempt
+from ..attempt.lease import LEASE, LeaseNote
+from ..attempt.search import Finding, Search, forget_failures, open_attempt, unresolved
 from ..model.request import Request
 from ..store.store import Store
 from .host import Host
@@ -81,6 +81,32 @@ class Install:
         change.warnings += host.in_home(lambda home: Attempt(home, attempt_id).close(tree))
         seal = tree.record()
         change.values["backports"] = (seal and seal.backports) or []
+        return change
+
+    def at_once(self, request: Request, stage: t.Callable[[str], Result], attempt: str | None) -> Change:
+        """Begin, unless the attempt is open already; have `stage` make its tree; and commit it.
+
+        If the work fails or goes on, the attempt stays open for the caller, and the status is `installing`.
+        """
+        begun: Change | None = Change(values={"status": "installing", "attempt": attempt, "method": None})
+        if not attempt:
+            begun = self.begin(request, lambda home: Search(home, request).run(), LEASE)
+        if not begun:
+            raise unresolved(request)
+        if begun.values["status"] == "installed":
+            return begun
+        attempt = str(begun.values["attempt"])
+        try:
+            staged = stage(attempt)
+            if staged["running"]:
+                return begun
+            begun.values["tree"] = staged["tree"]
+            begun.warnings += staged["warnings"]
+            change = self.commit(attempt)
+        except (BeamError, OSError) as error:
+            begun.values["failure"] = explain(error).as_result()
+            return begun
+        change.warnings[:0] = begun.warnings
         return change
 
     def _intent(self, tree: Tree) -> Use:
