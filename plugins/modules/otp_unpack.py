@@ -110,16 +110,28 @@ from ..module_utils._host.change import Result
 from ..module_utils._host.home import Home
 from ..module_utils._module import HOME, run
 from ..module_utils._otp.attempt.steps import StepOptions, step_options
-from ..module_utils._otp.methods.binaries import BINARY_METHODS
-from ..module_utils._otp.methods.method import BinaryOrigin
+from ..module_utils._otp.methods.cache import CacheMethod
+from ..module_utils._otp.methods.conda import CondaMethod
+from ..module_utils._otp.methods.image import ImageMethod
+from ..module_utils._otp.methods.method import BinaryMethod, BinaryOrigin
+from ..module_utils._otp.methods.package import PackageMethod
+from ..module_utils._otp.methods.prebuilt import PrebuiltMethod
 from ..module_utils._otp.model.request import DIRECTORY_OPTIONS, REQUEST_OPTIONS, Request
 from ..module_utils._otp.transfer.download import CLIENT_OPTIONS, client_for, local_files
+
+_METHODS: dict[str, type[BinaryMethod]] = {
+    "cache": CacheMethod,
+    "prebuilt": PrebuiltMethod,
+    "package": PackageMethod,
+    "conda": CondaMethod,
+    "image": ImageMethod,
+}
 
 
 def _act(home: Home, params: Params, url: str | None, macos_url: str | None, check_mode: bool) -> Result:
     name = params["method"]
     origin = BinaryOrigin(url, params["checksum"], client_for(params), macos_url, params["image"], params["revision"])
-    method = BINARY_METHODS[name](name, home, Request.from_params(params), origin, pick(StepOptions, params))
+    method = _METHODS[name](name, home, Request.from_params(params), origin, pick(StepOptions, params))
     if params["state"] == "checked":
         method.refuse_unless_offered(params["newer_than"])
         return {"version": method.request.version, "method": name}
@@ -135,7 +147,7 @@ def main() -> None:
             **REQUEST_OPTIONS,
             **CLIENT_OPTIONS,
             **step_options(timeout=3600),
-            "method": {"type": "str", "required": True, "choices": list(BINARY_METHODS)},
+            "method": {"type": "str", "required": True, "choices": list(_METHODS)},
             "url": url.as_text(),
             "macos_url": macos_url.as_text(),
             "image": {"type": "str"},

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import pickle
+import re
 
 import pytest
 import yaml
@@ -20,6 +21,7 @@ from ..support.otp import running_version, stub_source
 
 SPEC = InstallSpec(version=Wanted.parse("27.x"))
 PLUGIN = """
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._lockfile import file
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._remote import Action
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role import inputs
 
@@ -28,6 +30,9 @@ class ActionModule(Action):
         spec = inputs.from_variables(remote)
         if "fix" in args:
             spec = spec.for_fix(args["fix"], None, "25.2.3")
+        if "lock" in args:
+            (entry,) = file.read(file.path_of(args["lock"])).runtimes.values()
+            spec = spec.locked_to(entry).only_obtain()
         remote.say(f"chosen={spec.version_chosen} version={spec.version}")
         return {"spec": inputs.hand_over(remote, spec)}
 """
@@ -118,6 +123,18 @@ def test_a_fix_is_not_fetched_from_another_versions_address_and_no_address_is_sa
     assert running_version(home / "current") == "25.2.9" and played.count("rescued") == 0
     assert str(source.path) not in played.output and "hunter2" not in played.output.partition("TASK [shell]")[0]
     assert json.loads((home / "current/.erlmcp/install.json").read_text())["source"] != variables["otp_source_checksum"]
+
+
+@pytest.mark.slow
+def test_a_locked_runtime_is_obtained_with_two_modules_whatever_the_variables_say(
+    play, handing_over, source, home, directory
+):
+    play("erlmcp.beam.lock", vars=source.vars(otp_home=directory / "first", otp_lock_file="otp.lock"))
+    variables = {"otp_home": home, "otp_version": "24.x", "otp_activate": True}
+    for modules in (["_otp_check", "_otp_install"], ["_otp_check"]):
+        played = play([{"tasks": handing_over(lock="otp.lock")}], "-vvv", vars=variables)
+        assert re.findall(r"^Using module file .*/(\w+)\.py$", played.output, re.M) == modules
+    assert running_version(home / "otp-25.2.3") == "25.2.3" and not (home / "current").exists()
 
 
 @pytest.mark.compat

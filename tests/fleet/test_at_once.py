@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from ..support import HOST_PYTHON, need
+from ..support import HOST_PYTHON, need, sh
 from ..support.installs import assert_tidy
 from ..support.otp import stub_source
 
@@ -33,6 +33,19 @@ def test_it_takes_two_modules_and_a_switch_sends_no_artifact(cached, directory):
     assert not (directory / "new/current").exists()
     assert modules_of(cached.run("-vvv")) == ["_otp_check", "otp_attempt"]
     assert cached.versions() == {"25.2.3"} and cached.builders() == ["first"]
+    assert_tidy(directory / "new", trees=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("trusting", "runs"), [("otp_ca_path", 1), ("otp_controller_ca_path", 2)])
+def test_a_host_downloads_it_or_else_is_brought_it_within_the_same_attempt(cached, https, directory, trusting, runs):
+    cache = directory / "cache"
+    https.routes.update({f"/{path.relative_to(cache)}": path for path in cache.glob("*/*") if path.is_file()})
+    keys = [sh("ssh-keygen", "-y", "-f", directory / "controller/erlmcp-beam/signing-key")]
+    variables = {"otp_artifact_cache": https.url, "otp_artifact_trusted_keys": keys, trusting: https.ca}
+    played = cached.run("-vvv", variables=variables)
+    assert modules_of(played) == ["_otp_check", *["_otp_install"] * runs] and played.count("rescued") == 0
+    assert cached.versions() == {"25.2.3"}
     assert_tidy(directory / "new", trees=1)
 
 

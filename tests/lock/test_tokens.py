@@ -6,9 +6,9 @@ import json
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Seal, recorded_url
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.urls import redact, redact_text
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.prebuilt import publisher_for
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import SOURCE_URL
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.provenance import Provenance
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.publishers import publisher_for
 
 from ..events.support import until_idle
 from ..support.installs import publish_prebuilt

@@ -6,7 +6,8 @@ import random
 import sys
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import prebuilt, relocation
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import relocation
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import publishers
 
 from ..support import need, sh
 from ..support.ansible import environment
@@ -52,11 +53,11 @@ def test_a_mac_with_the_default_methods_compiles_nothing(play, modules, https, d
 
 def test_the_addresses_for_apple_silicon_and_a_mirror_of_ones_own():
     mac = {"distro": "darwin", "release": "24.0.0", "arch": "arm64"}
-    assert prebuilt.publisher_for(mac, "OTP-28.5", None, None)[:2] == (
+    assert publishers.publisher_for(mac, "OTP-28.5", None, None)[:2] == (
         "https://github.com/erlef/otp_builds/raw/main/builds/aarch64-apple-darwin.csv",
         "https://github.com/erlef/otp_builds/releases/download/OTP-28.5/otp-aarch64-apple-darwin.tar.gz",
     )
-    assert prebuilt.publisher_for(mac, "OTP-28.5", "https://own/mac", None).listing == "https://own/mac/builds.txt"
+    assert publishers.publisher_for(mac, "OTP-28.5", "https://own/mac", None).listing == "https://own/mac/builds.txt"
 
 
 def test_a_row_is_found_by_its_whole_name_whatever_the_order_of_columns():
@@ -66,8 +67,8 @@ def test_a_row_is_found_by_its_whole_name_whatever_the_order_of_columns():
         sums = {ref: dice.randbytes(32).hex() for ref in dice.sample(["OTP-27.3", "OTP-27.3.4", "maint-27"], 2)}
         rows = [[{"ref_name": ref, "sha256": sums[ref]}.get(name, "x") for name in columns] for ref in sums]
         text = dice.choice(["\n", "\r\n"]).join(map(",".join, [columns, *rows, []]))
-        assert prebuilt.parse_macos_builds(text, "OTP-27.3") == sums.get("OTP-27.3")
-    assert prebuilt.parse_macos_builds("<html>\0", "OTP-27.3") is None
+        assert publishers.parse_macos_builds(text, "OTP-27.3") == sums.get("OTP-27.3")
+    assert publishers.parse_macos_builds("<html>\0", "OTP-27.3") is None
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import prebuilt, revisions
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods import revisions
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model import publishers
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.pins import PINS
 
 from ..support import need, sh
@@ -33,10 +34,10 @@ def test_prebuilt(modules, https, home, directory):
 
 def test_hex_builds_for_ubuntu_only():
     host = {"distro": "ubuntu", "release": "24.04", "arch": "aarch64"}
-    assert prebuilt.directory_url("https://hex/{arch}/{os}/", host) == "https://hex/arm64/ubuntu-24.04"
+    assert publishers.directory_url("https://hex/{arch}/{os}/", host) == "https://hex/arm64/ubuntu-24.04"
     for other in ({"distro": "amzn"}, {"arch": "riscv64"}):
         with pytest.raises(BeamError, match="Hex"):
-            prebuilt.directory_url(prebuilt.BUILDS_URL, {**host, **other})
+            publishers.directory_url(publishers.BUILDS_URL, {**host, **other})
 
 
 def test_package_from_an_apt_source_of_the_hosts(modules, home, directory):

@@ -7,10 +7,10 @@ import typing as t
 from ...module_utils._core.errors import BeamError
 from ...module_utils._core.platform import Platform
 from ...module_utils._core.tree import IMAGE_URL
-from ...module_utils._otp.methods.prebuilt import publisher_for
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, MOVABLE, PREBUILT
 from ...module_utils._otp.model.images import ImageName
 from ...module_utils._otp.model.provenance import Provenance
+from ...module_utils._otp.model.publishers import publisher_for
 from ...module_utils._otp.model.request import sha256_of
 from .._image.search import DEFAULT_REPOSITORY
 from .context import RoleContext

@@ -1,6 +1,6 @@
 """The ways to get a runtime, each with its summary. The options' choices and documentation are made from this table.
 
-To add one, write its Method, and add a row here and in binaries.py.
+To add one, write its Method, and add a row here and in the module otp_unpack.
 """
 
 from __future__ import annotations

@@ -28,8 +28,8 @@ from ...store.store import Store
 from ...transfer import archive
 from ..method import Method
 from ..registry import SOURCE
-from . import builder_user, container, fetch, patches
-from .compiler import toolchain
+from . import builder_user, container, fetch
+from .compiler import patches, toolchain
 from .compiler.capacity import auto_jobs
 from .compiler.run import CompileJob, compile_otp
 

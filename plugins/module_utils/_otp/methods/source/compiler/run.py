@@ -13,13 +13,11 @@ from pathlib import Path
 from ....._core.errors import BeamError, Code, explain
 from ....model.options import DEPENDANTS, BuildOptions
 from ....model.patched import changes_erlang_code
-from . import output, pool, prebuilt_modules, reproducible, reuse, schedule
+from . import output, patches, pool, reproducible, reuse, schedule
 from .environment import environment, openssl_prefix, program
 from .toolchain import compatibility_flags
 
 _PLT_APPLICATIONS = ("erts", "kernel", "stdlib", "crypto", "public_key", "ssl")
-
-
 _OPEN_FILES = 4096
 
 
@@ -79,14 +77,12 @@ class _Compilation:
     def configure(self, version: str) -> None:
         self._begin("configure")
         if self.recompile and (self.top / "prebuilt.files").exists():
-            with prebuilt_modules.keeping(self.top, self.patched):
+            with patches.keeping(self.top, self.patched):
                 self._run("./otp_build", "remove_prebuilt_files")
-        prebuilt_modules.refresh_bootstrap_headers(self.top, self.patched)
+        patches.refresh_bootstrap_headers(self.top, self.patched)
         self.env["CFLAGS"] = " ".join([self.env["CFLAGS"], *compatibility_flags(version, self.options)])
         for name in ("CFLAGS", "CXXFLAGS"):
             self.env[name] = " ".join([self.env[name], *reproducible.compiler_flags(self.top, self.options)])
-        if not (self.top / "configure").exists() and (self.top / "otp_build").exists():  # A tag archive before 24.
-            self._run("./otp_build", "autoconf")
         flags = [f"--prefix={self.prefix}", *self.options.flags, *(f"--without-{app}" for app in self.options.skip)]
         if openssl := openssl_prefix(self.options):
             flags.append(f"--with-ssl={openssl}")

@@ -14,10 +14,7 @@ from ....._core.errors import BeamError, Code
 from ....._host import runner
 from ....model.options import BuildOptions
 from . import packages
-from .capacity import auto_jobs
 from .environment import compilers, environment, openssl_prefix, program
-
-__all__ = ["auto_jobs", "check", "compatibility_flags", "missing"]
 
 _MAIN = "int main(void) { return 0; }\n"
 _CURSES = "#include <curses.h>\n#include <term.h>\nint main(void) { return tgetent(0, 0); }\n"
