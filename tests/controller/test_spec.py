@@ -133,7 +133,7 @@ def test_a_locked_runtime_is_obtained_with_two_modules_whatever_the_variables_sa
     variables = {"otp_home": home, "otp_version": "24.x", "otp_activate": True}
     for modules in (["_otp_check", "_otp_install"], ["_otp_check"]):
         played = play([{"tasks": handing_over(lock="otp.lock")}], "-vvv", vars=variables)
-        assert re.findall(r"^Using module file .*/(\w+)\.py$", played.output, re.M) == modules
+        assert re.findall(r"Using module file \S+/(\w+)\.py", played.output) == modules
     assert running_version(home / "otp-25.2.3") == "25.2.3" and not (home / "current").exists()
 
 

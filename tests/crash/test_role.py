@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import pytest
 
@@ -78,6 +79,18 @@ class FromDonor(Install):
         assert not list(home.glob("logs/build-*")), "it compiled"
 
 
+class FromCache(Install):
+    """The cache has the artifact, so one module begins, unpacks and commits."""
+
+    def prepare(self, home):
+        self.install(home, NEW)
+        shutil.rmtree(home)
+
+    def check_whole(self, home, before, recovered=False):
+        super().check_whole(home, before, recovered)
+        assert not list(home.glob("logs/build-*")), "it compiled"
+
+
 class OnBuilder(Install):
     """A named builder outside the play compiles."""
 
@@ -101,6 +114,7 @@ OPERATIONS = {
     "install": Install,
     "upgrade": Upgrade,
     "repair": Repair,
+    "from_cache": FromCache,
     "from_donor": FromDonor,
     "on_builder": OnBuilder,
 }
@@ -137,3 +151,9 @@ def test_the_rescue_restarts_after_a_killed_worker_and_reports_an_error(sweep, d
         assert fault == "error" or operation.rescued == ("FIRST_CRASH_TARGET" in os.environ)
 
     crash(sweep(1, fault)(only="^(download:rename|tree:sync|current:rename|current:renamed)$"), operation, run)
+
+
+@pytest.mark.parametrize("fault", [case("kill_worker", usual=True), case("kill"), case("power"), case("error")])
+def test_the_one_module_of_an_install_from_the_cache(sweep, directory, fault):
+    """The points lie in its begin, its job and its commit."""
+    crash(sweep(1, fault)(only="^(state:rename|tree:sync|seal:renamed|current:rename(d)?)$"), FromCache(directory))

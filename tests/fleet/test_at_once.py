@@ -13,7 +13,7 @@ from ..support.otp import stub_source
 
 
 def modules_of(played):
-    return re.findall(r"^Using module file .*/(\w+)\.py$", played.output, re.M)
+    return re.findall(r"Using module file \S+/(\w+)\.py", played.output)
 
 
 @pytest.fixture
