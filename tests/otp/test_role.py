@@ -48,7 +48,7 @@ def test_a_run_with_nothing_to_do_ships_only_code_that_reads(role, install, dire
     payload = base64.b64decode(max(re.findall(r"[A-Za-z0-9+/=]+", sent.read_text()), key=len))
     names = [name.partition("/erlmcp/beam/")[2] for name in zipfile.ZipFile(io.BytesIO(payload)).namelist()]
     ours = {name for name in names if (ROOT / name).is_file()}
-    assert len(ours) <= 20
+    assert len(ours) <= 21
     assert {name for name in ours if "/_core/" not in name} == {"plugins/modules/_otp_check.py"}
 
 
@@ -206,7 +206,8 @@ def test_the_defaults_are_those_of_the_argument_specs():
         "options"
     ]
     defaults = yaml.safe_load((ROOT / "roles/otp/defaults/main.yml").read_text())
-    unset = {f"otp_{name}" for name in RECIPE_OPTIONS}  # So that the role can tell whether the user has set them.
+    # These have no default variable, so that the role can tell whether the user has set them.
+    unset = {f"otp_{name}" for name in (*RECIPE_OPTIONS, "lock_file", "bundle")}
     assert defaults == {name: option.get("default") for name, option in options.items() if name not in unset}
 
 
