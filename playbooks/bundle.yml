@@ -4,6 +4,7 @@
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
+  tags: [always]
   tasks:
     - name: Look for the artifacts in the cache # noqa: run-once[task]
       erlmcp.beam._otp_lock: {step: find_artifacts}
@@ -14,7 +15,7 @@
       when: __otp_artifacts.missing
       block:
         - name: Read each host's request and platform
-          erlmcp.beam._otp_lock: {step: survey}
+          erlmcp.beam._otp_lock: {step: read_host}
           ignore_unreachable: true
 
         - name: Choose a host for each # noqa: run-once[task]
@@ -24,8 +25,7 @@
 
         - name: Obtain those runtimes
           ansible.builtin.include_tasks: tasks/obtain.yml
-          loop: "{{ __otp_obtaining.rounds if inventory_hostname in __otp_obtaining.hosts | default([]) else [] }}"
-          loop_control: {loop_var: __otp_round}
+          when: inventory_hostname in __otp_obtaining.hosts
 
     - name: Write the bundle # noqa: run-once[task]
       erlmcp.beam._otp_lock: {step: write_bundle}

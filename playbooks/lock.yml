@@ -4,9 +4,10 @@
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
+  tags: [always]
   tasks:
     - name: Read each host's request and platform
-      erlmcp.beam._otp_lock: {step: survey}
+      erlmcp.beam._otp_lock: {step: read_host}
 
     - name: Choose a host for each entry to be made # noqa: run-once[task]
       erlmcp.beam._otp_lock: {step: plan_lock}
@@ -15,8 +16,7 @@
 
     - name: Obtain those runtimes
       ansible.builtin.include_tasks: tasks/obtain.yml
-      loop: "{{ __otp_obtaining.rounds if inventory_hostname in __otp_obtaining.hosts else [] }}"
-      loop_control: {loop_var: __otp_round}
+      when: inventory_hostname in __otp_obtaining.hosts
 
     - name: Write the lock file # noqa: run-once[task]
       erlmcp.beam._otp_lock: {step: write_lock}

@@ -32,9 +32,9 @@ LAYERS = """
     plugin_utils/_lockfile
     plugin_utils/_audit plugin_utils/_handlers plugin_utils/_crash
     plugin_utils/_role
-    plugin_utils/_rollout plugin_utils/_worker_action
+    plugin_utils/_worker_action
+    plugin_utils/_fleet
     plugin_utils/_locking
-    plugin_utils/_patch
     action callback connection lookup pytest test
 """
 HEIGHTS = {package: height for height, line in enumerate(LAYERS.splitlines()) for package in line.split()}

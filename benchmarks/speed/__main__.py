@@ -16,7 +16,7 @@ sys.path.insert(0, str(COLLECTIONS))
 
 from tests.support.release import release_archive
 
-from . import audit, background, builds, crash_test, plays, report, upkeep
+from . import audit, background, builds, crash_test, fleet, plays, report, upkeep
 from .bench import Bench, machine
 
 CASES = {
@@ -26,7 +26,7 @@ CASES = {
         *(builds.tag, builds.tag_kerl, builds.tag_kerl_tuned, builds.tag_server, builds.tag_fleet),
         *(builds.tag_ccache, builds.tag_rebuild, background.tools, background.deliveries),
         *(audit.audit_ssh, audit.scale, upkeep.locked, upkeep.downloads, upkeep.outage, upkeep.killed_turn),
-        crash_test.crash_test,
+        *(fleet.patch_three, fleet.rollout_scale, crash_test.crash_test),
     )
 }
 

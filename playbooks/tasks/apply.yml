@@ -1,18 +1,26 @@
 ---
-# One role, with the variables that `patch` has chosen. A failure is kept for the last table.
-- name: apply | Run the role
+# Every step records its own failure for the report. The rescue keeps the host in the play until then.
+- name: apply | Follow the plan
+  vars: {__otp_planned: true, __otp_rescued: true}
   block:
-    - name: apply | Choose its variables
-      erlmcp.beam._otp_patch: {step: "{{ __otp_step }}"}
-      when: __otp_step is not none
-      register: __otp_chosen
+    - name: apply | Obtain every runtime
+      ansible.builtin.import_tasks: obtain.yml
 
-    - name: apply | Include it
-      ansible.builtin.include_role:
-        name: "{{ __otp_role }}"
-      vars: {__otp_spec: "{{ (__otp_patch if __otp_step is none else __otp_chosen).spec }}"}
+    - name: apply | Check that each host can take its runtime
+      erlmcp.beam._otp_patch: {step: prepare}
+
+    - name: apply | Write the lock file # noqa: run-once[task]
+      erlmcp.beam._otp_patch: {step: schedule}
+      register: __otp_rollout_schedule
+      run_once: true
+
+    - name: apply | Run the waves
+      ansible.builtin.import_role:
+        name: erlmcp.beam.otp_rollout
+        tasks_from: waves.yml
   rescue:
-    - name: apply | Note the failure
-      erlmcp.beam._otp_patch:
-        step: note_failure
-        failure: "{{ otp_result if otp_result.failed | default(false) else ansible_failed_result }}"
+    - name: apply | Go on to the report
+      ansible.builtin.meta: noop
+
+- name: apply | Read each host again
+  erlmcp.beam._otp_patch: {step: read_again}

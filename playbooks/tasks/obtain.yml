@@ -1,28 +1,33 @@
 ---
-# One round, in which one host of each platform obtains the runtime, unless an earlier round has.
-- name: obtain | Get one runtime and its artifact
+# In each pass, one host obtains each runtime that is to be locked. The hosts that wait for it take it in the next.
+- name: obtain | Install a runtime beside what is in use
+  vars: {__otp_rescued: true}
   block:
-    - name: obtain | See whether it is this host's turn
-      erlmcp.beam._otp_lock:
-        step: prepare
-        round: "{{ __otp_round }}"
-      register: __otp_turn
+    - name: obtain | See what the host is to install now
+      erlmcp.beam._otp_lock: {step: next_install}
+      register: __otp_install
 
-    - name: obtain | Install it, without activating it
+    - name: obtain | Install it
       ansible.builtin.include_role:
         name: erlmcp.beam.otp
-      vars: {__otp_spec: "{{ __otp_turn.spec }}"}
-      when: __otp_turn.obtain
+        rolespec_validate: false
+      vars: {__otp_spec: "{{ __otp_install.spec }}"}
+      when: __otp_install.spec is not none
 
-    - name: obtain | Put its artifact in the cache
+    - name: obtain | Record it
       erlmcp.beam._otp_lock:
         step: record
+        spec: "{{ __otp_install.spec }}"
         installed: "{{ otp_result }}"
-      vars: {__otp_spec: "{{ __otp_turn.spec }}"}
-      when: __otp_turn.obtain
+      when: __otp_install.spec is not none
 
   rescue:
-    - name: obtain | Leave it to another host
+    - name: obtain | Note the failure
       erlmcp.beam._otp_lock:
         step: note_failure
-        failure: "{{ otp_result if otp_result.failed | default(false) else ansible_failed_result }}"
+        failure: "{{ otp_result if __otp_install.spec is defined and otp_result is failed else ansible_failed_result }}"
+      register: __otp_install
+
+- name: obtain | Go on with the hosts that wait
+  ansible.builtin.include_tasks: obtain.yml
+  when: __otp_install.waits

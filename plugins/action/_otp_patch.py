@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from ..module_utils._host.change import Result
-from ..plugin_utils._patch import applying, choosing, reporting
+from ..plugin_utils._fleet import patch_steps
 from ..plugin_utils._remote import Action, Remote, Variables
 
 _STEPS = {
-    "read_host": choosing.read_host,
-    "assess": choosing.assess,
-    "finish": applying.finish,
-    "choose": choosing.choose,
-    "plan": choosing.plan,
-    "prepare": applying.prepare,
-    "note_failure": applying.note_failure,
-    "check_neighbour": applying.check_neighbour,
-    "schedule": applying.schedule,
-    "begin": applying.begin,
-    "read_again": reporting.read_again,
-    "report": reporting.report,
-    "judge": reporting.judge,
+    "read_host": patch_steps.read_host,
+    "assess": patch_steps.assess,
+    "ask": patch_steps.ask,
+    "plan": patch_steps.plan,
+    "prepare": patch_steps.prepare,
+    "schedule": patch_steps.schedule,
+    "read_again": patch_steps.read_again,
+    "conclude": patch_steps.conclude,
+    "judge": patch_steps.judge,
 }
 
 

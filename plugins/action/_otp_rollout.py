@@ -3,11 +3,31 @@
 
 from __future__ import annotations
 
+import typing as t
+
 from ..module_utils._host.change import Result
+from ..plugin_utils._fleet import rolling, rollout_steps
+from ..plugin_utils._fleet.rolling import Member
+from ..plugin_utils._fleet.run import Run
 from ..plugin_utils._remote import Action, Remote, Variables
-from ..plugin_utils._rollout import steps
+
+_STEPS = {
+    "inspect": rollout_steps.inspect,
+    "prepare": rollout_steps.prepare,
+    "schedule": rollout_steps.schedule,
+    "visit": rolling.visit,
+    "read": rollout_steps.read,
+    "report": rollout_steps.report,
+}
+_OF_MEMBERS: dict[str, t.Callable[[Member], Result]] = {
+    "claim": Member.claim,
+    "confirm": Member.confirm,
+    "turn": Member.turn,
+    "conclude": Member.conclude,
+}
 
 
 class ActionModule(Action):
     def act(self, remote: Remote, args: Variables) -> Result:
-        return steps.run(remote, args)
+        step = args["step"]
+        return _STEPS[step](remote, args) if step in _STEPS else _OF_MEMBERS[step](Member(remote, Run.of(remote)))

@@ -205,7 +205,7 @@ def test_the_unknown_is_never_shown_as_clean(audit):
 def test_an_unscored_advisory_or_an_uncovered_otp_fails_unless_excepted(audit, version, given, fails):
     result = audit(host("a", running=[Runtime("/r", version, {"kernel": "99"})]), **given)
     assert result.as_json()["failed"] == fails
-    assert not fails or "otp_audit_ignore" in text.why_failed(result, result.hosts[0])
+    assert not fails or "otp_audit_ignore" in text.why_failed(result.hosts[0])
 
 
 def test_an_advisory_that_no_source_rules_out_fails_if_it_may_be_serious(directory):
@@ -225,7 +225,7 @@ def test_old_data_fails_every_host(directory, days, max_age, fails):
     data = sources.gather([write(directory, record("CVE-2030-0001", 5, between("28.0", "28.1"), date=date))], None)
     result = audit_of(data, host("a", runtime("28.1")), max_age=max_age, fail_on="never")
     assert (result.as_json()["failed"], result.hosts[0].status) == (fails, "not_covered" if fails else "clean")
-    assert not fails or "raise otp_audit_max_age" in text.why_failed(result, result.hosts[0])
+    assert not fails or "raise otp_audit_max_age" in text.why_failed(result.hosts[0])
 
 
 def test_the_ca_of_the_hosts_serves_the_controller_only_if_it_is_there(directory):

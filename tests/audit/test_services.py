@@ -75,7 +75,7 @@ def test_every_report_shows_a_service_that_is_down(audit, directory):  # noqa: F
     rows = result.as_json()["hosts"]
     assert [(one["status"], one["failed"]) for one in rows] == [("down", True), ("unused", False)] * 2
     assert rows[1]["service"] == {"unit": "mq.service", "state": "stopped", "managed": True} and not rows[3]["service"]
-    assert "The service mq.service is down" in text.why_failed(result, result.hosts[0])
+    assert "The service mq.service is down" in text.why_failed(result.hosts[0])
     assert "With a service that is down: 2." in shown(result) and "remove /h/service.json" in shown(result)
     verdicts = {row[0]: row[1] for row in Dom(page.render(result, [])).rows}
     assert (verdicts["a, c"], verdicts["b, d"]) == ("fails: its service is down", "passes")

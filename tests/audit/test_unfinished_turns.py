@@ -51,7 +51,7 @@ def test_every_report_shows_the_turn(audit, fail_on, phase, under_way, cause, re
     assert other["unfinished_turn"] is None
 
     first, second = remedies = advice.remedies(result, advice.Invocation([], False, None), {})
-    for message in (first.what, text.why_failed(result, result.hosts[0])):
+    for message in (first.what, text.why_failed(result.hosts[0])):
         assert cause in message and remedy in message
     assert first.what.startswith("On a: ") and second.what == "On b: restart mq.service."
     assert "In an unfinished rollout: 1." in text.render(result, remedies)

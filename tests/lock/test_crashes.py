@@ -21,6 +21,7 @@ def run(directory):
 
     def run(work, playbook, version, **more):
         places = {"otp_home": work / "home", "otp_lock_file": work / "site/otp.lock", "otp_audit_sources": ["shipped"]}
+        places["otp_lock_prune"] = True
         variables = sources[version].vars(**{**places, **more})
         Playbooks(directory)(playbook, vars=variables, env={"XDG_CACHE_HOME": work / "cache"})
 

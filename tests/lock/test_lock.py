@@ -57,7 +57,9 @@ def test_platforms_come_and_go_and_a_limit_keeps_the_others(fleet, locking, dire
     assert "could not be read, so the lock may lack their platforms: gone" in locking(LOCK, fails=True).output
     assert len(entries(locking.path)) == 2
     del fleet.hosts["gone"]
-    assert "no host wants" in locking(LOCK).output and len(entries(locking.path)) == 1
+    assert locking(LOCK).count("changed") == 0
+    assert "drops nothing under --limit" in said(locking(LOCK, "--limit=a", otp_lock_prune=True))
+    assert "no host wants" in locking(LOCK, otp_lock_prune=True).output and len(entries(locking.path)) == 1
 
 
 @pytest.mark.slow

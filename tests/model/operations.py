@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from ..crash import quick
+from ..rollout.support import rollout_arguments
 from .world import VERSIONS
 
 _LEASE = 60  # seconds
@@ -64,9 +65,7 @@ class Rollout:
         }
 
         def step(name):
-            while (result := world.module("_otp_rollout_host", step=name, **arguments)).get("outcome") == "drained":
-                pass
-            return result
+            return world.module("_otp_rollout_host", **rollout_arguments(name, **arguments))
 
         if step("plan")["need"] == "nothing":
             return changed

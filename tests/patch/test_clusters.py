@@ -4,8 +4,8 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.runtime import Origin
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms import Vm
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.cases import cases
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._patch import clusters
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._patch.state import Profile
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.facts import HostFacts, ServiceSettings
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.fleet import Host
 
 from ..audit.test_reports import audit, runtime, surveyed  # noqa: F401  # pylint: disable=unused-import
 
@@ -17,32 +17,33 @@ def vms_of(one, *units, node=None):
 
 
 def rabbitmq(unit):
-    return {"otp_rollout_service": unit, "otp_rollout_preset": "rabbitmq"}
+    return (unit, "rabbitmq", ())
 
 
 @pytest.mark.parametrize(
     ("units", "node", "given", "service"),
     [
-        ([BROKER], None, (), rabbitmq(BROKER)),
-        ([BROKER], None, ("rabbitmq-server",), rabbitmq(BROKER)),
-        ([BROKER], None, (clusters.RESTART,), {}),
-        (["rabbitmq.service"], None, (), rabbitmq("rabbitmq.service")),
-        (["mq.service"], "rabbit@a", (), rabbitmq("mq.service")),
-        (["a.service", BROKER], None, (), rabbitmq(BROKER)),
-        (["a.service"], None, (), {"otp_rollout_service": "a.service"}),
+        ([BROKER], None, {}, rabbitmq(BROKER)),
+        ([BROKER], None, {"unit": "rabbitmq-server"}, rabbitmq(BROKER)),
+        ([BROKER], None, {"has_restart": True}, (None, None, ())),
+        (["rabbitmq.service"], None, {}, rabbitmq("rabbitmq.service")),
+        (["mq.service"], "rabbit@a", {}, rabbitmq("mq.service")),
+        (["a.service", BROKER], None, {}, rabbitmq(BROKER)),
+        (["a.service"], None, {}, ("a.service", None, ())),
         (
             ["a.service", "b.service"],
             None,
-            (),
-            {clusters.RESTART: ["systemctl", "restart", "--", "a.service", "b.service"]},
+            {},
+            (None, None, ("systemctl", "restart", "--", "a.service", "b.service")),
         ),
-        (["a.service", "b.service", None], None, (), {"otp_rollout_service": "a.service"}),
-        ([None], None, (), None),
+        (["a.service", "b.service", None], None, {}, ("a.service", None, ())),
+        ([None], None, {}, None),
     ],
 )
 def test_a_unit_is_never_just_switched_and_a_broker_gets_the_preset(audit, units, node, given, service):  # noqa: F811
-    (case,) = cases(audit(surveyed("a", vms=vms_of(runtime(), *units, node=node))).hosts[0])
-    assert clusters.service_of(case, Profile(frozenset(), False, given, None, "")) == service
+    (audited,) = audit(surveyed("a", vms=vms_of(runtime(), *units, node=node))).hosts
+    found = Host(HostFacts(audited.found, settings=ServiceSettings(**given)), audited, None).service
+    assert (found and (found.unit, found.preset, found.restart)) == service
 
 
 def test_an_adoption_must_suit_a_release_that_boots_the_other_erlangs_applications(audit):  # noqa: F811

@@ -57,7 +57,8 @@ def test_a_mixed_inventory_in_one_run(play, service, machine, install, directory
         "gone": ["unknown", "unknown", "left behind: unreachable"],
     }
     assert [name for name in hosts if played.count("failed", name)] == ["dead", "gone"]
-    assert all(node.is_settled_on(FIX) for node in nodes.values()) and most_down(log(directory)) == 1
+    assert all(node.is_settled_on(FIX) for node in nodes.values())
+    assert most_down(line for line in log(directory) if line.startswith("mq")) == 1
     assert (directory / "own/home/current/lib/erlang/note").read_text() == "patched\n"
     assert "snmp" in seal_of(directory / "own/home")["options"]["build"]["skip"]
     assert f'For ci: change the line `otp_version: "{OLD}"` to `otp_version: "{FIX}"`' in played.output
@@ -157,7 +158,7 @@ def test_a_dead_member_with_the_fix_holds_its_cluster_and_a_lost_host_ends_nothi
     a, b = Node(directory / "a"), Node(directory / "b")
     hosts = {"a": service(a, NEW), "b": service(b, OLD), "idle": machine("idle").vars(otp_home=directory / "idle/home")}
     install(directory / "idle/home", OLD, activate=True)
-    lost_in_the_switch = "{{ 'ssh' if 'Switch' in ansible_play_name else 'local' }}"
+    lost_in_the_switch = "{{ 'ssh' if __otp_rollout_step is defined else 'local' }}"
     hosts["idle"].update(ansible_connection=lost_in_the_switch, ansible_host="127.0.0.1", ansible_port=9)
     (a.directory / "fail-health").touch()
     log(directory)
@@ -166,4 +167,4 @@ def test_a_dead_member_with_the_fix_holds_its_cluster_and_a_lost_host_ends_nothi
     )
     results = {name: cells[-1] for name, cells in last_table(played).items()}
     assert results == {"a": "unhealthy", "b": "held back", "idle": "left behind"}
-    assert log(directory) == ["a health"] and b.is_settled_on(OLD)
+    assert log(directory) == ["b health", "a health"] and b.is_settled_on(OLD)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ..audit.feeds import between, index, record, vex
-from ..rollout.support import BAD, NEW, OLD, Node, debian_hosts, prebuilt, publish, reboot_at
+from ..rollout.support import BAD, NEW, OLD, Node, debian_hosts, prebuilt, publish, reboot_at, rollout_arguments
 from ..support import ansible, registry, rpms, sh
 from ..support.https import Server, answer
 from .stand_in import ERL
@@ -37,9 +37,9 @@ def rollouts(work):
             tree = Path(modules("otp_unpack", version=one, method="prebuilt", url=builds.as_uri())["tree"])
         modules("otp_switch", version=OLD)
         node.start()
-        modules("_otp_rollout_host", step="claim", claim=1)
+        modules("_otp_rollout_host", **rollout_arguments("claim", claim=1))
         roll = {"step": "roll", "claim": 1, "version": version, "tree": tree.name, "commands": node.commands()}
-        modules.fails("_otp_rollout_host", **roll, timeout=4, _env=reboot_at(point, work))
+        modules.fails("_otp_rollout_host", **rollout_arguments(**roll, timeout=4), _env=reboot_at(point, work))
         node.stop()
         text = (node.home / "rollout.json").read_text()
         assert json.loads(text)["phase"] == phase

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ..audit.conftest import start_vm  # noqa: F401  # pylint: disable=unused-import
-from .support import BAD, NEW, OLD, Node, log, prebuilt, publish
+from .support import BAD, NEW, OLD, Node, log, prebuilt, publish, rollout_arguments
 
 
 @pytest.fixture(scope="session")
@@ -83,8 +83,8 @@ def roll(modules, install, node):
     def roll(version, step="roll", **more):
         common = {"home": str(node.home), "claim": next(claims), "version": version}
         arguments = {**common, "tree": install(node.home, version), "commands": node.commands(), "timeout": 20, **more}
-        modules("_otp_rollout_host", step="claim", **common)
-        return modules.result(modules.start("_otp_rollout_host", step=step, **arguments))
+        modules("_otp_rollout_host", **rollout_arguments("claim", **common))
+        return modules.result(modules.start("_otp_rollout_host", **rollout_arguments(step, **arguments)))
 
     return roll
 

@@ -39,6 +39,13 @@ def prebuilt(directory, version, **more):
     return {"otp_version": version, **source, **more}
 
 
+def rollout_arguments(step, **more):
+    """Return the arguments of the module _otp_rollout_host, and of the helper that runs it, from one flat list."""
+    own = [name for name in more if name in ("home", "link_dir", "job", "wait") or name.startswith("_")]
+    consent = {name: more.pop(name) for name in ("allow_downgrade", "allow_incompatible") if name in more}
+    return {**{name: more.pop(name) for name in own}, "request": {"step": step, "consent": consent, **more}}
+
+
 def kill_controller(run, how=signal.SIGKILL):
     """End a running ansible-playbook with all its workers, modules and SSH clients."""
     for pid in [run.pid, *(one.pid for one in processes.descendants(run.pid))]:
@@ -183,8 +190,8 @@ def _version_in(path):
 def log(directory):
     """The commands that the fleet's services got, with repeated tries as one. Reading empties it."""
     path = Path(directory, "log")
-    lines = path.read_text().splitlines() if path.exists() else []
-    path.unlink(missing_ok=True)
+    # It is moved away first, or a line that a command adds meanwhile would be lost.
+    lines = path.replace(path.with_suffix(".read")).read_text().splitlines() if path.exists() else []
     return [line for line, before in zip(lines, [None, *lines]) if line != before]
 
 

@@ -1,6 +1,7 @@
 """The role and the playbook, on a small real Erlang service."""
 
 import contextlib
+import itertools
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import crash, processes
 
 from ..support import ROOT, processes_of, snapshot, until
+from ..support.ansible import said
 from .support import BAD, NEW, OLD, log, most_down, prebuilt, unused_fixed_port
 
 ROLE = "erlmcp.beam.otp_rollout"
@@ -15,6 +17,11 @@ ROLE = "erlmcp.beam.otp_rollout"
 
 def steps(name, *purposes):
     return [f"{name} {purpose}" for purpose in purposes or ("check", "drain", "restart", "health", "resume")]
+
+
+def after_the_probes(lines):
+    """Before the first turn, each host that needs one runs its health command, in any order."""
+    return list(itertools.dropwhile(lambda line: line.endswith("health"), lines))
 
 
 def table(played):
@@ -34,7 +41,7 @@ def test_one_host_at_a_time_and_then_nothing_to_do(cluster, directory):
     assert snapshot(a.home) == before and log(directory) == []
 
     played = cluster.roll(NEW)
-    lines = log(directory)
+    lines = after_the_probes(log(directory))
     assert lines[:11] == steps("a") + steps("a", "health") + steps("b") and set(lines[11:]) == {"a health", "b health"}
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [[name, NEW, NEW, "upgraded"] for name in "ab"] and "a | upgraded" in played.output
@@ -49,7 +56,8 @@ def test_one_host_at_a_time_and_then_nothing_to_do(cluster, directory):
 def test_an_unhealthy_host_is_rolled_back_and_the_others_are_untouched(cluster, directory):
     a, b = cluster.add("a", "b")
     played = cluster.roll(BAD, fails=True, otp_rollout_timeout=5)
-    assert log(directory) == steps("a", "check", "drain", "restart", "health", "restart", "health", "resume")
+    lines = after_the_probes(log(directory))
+    assert lines == steps("a", "check", "drain", "restart", "health", "restart", "health", "resume")
     assert a.is_settled_on(OLD) and b.starts() == [OLD] and b.active() == OLD
     assert f"OTP {BAD} failed on this host. The health command, control, ended with status 1." in played.output
     assert table(played) == [["a", OLD, OLD, "rolled back"], ["b", OLD, OLD, "not reached"]]
@@ -61,7 +69,12 @@ def test_an_upgraded_service_that_died_with_the_run_is_started_first(cluster, di
     b.stop()
     install(b.home, NEW, activate=True)
     played = cluster.roll(NEW)
-    assert log(directory)[:10] == steps("b", "health", "restart", "health", "resume", "health") + steps("a")
+    lines = log(directory)
+    before_a = [
+        line for line, _run in itertools.groupby(one for one in lines[: lines.index("a check")] if one[0] == "b")
+    ]
+    assert before_a == steps("b", "health", "restart", "health", "resume", "health")
+    assert lines[lines.index("a check") :][:5] == steps("a")
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
     assert table(played) == [["a", NEW, NEW, "upgraded"], ["b", NEW, NEW, "started"]]
 
@@ -71,7 +84,7 @@ def test_a_host_that_cannot_install_stops_all_before_any_switch(cluster, directo
     a, b = cluster.add("a", "b")
     (b.home / f"otp-{NEW}").mkdir()
     assert "The rollout stopped at b." in cluster.roll(NEW, fails=True).output
-    assert log(directory) == [] and a.is_settled_on(OLD)
+    assert after_the_probes(log(directory)) == [] and a.is_settled_on(OLD)
 
 
 @pytest.mark.extended
@@ -96,7 +109,7 @@ def test_an_interrupted_host_comes_first_even_from_outside_the_limit(cluster, di
 
     assert "b has not finished its turn" in cluster.roll(NEW, "--limit=a", fails=True).output and log(directory) == []
     cluster.roll(NEW)
-    assert log(directory)[:9] == steps("b", "restart", "health", "resume", "health") + steps("a")
+    assert log(directory)[:10] == [*steps("b", "restart", "health", "resume"), "a health", "b health", *steps("a")]
     assert a.is_settled_on(NEW) and b.is_settled_on(NEW)
 
 
@@ -131,16 +144,16 @@ def test_two_rollouts_in_opposite_orders_never_take_down_two_nodes(cluster, dire
     ],
 )
 def test_the_batches_of_a_serial_play_go_down_together(cluster, directory, way):
-    nodes = a, b, _c = cluster.add("a", "b", "c")
+    nodes = _canary, a, b, _c = cluster.add("canary", "a", "b", "c")
     (a.directory / "hold-restart").touch()
-    run = cluster.start(NEW, playbook=[{"serial": 2, **way}])
+    run = cluster.start(NEW, playbook=[{"serial": 3, **way}])
     until(lambda: (a.directory / "drained").exists() and b.runs() == NEW, 120)
     (a.directory / "hold-restart").unlink()
     played = cluster.play.result(run)
-    assert log(directory)[-6:] == [*steps("c"), "c health"] and all(node.is_settled_on(NEW) for node in nodes), (
-        played.output
-    )
-    assert played.output.count("\nHOST ") == 1 and len(table(played)) == 3
+    lines = log(directory)
+    assert lines[-6:] == [*steps("c"), "c health"] and all(node.is_settled_on(NEW) for node in nodes), played.output
+    assert after_the_probes(lines)[:5] == steps("canary")
+    assert played.output.count("\nHOST ") == 1 and len(table(played)) == 4
 
 
 @pytest.mark.slow
@@ -208,15 +221,15 @@ def test_the_old_example_restarts_a_service_that_a_killed_run_left_behind(cluste
 
 
 @pytest.mark.parametrize(
-    ("variables", "said"),
+    ("variables", "words"),
     [
         ({"otp_rollout_heath": ["true"]}, "Did you mean otp_rollout_health?"),
         pytest.param({"otp_activate": True}, "would switch all hosts at once", marks=pytest.mark.slow),
         pytest.param({"otp_rollout_drain": "a && b"}, "no shell runs a command", marks=pytest.mark.slow),
     ],
 )
-def test_bad_input_is_refused_before_the_install(play, home, builds, variables, said):
-    assert said in play.fails("erlmcp.beam.rollout", vars=prebuilt(builds, NEW, otp_home=home, **variables)).output
+def test_bad_input_is_refused_before_the_install(play, home, builds, variables, words):
+    assert words in play.fails("erlmcp.beam.rollout", vars=prebuilt(builds, NEW, otp_home=home, **variables)).output
     assert not home.exists()
 
 
@@ -285,3 +298,30 @@ def test_a_pause_proves_health_and_a_way_back_is_called_that_and_old_trees_are_p
     played = cluster.roll(OLD, otp_allow_downgrade=True, otp_keep=0)
     assert [row[3] for row in table(played)] == ["unchanged", "rolled back as asked"]
     assert sorted(path.name for path in b.home.glob("otp-*")) == [f"otp-{OLD}", f"otp-{NEW}"]
+
+
+@pytest.mark.slow
+def test_a_dead_member_goes_first_and_holds_the_others_back_if_it_stays_dead(cluster, directory):
+    a, b = cluster.add("a", "b")
+    b.stop()
+    (b.directory / "fail-restart").touch()
+    played = cluster.roll(NEW, fails=True, otp_rollout_timeout=2)
+    assert after_the_probes(log(directory)) == ["b restart"] and a.starts() == [OLD]
+    assert "The rollout stopped at b." in played.output
+
+
+@pytest.mark.slow
+def test_a_dead_member_outside_the_limit_holds_the_others_back(cluster):
+    a, b = cluster.add("a", "b")
+    cluster.roll(NEW, "--limit=b")
+    b.stop()
+    assert "b is down, so no other member may go down" in said(cluster.roll(NEW, "--limit=a", fails=True))
+    assert a.starts() == [OLD]
+
+
+@pytest.mark.slow
+def test_the_only_host_is_watched_too(cluster, directory, node):
+    run = cluster.start(NEW, otp_rollout_pause=60, env={"PYTHONUNBUFFERED": "1"})
+    assert any("watching it for 60 s" in line for line in run.stdout)
+    node.stop()
+    assert "has died since it was found healthy" in said(cluster.play.result(run)) and node.is_settled_on(OLD)

@@ -69,14 +69,14 @@ def test_a_turn_outlives_sigterm_and_the_death_of_one_of_its_processes(node, rol
 
 def test_a_turn_does_not_begin_long_after_its_run_has_gone(node, roll, directory):
     (node.directory / "hold-check").touch()
-    started = roll(NEW, wait=0, request="one")
+    started = roll(NEW, wait=0, turn="one")
     until(lambda: "a check" in log(directory))
     polled = node.home / "run/rollout-turn/polled"
     boot, seconds = json.loads(polled.read_text())["at"]
     polled.write_text(json.dumps({"at": [boot, seconds - 61]}))
     (node.directory / "hold-check").unlink()
     until(lambda: not processes.find(turn_of(node)))
-    assert started["running"] and roll(NEW, request="one")["error"] == "aborted"
+    assert started["running"] and roll(NEW, turn="one")["error"] == "aborted"
     assert log(directory) == [] and node.is_settled_on(OLD)
 
 
@@ -98,9 +98,9 @@ def test_a_run_without_the_turns_resume_command_does_not_call_it_finished(node, 
 
 def test_a_request_whose_answer_was_lost_is_not_carried_out_twice(node, roll):
     (node.directory / "fail-drain").touch()
-    assert roll(NEW, request="one")["error"] == "rolled_back"
+    assert roll(NEW, turn="one")["error"] == "rolled_back"
     (node.directory / "fail-drain").unlink()
-    assert roll(NEW, request="one")["error"] == "rolled_back" and roll(NEW, request="two")["outcome"] == "upgraded"
+    assert roll(NEW, turn="one")["error"] == "rolled_back" and roll(NEW, turn="two")["outcome"] == "upgraded"
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import re
 import typing as t
 from pathlib import Path
 
+from . import order
 from .files import read_rebuildable
 from .home import ReadOnlyHome
 from .tree import Seal, Tree
@@ -24,9 +25,16 @@ class Release(t.NamedTuple):
     def of(cls, tree: Tree, seal: Seal | None) -> Release:
         return cls(tree.version, seal.revision if seal and seal.method == "package" else None)
 
+    @property
+    def age(self) -> tuple[tuple[int, ...], list[int]]:
+        """A key that sorts by version, and then by the numbers of the revision, in which a tilde is before the end."""
+        parts = re.findall(r"[0-9]{1,18}|~", self.revision or "")
+        return order.parts(self.version), [*(-1 if part == "~" else int(part) for part in parts), 0]
+
     def is_older_than(self, other: Release) -> bool:
-        if self.version == other.version and self.revision and other.revision:
-            return _numbers_in(self.revision) < _numbers_in(other.revision)
+        """A package and another build of the same version are equally old."""
+        if self.version == other.version:
+            return bool(self.revision and other.revision) and self.age < other.age
         return sort_key(self.version) < sort_key(other.version)
 
 
@@ -62,7 +70,3 @@ def read_history(home: ReadOnlyHome) -> History:
         return History(tuple(releases), frozenset(map(str, record["locked"])))
     except (KeyError, TypeError):
         return History()
-
-
-def _numbers_in(revision: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]+", revision)]

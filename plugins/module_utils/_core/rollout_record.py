@@ -69,6 +69,13 @@ class ManagedService(t.NamedTuple):
     unit: str | None  # None for every VM of the home that is not a session's.
 
 
+class Commands(t.NamedTuple):
+    """The purposes, such as `drain`, for which a run has a command, and those that its user has set to none."""
+
+    has: t.Collection[str] = ()
+    waives: t.Collection[str] = ()
+
+
 def progress_file(home: ReadOnlyHome) -> Path:
     return home.root / "rollout.json"
 
@@ -120,3 +127,9 @@ def read_service(home: ReadOnlyHome) -> ManagedService | None:
         return ManagedService(record.get("unit")) if record.get("managed") else None
     # 1.1.0 wrote no record. It left these two files on a host that it took part in upgrading.
     return ManagedService(None) if lock_file(home).exists() and claim_file(home).exists() else None
+
+
+def read_commands(home: ReadOnlyHome) -> set[str]:
+    """Return the purposes for which this home's rollouts have had a command. The commands themselves are not kept."""
+    purposes = (read_rebuildable(service_file(home)) or {}).get("commands")
+    return set(map(str, purposes)) if isinstance(purposes, list) else set()

@@ -57,7 +57,7 @@ def check_switch(use: Use, observed: Observed) -> list[str]:
     warnings = _check_compatibility(use, replaced, dependents)
     if use.actor is not Actor.SWITCH and not use.consent.allow_downgrade:
         for old in replaced:
-            _refuse_older(use.tree, old)
+            _refuse_older(use.tree, old, bool(use.consent.locked))
             _refuse_lesser(use.tree, old, observed, dependents)
     if use.actor is Actor.INSTALL and dependents.service:
         raise BeamError(
@@ -78,6 +78,15 @@ def under_a_rollout(observed: Observed) -> BeamError:
     )
 
 
+def without_its_lock(version: str) -> BeamError:
+    return BeamError(
+        Code.NOT_CHOSEN,
+        f"OTP {version} came from a lock file or a bundle, and this run has neither. Perhaps otp_lock_file is set in a "
+        "play, or in group_vars beside site.yml, which Ansible does not load for a collection's playbook.",
+        "Set otp_lock_file or otp_bundle in the inventory. To do without, set otp_lock_file to an empty value.",
+    )
+
+
 def _replaced(use: Use, observed: Observed) -> list[Tree]:
     """The runtimes that the switch leaves. An interrupted rollout is finished first."""
     trees = [observed.rollout.destination] if observed.rollout else [observed.active, *use.running]
@@ -86,18 +95,9 @@ def _replaced(use: Use, observed: Observed) -> list[Tree]:
 
 def _refuse_defaults(use: Use, observed: Observed, old: Tree) -> None:
     defaulted, seal = use.consent.defaulted, observed.seals.get(old)
-    if (
-        "lock_file" in defaulted
-        and not use.consent.locked
-        and old == observed.active
-        and observed.history.is_from_lock(old)
-    ):
-        raise BeamError(
-            Code.NOT_CHOSEN,
-            f"OTP {old.version} came from a lock file or a bundle, and this run has neither. Perhaps otp_lock_file is "
-            "set in a play, or in group_vars beside site.yml, which Ansible does not load for a collection's playbook.",
-            "Set otp_lock_file or otp_bundle in the inventory. To do without, set otp_lock_file to an empty value.",
-        )
+    lacks_lock = "lock_file" in defaulted and not use.consent.locked
+    if lacks_lock and old == observed.active and observed.history.is_from_lock(old):
+        raise without_its_lock(old.version)
     if "version" in defaulted and old.version != use.tree.version:
         raise BeamError(
             Code.NOT_CHOSEN,
@@ -115,12 +115,15 @@ def _refuse_defaults(use: Use, observed: Observed, old: Tree) -> None:
         )
 
 
-def _refuse_older(new: Tree, old: Tree) -> None:
+def _refuse_older(new: Tree, old: Tree, is_locked: bool) -> None:
     if sort_key(new.version) < sort_key(old.version):
+        remedy = f"Set otp_version to {old.version}"
+        if is_locked:
+            remedy = f"It comes from the lock file. Run erlmcp.beam.lock with a request that includes {old.version}"
         raise BeamError(
             Code.DOWNGRADE,
             f"OTP {new.version} is older than {old.version}, which this host has in use.",
-            f"Set otp_version to {old.version}, or to go back set otp_allow_downgrade: true.",
+            f"{remedy}, or to go back set otp_allow_downgrade: true.",
         )
 
 

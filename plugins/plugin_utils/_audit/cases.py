@@ -12,7 +12,7 @@ from ...module_utils._otp.inspection.runtime import Origin
 from ...module_utils._otp.methods.registry import PACKAGE
 from ...module_utils._otp.model.options import BuildOptions
 from .fixes import Fix, Situation
-from .inventory import Managed
+from .inventory import Managed, Node
 from .report import Assessed, AuditedHost
 
 RABBITMQ_UNIT = "rabbitmq-server.service"
@@ -54,8 +54,7 @@ class Case:
         return any(one.runtime.lasting_vms for one in self.runtimes)
 
     def runs_rabbitmq(self, unit: str) -> bool:
-        nodes = (vm.node or "" for one in self.runtimes for vm in one.runtime.vms if vm.unit == unit)
-        return unit in _RABBITMQ_UNITS or any(node.partition("@")[0] == "rabbit" for node in nodes)
+        return runs_rabbitmq(unit, [vm for one in self.runtimes for vm in one.runtime.vms])
 
     @property
     def situation(self) -> Situation:
@@ -86,6 +85,11 @@ class Case:
         host = self.host.found.platform
         offered = sorted(one.runtime.newer_revision or "" for one in self.runtimes)
         return host and platform.label(host), self.situation, *self.at_hand, *self.revisions, *set(offered) - {""}
+
+
+def runs_rabbitmq(unit: str, vms: t.Iterable[Node]) -> bool:
+    nodes = (vm.node or "" for vm in vms if vm.unit == unit)
+    return unit in _RABBITMQ_UNITS or any(node.partition("@")[0] == "rabbit" for node in nodes)
 
 
 def fix_of(tree: Managed) -> Fix:

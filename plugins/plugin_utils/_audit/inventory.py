@@ -133,6 +133,7 @@ class Surveyed:
     home: str | None = None
     runtimes: list[Deployed] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Why the list may be incomplete. Each fails the audit.
+    unreachable: bool = False
     vms_known: bool = True  # False if a VM runs on a system with no /proc, where no privilege would help.
     platform: Platform | None = None
     dependents: Dependents = field(default_factory=Dependents)
@@ -181,7 +182,8 @@ class Surveyed:
     def parse(cls, name: str, info: t.Mapping[str, t.Any]) -> Surveyed:
         if "installs" not in info:
             cause = " ".join(str(info.get("msg") or "it gave no answer").split())
-            return cls(name, problems=[f"unreachable: {cause}" if info.get("unreachable") else cause])
+            is_lost = bool(info.get("unreachable"))
+            return cls(name, problems=[f"unreachable: {cause}" if is_lost else cause], unreachable=is_lost)
         host = cls(name, info["home"], problems=list(info["unseen"]), vms_known=info["vms"] is not None)
         host.platform, host.dependents = info["platform"], Dependents(**info["dependents"])
         host.trees = [Managed(*map(install.get, Managed._fields)) for install in info["installs"]]

@@ -69,7 +69,7 @@ def report(remote: Remote, _args: Variables) -> Result:
     elif any(outputs):
         Display().warning("Check mode writes no report files. The audit changes no host, so it needs no --check.")
     for host in audit.hosts:
-        shared.save(host.name, _Verdict(text.why_failed(audit, host) if host.fails else ""))
+        shared.save(host.name, _Verdict(text.why_failed(host) if host.fails else ""))
     return {}
 
 

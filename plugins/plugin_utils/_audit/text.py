@@ -87,7 +87,7 @@ def _rows(host: AuditedHost) -> list[list[object]]:
     return rows or [[host.name, None, "no Erlang found", None, None, None, None]]
 
 
-def why_failed(audit: Audit, host: AuditedHost) -> str:
+def why_failed(host: AuditedHost) -> str:
     """The message of a host that fails."""
     reasons = [host.found.service_advice, host.staleness]
     if any(one.exposed for one in host.runtimes):

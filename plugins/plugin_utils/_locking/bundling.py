@@ -19,14 +19,17 @@ from ...module_utils._host.urls import is_public
 from .. import _disk
 from .._audit import sources
 from .._audit.settings import DEFAULT_MAX_AGE, source_list
-from .._lockfile import bundle, file, text
+from .._fleet import obtaining, survey
+from .._fleet.obtaining import Errand, Job
+from .._fleet.planning import MOST_OBTAINERS
+from .._lockfile import bundle, text
 from .._lockfile.bundle import Bundle
 from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
 from .._remote import Remote, Variables
 from .._role import caches, inputs, locking
 from .._role.context import RoleContext
-from . import collection, companion_files, obtaining, wishes
-from .obtaining import Job
+from . import collection, companion_files, requests
+from .requests import LockRequest
 
 Contents = dict[str, t.Union[bytes, Path]]  # by the name in the bundle
 _MIRROR = "a feed in otp_audit_sources"  # A bundle records no address that the user gave.
@@ -40,15 +43,21 @@ def look(remote: Remote, _args: Variables) -> Result:
 
 
 def plan(remote: Remote, _args: Variables) -> Result:
+    """Hand out the artifacts that no cache has. Returns the `hosts` that may have to obtain one."""
     context = _context(remote)
-    lock, hosts = _lock(context), dict[t.Optional[RuntimeKey], list[str]]()
-    for group in wishes.by_entry(wishes.of_play(remote)).values():
-        for wish in group:
-            hosts.setdefault(wish.served_by(lock), []).append(wish.host)
-    jobs = [
-        Job(_job_name(key), hosts[key], locked=entry) for key, entry in _missing(context, lock).items() if key in hosts
-    ]
-    return obtaining.assign(jobs)
+    lock, wanting = _lock(context), dict[t.Optional[RuntimeKey], list[LockRequest]]()
+    for group in requests.by_entry(survey.answered(remote)).values():
+        for request in group:
+            wanting.setdefault(request.served_by(lock), []).append(request)
+    hosts = []
+    for key, entry in _missing(context, lock).items():
+        obtainers = wanting.get(key, [])[:MOST_OBTAINERS]
+        obtaining.open_job(remote, Job(str(key), [request.host for request in obtainers]))
+        for request in obtainers:
+            spec = dataclasses.replace(request.spec, lock_file=None, bundle=None).locked_to(entry)
+            context.shared.save(request.host, Errand(str(key), spec))
+            hosts.append(request.host)
+    return {"hosts": hosts}
 
 
 def write(remote: Remote, _args: Variables) -> Result:
@@ -79,11 +88,11 @@ def _context(remote: Remote) -> RoleContext:
 def _destination(remote: Remote) -> Path:
     if not (value := remote.variable("otp_bundle")):
         raise BeamError(Code.INVALID_INPUT, "otp_bundle is not set.", "Set it to the directory to write.")
-    return file.path_of(str(value))
+    return Path(os.path.realpath(os.path.expanduser(str(value).strip())))
 
 
 def _lock(context: RoleContext) -> Lock:
-    path = wishes.lock_path(context)
+    path = requests.lock_path(context.spec)
     lock = t.cast("Lock", locking.lock_of(context.spec))
     if not lock.runtimes:
         raise BeamError(Code.NOT_LOCKED, f"{path} locks no runtime.", "Run erlmcp.beam.lock first.")
@@ -99,18 +108,14 @@ def _missing(context: RoleContext, lock: Lock) -> dict[RuntimeKey, LockedRuntime
     return {key: entry for key, entry in lock.runtimes.items() if not artifacts.find_sound(entry)}
 
 
-def _job_name(key: RuntimeKey) -> str:
-    return f"bundle {key}"
-
-
 def _contents(context: RoleContext, lock: Lock) -> Contents:
     contents: Contents = {}
     runtimes = {}
     for key, entry in lock.runtimes.items():
         artifact = caches.for_locks(context).find_sound(entry)
         if not artifact:
-            job = obtaining.outcome_of(_job_name(key))
-            why = job.failure if job else "No host that answered has that platform and those variables."
+            job = obtaining.job_named(context.remote, str(key))
+            why = job.failure if job.hosts else "No host that answered has that platform and those variables."
             raise BeamError(
                 Code.UNAVAILABLE, f"No cache has the artifact of {key}, and it was not obtained again. {why}"
             )

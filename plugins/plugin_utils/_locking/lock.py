@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing as t
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
@@ -10,13 +11,26 @@ from ...module_utils._core.versions import sort_key
 from ...module_utils._host.change import Result
 from .. import _disk
 from .._audit.advice import listed
-from .._lockfile import file, text
+from .._fleet import lock_changes, obtaining, survey
+from .._fleet.fleet import age, is_older
+from .._fleet.obtaining import Errand, Job
+from .._fleet.planning import MOST_OBTAINERS
+from .._lockfile import file
 from .._lockfile.entries import CompanionKey, Lock, LockedRuntime, RuntimeKey
+from .._play.config import load
 from .._play.shared import SharedState
 from .._remote import Remote, Variables
-from . import companion_files, obtaining, wishes
-from .obtaining import Job
-from .wishes import Wish
+from .._role import companions
+from .._role.context import RoleContext
+from . import companion_files, requests
+from .requests import LockRequest
+
+
+@dataclass(frozen=True)
+class _Read:
+    """The lock files as the plan has read them."""
+
+    locks: t.Mapping[Path, Lock]
 
 
 class _Outcome(t.NamedTuple):
@@ -28,33 +42,67 @@ class _Outcome(t.NamedTuple):
     failures: list[str]
 
 
+def version_to_lock(lock: Lock, group: t.Sequence[LockRequest]) -> str | None:
+    """Return the version or range that the hosts' entry must be made for, or None if it is to be kept. Pure."""
+    first, previous = group[0], _newest_entry(lock, group)
+    if any(request.spec.state == "latest" for request in group):
+        return first.key.request
+    if previous:  # The entry moves up to what the hosts run, or a new host would get less than they have.
+        return first.active.version if first.active and is_older(previous, first.active) else None
+    # What the hosts run is what gets locked, unless the request is locked at a later version for another platform.
+    elsewhere = [entry.version for other, entry in lock.runtimes.items() if other[:2] == first.key[:2]]
+    return max([*elsewhere, *([first.active.version] if first.active else [])], key=sort_key, default=first.key.request)
+
+
 def plan(remote: Remote, _args: Variables) -> Result:
-    groups = wishes.by_entry(wishes.of_play(remote))
-    locks = {path: file.read(path) or Lock() for path, _key in groups}
-    jobs = [(path, job) for (path, _key), group in groups.items() if (job := _job(remote, locks[path], group))]
-    # With a previous entry there may be nothing newer, and so nothing to write.
-    for path in {path for path, job in jobs if not job.previous and not remote.check_mode}:
-        _disk.refuse_unwritable(path, "otp_lock_file")
-    return obtaining.assign([job for _path, job in jobs])
+    """Hand out the entries to be made. Returns the `hosts` that may have to obtain one."""
+    shared, answered = SharedState.of(remote.play), survey.answered(remote)
+    _prunes(remote)
+    locks = {path: file.read(path) or Lock() for path in {requests.lock_path(facts.request) for facts in answered}}
+    shared.save("", _Read(locks))
+    hosts: list[str] = []
+    for (path, key), group in requests.by_entry(answered).items():
+        if not (version := version_to_lock(locks[path], group)):
+            continue
+        latest, obtainers = any(one.spec.state == "latest" for one in group), group[:MOST_OBTAINERS]
+        previous = _newest_entry(locks[path], group) if latest else None
+        if previous and group[0].active and is_older(previous, group[0].active):
+            previous = None
+        if not previous and not remote.check_mode:  # With one there may be nothing newer, and so nothing to write.
+            _disk.refuse_unwritable(path, "otp_lock_file")
+        job = Job(f"{path} {key}", [request.host for request in obtainers], group[0].platform, previous)
+        obtaining.open_job(remote, job)
+        for request in obtainers:
+            shared.save(request.host, Errand(job.name, request.spec.for_lock(version, latest)))
+        hosts += job.hosts
+    return {"hosts": hosts}
 
 
 def write(remote: Remote, _args: Variables) -> Result:
-    """What could be obtained is written even if the rest has failed."""
-    answered = wishes.of_play(remote)
-    names = {wish.host for wish in answered}
+    """Write what could be obtained, even if the rest has failed."""
+    answered = survey.answered(remote)
+    names, groups = {facts.name for facts in answered}, requests.by_entry(answered)
     unread = [name for name in remote.task_vars["ansible_play_hosts_all"] if name not in names]
     problems = (
         [f"These hosts could not be read, so the lock may lack their platforms: {listed(unread)}."] if unread else []
     )
-    is_whole = "ansible_limit" not in remote.task_vars and len(names) == len(remote.task_vars["groups"]["all"])
+    prunes = _prunes(remote) and not unread
+    if prunes and "ansible_limit" in remote.task_vars:
+        remote.warnings.append("otp_lock_prune drops nothing under --limit, since the other hosts may want any entry.")
+        prunes = False
     result: Result = {"changed": False, "diff": []}
-    for path in dict.fromkeys(wish.path for wish in answered):
-        outcome = _outcome(remote, path, [wish for wish in answered if wish.path == path])
-        before, after = _apply(path, outcome, drops=is_whole and not outcome.failures, check_mode=remote.check_mode)
+    for path, old in t.cast("_Read", SharedState.of(remote.play).read(_Read, "")).locks.items():
+        outcome = _outcome(remote, old, [group for (own, _key), group in groups.items() if own == path])
+        before, after = _apply(path, old, outcome, prunes and not outcome.failures, remote.check_mode)
         problems += outcome.failures
+        problems += [
+            f"Something else has changed the entry for {key} in {path} during this run, so that stays. Run this again."
+            for key, entry in outcome.found.runtimes.items()
+            if key not in after.runtimes or after.runtimes[key].digest != entry.digest
+        ]
         if before != after or outcome.pending:
             result["changed"] = True
-            result["diff"].append(diff(path, before, after, outcome.pending))
+            result["diff"].append(file.diff(path, before, after, outcome.pending))
             changes = "; ".join([*(f"it needs {one}" for one in outcome.pending), *_changes(before, after)])
             if remote.check_mode:
                 problems.append(f"{path} is out of date: {changes}. Run erlmcp.beam.lock without --check.")
@@ -65,46 +113,25 @@ def write(remote: Remote, _args: Variables) -> Result:
     return result
 
 
-def diff(path: Path, before: Lock, after: Lock, pending: t.Sequence[str] = ()) -> Result:
-    more = "".join(f"# To be obtained: {one}\n" for one in pending)
-    headers = {"before_header": str(path), "after_header": str(path)}
-    return {**headers, "before": text.render(before), "after": text.render(after) + more}
+def _prunes(remote: Remote) -> bool:
+    return bool(load({"otp_lock_prune": {"type": "bool"}}, remote.variable)["lock_prune"])
 
 
-def _job_name(remote: Remote, wish: Wish) -> str:
-    return f"{SharedState.of(remote.play).directory.name} {wish.path} {wish.key}"
-
-
-def _job(remote: Remote, lock: Lock, group: list[Wish]) -> Job | None:
-    """None if the entry is to be kept."""
-    first = group[0]
-    key, latest = t.cast("RuntimeKey", first.key), any(wish.latest for wish in group)
-    previous = max(_entries_of(group, lock).values(), key=lambda entry: sort_key(entry.version), default=None)
-    if previous and not latest:
-        return None
-    version = key.request
-    if not latest:
-        # What the hosts run is what gets locked. A new platform gets the version that the others have.
-        elsewhere = [entry.version for other, entry in lock.runtimes.items() if other[:2] == key[:2]]
-        version = first.active or max(elsewhere, key=sort_key, default=key.request)
-    return Job(
-        _job_name(remote, first), [wish.host for wish in group], first.platform, version, latest, previous=previous
-    )
-
-
-def _outcome(remote: Remote, path: Path, answered: list[Wish]) -> _Outcome:
-    old, outcome = file.read(path) or Lock(), _Outcome(Lock(), set(), [], [])
-    groups = wishes.by_entry(answered)
-    for (_path, key), group in groups.items():
-        entries, job = _entries_of(group, old), obtaining.outcome_of(_job_name(remote, group[0]))
-        if job and job.entry:
+def _outcome(remote: Remote, old: Lock, groups: list[list[LockRequest]]) -> _Outcome:
+    outcome = _Outcome(Lock(), set(), [], [])
+    for group in groups:
+        path, key = group[0].path, group[0].key
+        entries, job = _entries_of(group, old), obtaining.job_named(remote, f"{path} {key}")
+        if job.entry:
             if not entries or not all(_stays(entry, job.entry, job.previous) for entry in entries.values()):
                 outcome.found.runtimes[key] = job.entry
-        elif job and job.pending:
-            outcome.pending.append(str(key))
-        elif job:
+        elif job.pending:
+            outcome.pending.append(
+                f"{key}, which {group[0].host} has as {group[0].active}" if group[0].active else str(key)
+            )
+        elif job.hosts:
             outcome.failures.append(f"{key} could not be obtained for {path}. {job.failure}")
-    for group in groups.values():
+    for group in groups:
         entries = _entries_of(group, old.updated(outcome.found))
         outcome.wanted.update(entries)
         for version in sorted({entry.version for entry in entries.values()}):
@@ -112,21 +139,25 @@ def _outcome(remote: Remote, path: Path, answered: list[Wish]) -> _Outcome:
     return outcome
 
 
-def _entries_of(group: list[Wish], lock: Lock) -> dict[RuntimeKey, LockedRuntime]:
+def _entries_of(group: t.Sequence[LockRequest], lock: Lock) -> dict[RuntimeKey, LockedRuntime]:
     """Return the entries that these hosts get. There are several if an earlier release locked each point release."""
-    one_of_each_release = {wish.platform["release"]: wish for wish in group}.values()
-    return {key: lock.runtimes[key] for wish in one_of_each_release if (key := wish.served_by(lock))}
+    one_of_each_release = {request.platform["release"]: request for request in group}.values()
+    return {key: lock.runtimes[key] for request in one_of_each_release if (key := request.served_by(lock))}
+
+
+def _newest_entry(lock: Lock, group: t.Sequence[LockRequest]) -> LockedRuntime | None:
+    return max(_entries_of(group, lock).values(), key=age, default=None)
 
 
 def _stays(entry: LockedRuntime, obtained: LockedRuntime, previous: LockedRuntime | None) -> bool:
     """Tell whether an entry is as new as what a job has found, so that its hosts need not change."""
     is_as_new = obtained == previous and (entry.version, entry.revision) == (obtained.version, obtained.revision)
-    return is_as_new or entry.digest == obtained.digest
+    return is_as_new or entry.digest == obtained.digest or is_older(obtained, entry)
 
 
-def _add_companions(remote: Remote, group: list[Wish], otp_version: str, old: Lock, outcome: _Outcome) -> None:
-    for wish in group:
-        for companion in wish.companions:
+def _add_companions(remote: Remote, group: list[LockRequest], otp_version: str, old: Lock, outcome: _Outcome) -> None:
+    for request in group:
+        for companion in companions.wanted(RoleContext.of(remote, spec=request.spec)):
             key = companion.key(otp_version)
             is_new = key not in outcome.wanted and not companion.is_locked_as(old.companions.get(key))
             outcome.wanted.add(key)
@@ -134,17 +165,24 @@ def _add_companions(remote: Remote, group: list[Wish], otp_version: str, old: Lo
                 outcome.pending.append(str(key))
             elif is_new:
                 try:
-                    outcome.found.companions[key] = companion_files.entry_for(remote, wish.host, companion, key)
+                    outcome.found.companions[key] = companion_files.entry_for(remote, request.host, companion, key)
                 except BeamError as error:
                     outcome.failures.append(f"{key} could not be locked. {error.message}")
 
 
-def _apply(path: Path, outcome: _Outcome, drops: bool, check_mode: bool) -> tuple[Lock, Lock]:
-    """With `drops`, every host has been read, so an entry that none wants can go."""
+def _apply(path: Path, old: Lock, outcome: _Outcome, prunes: bool, check_mode: bool) -> tuple[Lock, Lock]:
+    """Change only what is still as the plan has read it in `old`. Returns the lock before and after."""
 
     def change(lock: Lock) -> Lock:
-        lock = lock.updated(outcome.found).without_addresses()
-        return lock.only(outcome.wanted) if drops else lock
+        unwanted = {key: None for key in old.runtimes if prunes and key not in outcome.wanted}
+        for key, entry in {**unwanted, **outcome.found.runtimes}.items():
+            lock = lock_changes.swapped(lock, key, old.runtimes.get(key), entry)
+        kept = {
+            key: one
+            for key, one in lock.companions.items()
+            if not prunes or key in outcome.wanted or key not in old.companions
+        }
+        return Lock(lock.runtimes, {**kept, **outcome.found.companions}).without_addresses()
 
     if not check_mode:
         return file.update(path, change)

@@ -35,8 +35,8 @@ argument_specs:
         type: float
         default: 300
       otp_rollout_pause:
-        description: Seconds for which an upgraded host must stay healthy before the next is taken down. One that does
-          not is rolled back.
+        description: Seconds for which an upgraded host must stay healthy before the rollout goes on or ends. One that
+          does not is rolled back.
         type: float
         default: 0
         version_added: 2.0.0
@@ -47,7 +47,7 @@ argument_specs:
         default: false
         version_added: 2.0.0
       otp_rollout_batch:
-        description: How many hosts may be down at once. By default one, or the whole batch of a play with C(serial).
+        description: How many hosts may be down at once, after the first. By default one, or the whole batch of a play with C(serial).
         type: int
       otp_rollout_peers:
         description: Hosts outside the run that must not be down at the same time. By default, all hosts of the play's

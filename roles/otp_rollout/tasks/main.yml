@@ -1,5 +1,4 @@
 ---
-# Once a host has failed, the steps take no other host down.
 - name: Roll out
   block:
     - name: Check that a rollout can upgrade the service
@@ -13,44 +12,19 @@
       vars:
         __otp_spec: "{{ __otp_rollout_start.spec }}"
 
-    - name: Plan
+    - name: Find out what each host needs
       erlmcp.beam._otp_rollout:
-        step: plan
+        step: prepare
         installed: "{{ otp_result }}"
-      register: __otp_rollout_plan
-
-    - name: Stop older rollouts
-      erlmcp.beam._otp_rollout:
-        step: claim
-        batch: "{{ __otp_rollout_start.batch }}"
-      register: __otp_rollout_claim
-
-    - name: Stop them on the hosts outside this batch
-      erlmcp.beam._otp_rollout: {step: claim_peer}
-      delegate_to: "{{ __otp_rollout_peer }}"
-      loop: "{{ __otp_rollout_claim.peers }}"
-      loop_control: {loop_var: __otp_rollout_peer}
-
-    - name: Finish what an interrupted rollout began
-      erlmcp.beam._otp_rollout:
-        step: finish
-        target: "{{ __otp_rollout_plan.target }}"
 
     - name: Put the hosts in order # noqa: run-once[task]
-      erlmcp.beam._otp_rollout:
-        step: order
-        batch: "{{ __otp_rollout_start.batch }}"
-      register: __otp_rollout_order
+      erlmcp.beam._otp_rollout: {step: schedule}
+      register: __otp_rollout_schedule
       run_once: true
 
-    - name: Upgrade the hosts in turn
-      ansible.builtin.include_tasks: turn.yml
-      loop: "{{ __otp_rollout_order.turns }}"
-      loop_control: {loop_var: __otp_rollout_turn}
-
-    - name: Rebalance, and prune
-      erlmcp.beam._otp_rollout: {step: conclude}
-      when: __otp_rollout_order.turns | default([]) | length > 0 or __otp_rollout_start.prunes
+    - name: Upgrade the hosts
+      ansible.builtin.include_tasks: waves.yml
+      when: __otp_rollout_schedule.has_work or (__otp_rollout_start.prunes and not ansible_check_mode)
 
   always:
     - name: Read what each host runs now

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.intent import Actor, Consent, Use
-from ..._core.rollout_record import HostProgress
+from ..._core.rollout_record import Commands, HostProgress
 from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.home import Home
@@ -30,7 +31,10 @@ class RolloutHost:
     host: Host
     consent: Consent
     provide_package: bool | None
+    commands: Commands
     warnings: list[str] = field(default_factory=list)
+    down_since: float | None = None  # When this turn took the service down, by the host's clock.
+    back_at: float | None = None
 
     @property
     def home(self) -> Home:
@@ -43,6 +47,18 @@ class RolloutHost:
     @property
     def progress(self) -> HostProgress | None:
         return rollout_record.read_progress(self.home)
+
+    def outage(self) -> list[float | None] | None:
+        """Return when this turn took the service down, and for how many seconds. Those are None if it is still down."""
+        if self.down_since is None:
+            return None
+        return [self.down_since, None if self.back_at is None else self.back_at - self.down_since]
+
+    def note_down(self) -> None:
+        self.down_since = time.time()
+
+    def note_back(self) -> None:
+        self.back_at = time.time()
 
     def refuse_moved(self, tree: Tree) -> None:
         if self.current != tree:

@@ -7,12 +7,14 @@ A claim needs no lease, since a dead rollout's is simply replaced.
 
 from __future__ import annotations
 
+import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.files import read_note, read_rebuildable
-from ..._core.rollout_record import HostProgress, Phase, claim_file, lock_file, progress_file, service_file
+from ..._core.rollout_record import Commands, HostProgress, Phase, claim_file, lock_file, progress_file, service_file
 from ..._events import outbox
 from ..._host import durable
 from ..._host.home import Home
@@ -62,11 +64,23 @@ class RolloutJournal:
     def _write(self, progress: HostProgress) -> None:
         write_record(self.path, progress.as_record(), "rollout")
 
-    def record_service(self, unit: str | None, managed: bool) -> None:
+    def record_service(self, unit: str | None, managed: bool, commands: Commands) -> None:
         """From now on the role does not switch under this service. A rollout with no service leaves the record be."""
-        path, record = service_file(self.home), {"managed": managed, "unit": unit}
-        known = read_rebuildable(path)
-        if known != record and (managed or known is None):
+        known = read_rebuildable(service_file(self.home))
+        self._update_service({"managed": managed, "unit": unit} if managed or known is None else known, commands)
+
+    def record_commands(self, commands: Commands) -> None:
+        """Remember which commands this run has, so that a later run which lacks one of them is refused."""
+        if self._purposes(commands) != sorted(rollout_record.read_commands(self.home)):
+            service = rollout_record.read_service(self.home)
+            self._update_service({"managed": bool(service), "unit": service and service.unit}, commands)
+
+    def _purposes(self, commands: Commands) -> list[str]:
+        return sorted(rollout_record.read_commands(self.home).difference(commands.waives).union(commands.has))
+
+    def _update_service(self, service: t.Mapping[str, object], commands: Commands) -> None:
+        path, record = service_file(self.home), {**service, "commands": self._purposes(commands)}
+        if read_rebuildable(path) != record:
             with self.home.lock():
                 write_record(path, record, "service")
 

@@ -6,6 +6,7 @@ import enum
 import functools
 import typing as t
 
+from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..._events.mailbox import Mailbox, wants
@@ -14,6 +15,7 @@ from .adoption import Adoption
 from .commands import Command, until_it_passes
 from .host import RolloutHost
 from .journal import RolloutJournal
+from .recipe import COMMANDS
 from .release_check import refuse_unbootable
 from .service import Service, label
 from .stopped_units import StoppedUnits
@@ -66,6 +68,8 @@ def plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption |
     """The host's need. Raises if the rollout must not begin. In check mode the target may be yet to be installed."""
     need = need_of(host, service, target, adoption)
     is_behind = host.would_switch(target, service.trees())
+    if need in (Need.SWITCH, Need.RESTART):
+        refuse_fewer_commands(host)
     if adoption:
         adoption.prepare(target)
     if need in (Need.SWITCH, Need.RESTART):
@@ -109,6 +113,19 @@ def settled_on(host: RolloutHost, service: Service) -> str | None:
     current = host.current
     vms = service.vms() if current and not host.progress and not StoppedUnits(host.home).names else []
     return current.path.name if current and vms and all(service.tree_of(vm) == current for vm in vms) else None
+
+
+def refuse_fewer_commands(host: RolloutHost) -> None:
+    """Raise if an earlier rollout had a command, such as one that drains the service, which this run cannot see."""
+    lacking = rollout_record.read_commands(host.home).difference(host.commands.has, host.commands.waives)
+    if names := [f"otp_rollout_{purpose}" for purpose in COMMANDS if purpose in lacking]:
+        raise BeamError(
+            Code.NOT_CHOSEN,
+            f"This host's last rollout had {', '.join(names)}, from those variables or from otp_rollout_preset, and "
+            "this run does not. A collection's playbook does not see a play's variables, nor group_vars beside "
+            "site.yml.",
+            "Move them into the inventory, or into group_vars beside it. To do without one, set it to [].",
+        )
 
 
 def refuse_restarting_handlers(host: RolloutHost) -> None:

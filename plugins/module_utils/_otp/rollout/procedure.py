@@ -15,9 +15,10 @@ from ..._core.errors import BeamError, Code, explain
 from ..._core.intent import Actor
 from ..._core.rollout_record import Footprint, HostProgress, Phase
 from ..._core.tree import Tree
+from ..._core.versions import sort_key
 from ..._events import outbox
 from ..._host.crash import crash_point
-from ..store import apply
+from ..store import apply, history
 from . import commands, running, systemd
 from .adoption import Adoption
 from .host import RolloutHost
@@ -25,7 +26,7 @@ from .journal import RolloutJournal
 from .planning import Need, need_of, wait_until_safe
 from .port_mapper import PortMappers
 from .release_check import refuse_unbootable
-from .service import Service
+from .service import Health, Service
 from .stopped_units import StoppedUnits
 from .turn_job import TurnJob
 
@@ -61,14 +62,19 @@ class Procedure:
             RolloutJournal(self.host.home).refuse_superseded(claim)
             self.service.refuse_own_end()
             self.host.would_switch(self.target, self.service.trees())
-            self.job.report(self.target.version, "is waiting until this host may go down")
-            self._wait_until_safe(self.job.refuse_abandoned)
+            # A dead service has no clients to lose, and could not pass a check that asks it.
+            is_dead = not self.service.vms() and self.service.health(probe=True) is Health.DOWN
+            if not is_dead:
+                self.job.report(self.target.version, "is waiting until this host may go down")
+                self._wait_until_safe(self.job.refuse_abandoned)
             refuse_unbootable(self.host, self.service, self.target)
             self._prepare_adoption()
             self.job.refuse_abandoned()
-            progress = self._first_record()
+            progress = self._first_record(is_dead)
             self._record_service()
             self.host.write(lambda journal: journal.begin(progress, claim))
+            if not is_dead:
+                self.host.note_down()
             return self._go_on(progress, checked=True)
 
     def finish(self) -> HostOutcome:
@@ -91,6 +97,7 @@ class Procedure:
                 return self._go_on(progress)
             progress = HostProgress(Phase.ROLLING_BACK, self.target, previous, Footprint(vms=1), cause)
             RolloutJournal(self.host.home).refuse_superseded(claim)
+            self.host.note_down()
             return self._roll_back(progress, output="")
 
     @property
@@ -135,14 +142,14 @@ class Procedure:
 
     def _record_service(self) -> None:
         unit, managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
-        self.host.write(lambda journal: journal.record_service(unit.name if unit else None, managed))
+        self.host.write(lambda journal: journal.record_service(unit and unit.name, managed, self.host.commands))
 
-    def _first_record(self) -> HostProgress:
+    def _first_record(self, is_dead: bool) -> HostProgress:
         # `current` may have moved already, without a restart. The way back is to what the service runs.
         older = [tree for tree in self.service.trees() if tree != self.target]
         current = self.host.current
         previous = older[0] if older and current not in older else current
-        phase = Phase.DRAINING if self.service.recipe.drain else Phase.SWITCHING
+        phase = Phase.DRAINING if self.service.recipe.drain and not is_dead else Phase.SWITCHING
         before = running.footprint_of(self.service.vms())
         record = HostProgress(phase, self.target, previous, before, needs_resume=bool(self.service.recipe.resume))
         if stand_in := self.service.stand_in:
@@ -176,6 +183,8 @@ class Procedure:
             tried = progress.phase is Phase.SWITCHING and error.code not in _NOT_THE_RUNTIMES_FAULT
             failed = dataclasses.replace(progress, phase=Phase.ROLLING_BACK, cause=error.message, tried=tried)
             return self._roll_back(failed, error.details.get("output", ""))
+        if progress.previous and sort_key(progress.previous.version) > sort_key(progress.target.version):
+            self._note_rollback(progress.previous)  # The user has asked to go back.
         self._end(progress)
         self.host.warnings += PortMappers(self.service, progress.target).warnings()
         if trouble:
@@ -242,6 +251,7 @@ class Procedure:
         port_mappers.replace()
         self.host.refuse_moved(tree)
         self._run("resume")
+        self.host.note_back()
 
     def _restart(self, port_mappers: PortMappers) -> None:
         """Restart the service. If an old epmd runs, stop the service's unit first, and replace epmd meanwhile.
@@ -278,6 +288,8 @@ class Procedure:
         # The new version may have filled the disk. Without the record, a rerun tries that again, and then comes here.
         with apply.unless_full():
             self._record(progress)
+            if progress.tried and progress.before.vms:  # A service that was dead already proves nothing.
+                self._note_rollback(progress.target)
         try:
             if progress.previous:
                 self._bring_up(progress.previous, progress.before, going_back=True)
@@ -295,22 +307,28 @@ class Procedure:
                 "Fix the service or the command, then run again: no other host is taken down until then. To give up "
                 f"instead, resume the service yourself and remove {rollout_record.progress_file(self.host.home)}."
             )
-            raise BeamError(Code.ROLLBACK_FAILED, cause, remedy, output=error.details.get("output", output)) from None
+            details = {
+                "output": error.details.get("output", output),
+                "tried": progress.tried and progress.before.vms > 0,
+            }
+            raise BeamError(Code.ROLLBACK_FAILED, cause, remedy, **details) from None
         others = self._start_the_others()
         self._end(progress)
         back = f"It is back on OTP {progress.previous.version}" if progress.previous else "It had no earlier OTP"
         if progress.adopted_from and not progress.previous:
             back = f"It stays down until you change its unit back to {progress.adopted_from} and restart it"
         remedy = others.message if others else ""
-        raise BeamError(
-            Code.ROLLED_BACK, f"{failure} {back}.", remedy, output=output, failed_tree=progress.target.path.name
-        )
+        details = {"output": output, "failed_tree": progress.target.path.name, "tried": progress.tried}
+        raise BeamError(Code.ROLLED_BACK, f"{failure} {back}.", remedy, **details)
 
     def _run(self, purpose: str) -> None:
         for command in getattr(self.service.recipe, purpose):
             crash_point(f"service:{purpose}")
             command.run(purpose, self.service.recipe.timeout)
             crash_point(f"service:{purpose}-done")
+
+    def _note_rollback(self, tree: Tree) -> None:
+        self.host.write(lambda journal: history.note_rollback(journal.home, tree))
 
     def _record(self, progress: HostProgress) -> None:
         self.host.write(lambda journal: journal.write(progress))

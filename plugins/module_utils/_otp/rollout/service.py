@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import os
 import typing as t
 from dataclasses import dataclass
@@ -19,6 +20,13 @@ from . import running
 from .commands import until_it_passes
 from .recipe import ServiceRecipe
 from .unit import Unit
+
+
+class Health(enum.Enum):
+    UP = "up"
+    UNHEALTHY = "unhealthy"  # It fails its health command, or is not known to be serving. It may have clients.
+    DOWN = "down"  # It should run, and does not.
+    STOPPED = "stopped"  # Somebody has stopped its unit, or the host has no service.
 
 
 class StandIn(t.NamedTuple):
@@ -155,10 +163,24 @@ class Service:
             return True
         return False
 
+    def health(self, probe: bool) -> Health:
+        """Return the service's state. Only with `probe` is a health command run."""
+        if self.vms():
+            return Health.UNHEALTHY if probe and self.is_unhealthy() else Health.UP
+        if self.unit or not self.recipe.restart:
+            return Health.DOWN if self.unit and self.unit.is_crashing else Health.STOPPED
+        # What a restart command manages may be serving from another Erlang. Only its health command can tell.
+        if not (probe and self.recipe.health):
+            return Health.UNHEALTHY
+        return Health.DOWN if self.is_unhealthy() else Health.UP
+
     def refuse_down(self) -> None:
         """A unit that somebody has stopped, or that a new host lacks, is no objection, as in a rollout."""
         if self.vms():
-            until_it_passes(self.check_health, self.recipe.timeout)
+            try:
+                until_it_passes(self.check_health, self.recipe.timeout)
+            except BeamError as error:
+                raise BeamError(Code.UNHEALTHY, f"{self.name} is not healthy. {error.cause}", **error.details) from None
         elif self.unit.is_crashing if self.unit else self.recipe.restart:
             raise BeamError(Code.UNHEALTHY, f"{self.name} has no running VM.", "Read its log, and start it.")
 

@@ -1,6 +1,6 @@
-"""Having one host obtain a runtime, without activating it, and making that a lock entry with its artifact.
+"""Installing runtimes beside what is in use. One host obtains each new lock entry, and the others get its artifact.
 
-playbooks/tasks/obtain.yml runs these steps around the role. If a host fails, the next round tries another.
+playbooks/tasks/obtain.yml runs these steps around the role otp, again and again until no host waits for an entry.
 """
 
 from __future__ import annotations
@@ -27,77 +27,107 @@ from .._role import caches, inputs, ready, resolving
 from .._role.context import RoleContext, Target
 from .._role.spec import InstallSpec
 
-_MOST_HOSTS = 3  # that try one job
-
 
 @dataclass
 class Job:
+    """A lock entry to be made."""
+
     name: str = ""
     hosts: t.Sequence[str] = ()  # in the order in which they try
     platform: Platform | None = None
-    version: str | None = None
-    latest: bool = False
-    locked: LockedRuntime | None = None
-    spec: InstallSpec | None = None  # in place of the hosts' variables
     previous: LockedRuntime | None = None  # It stays unless there is something newer.
     entry: LockedRuntime | None = None  # the outcome
     pending: bool = False  # In check mode: a real run would obtain it.
-    failures: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # by host
 
     @property
     def failure(self) -> str:
-        return " ".join(self.failures) or f"{', '.join(self.hosts[:_MOST_HOSTS])} could not be reached."
+        said = " ".join(f"On {name}: {message}" for name, message in self.failures.items())
+        return said or f"{', '.join(self.hosts)} could not be reached."
 
 
 @dataclass
-class _Assignment:
-    job: str
+class Errand:
+    """What one host has to install."""
+
+    job: str | None = None
+    first: InstallSpec | None = None  # how it obtains the job's runtime, if its turn comes
+    then: InstallSpec | None = None  # what it needs for itself, which is the job's entry if it has a job
+    is_obtaining: bool = False  # The role is working for the job, and not for `then`.
+    tree: str | None = None
+    failure: Result | None = None
 
 
-def assign(jobs: t.Sequence[Job]) -> Result:
-    """Returns the `hosts` that may have to work, and the `rounds`."""
-    for job in jobs:
-        _shared().save(job.name, job)
-        for host in job.hosts[:_MOST_HOSTS]:
-            _shared().save(host, _Assignment(job.name))
-    rounds = min(_MOST_HOSTS, max((len(job.hosts) for job in jobs), default=0))
-    return {"hosts": [host for job in jobs for host in job.hosts[:_MOST_HOSTS]], "rounds": list(range(rounds))}
+def open_job(remote: Remote, job: Job) -> None:
+    SharedState.of(remote.play).save(job.name, job)
 
 
-def outcome_of(name: str) -> Job | None:
-    return _shared().read(Job, name)
+def job_named(remote: Remote, name: str) -> Job:
+    return SharedState.of(remote.play).read(Job, name) or Job()
 
 
-def prepare(remote: Remote, args: Variables) -> Result:
-    """The result says whether this host is to `obtain` the runtime in this round."""
-    name = str(remote.task_vars["inventory_hostname"])
-    job = _job_of(name)
-    if job.entry or job.pending or job.hosts.index(name) != int(args["round"]):
-        return {"obtain": False}
-    spec = replace(job.spec or inputs.from_variables(remote), lock_file=None, bundle=None, locked=job.locked)
-    spec = (spec.for_lock(job.version, job.latest) if job.version else spec).only_obtain()
-    newer = _newer_than(RoleContext.of(remote, spec=spec), job) if job.previous else spec
-    with _shared().changing(Job, job.name) as saved:
-        saved.entry = job.previous if newer is None else None
-        saved.pending = newer is not None and remote.check_mode
-    return {"obtain": newer is not None and not remote.check_mode, "spec": inputs.hand_over(remote, newer or spec)}
+def installed_on(remote: Remote, name: str) -> tuple[InstallSpec, str]:
+    """Return the spec and the tree of the runtime that a host has installed for itself, or raise why it has none."""
+    errand = SharedState.of(remote.play).read(Errand, name) or Errand()
+    job = job_named(remote, errand.job or "")
+    if errand.then and errand.tree:
+        return errand.then.locked_to(job.entry) if job.entry else errand.then, errand.tree
+    if errand.failure:
+        raise BeamError(Code.of(errand.failure.get("error")), str(errand.failure.get("msg")))
+    raise BeamError(Code.UNAVAILABLE, f"OTP {errand.then and errand.then.version} could not be obtained. {job.failure}")
+
+
+def next_install(remote: Remote, _args: Variables) -> Result:
+    """Returns the `spec` that the host is to install now, if any, and whether it `waits` for another pass."""
+    shared, name = SharedState.of(remote.play), str(remote.task_vars["inventory_hostname"])
+    with shared.changing(Errand, name) as errand:
+        job = job_named(remote, errand.job or "")
+        in_line = [
+            host for host in job.hosts if host not in job.failures and host in remote.task_vars["ansible_play_hosts"]
+        ]
+        is_open = bool(in_line) and not job.entry and not job.pending
+        errand.is_obtaining = is_open and in_line[0] == name
+    if errand.is_obtaining:
+        spec = _to_obtain(remote, job, t.cast("InstallSpec", errand.first).only_obtain())
+    elif errand.then and not is_open and (job.entry or not errand.job):
+        spec = (errand.then.locked_to(job.entry) if job.entry else errand.then).only_obtain()
+    else:
+        return {"spec": None, "waits": is_open and (bool(errand.then) or name in in_line)}
+    return {"spec": spec and inputs.hand_over(remote, spec), "waits": False}
 
 
 def record(remote: Remote, args: Variables) -> Result:
-    """Bring the runtime that the role has installed into the cache."""
-    context, installed = RoleContext.of(remote), args["installed"]
-    context.target = Target(installed["version"])
-    entry = _pin_conda(context, installed) if installed["method"] == CONDA else _store(context, installed)
-    with _shared().changing(Job, _job_of(context.name).name) as job:
-        job.entry = entry
+    """Note the tree that the role has installed. If it is a job's, bring its artifact into the cache."""
+    shared, installed = SharedState.of(remote.play), args["installed"]
+    context = RoleContext.of(remote, spec=inputs.handed_over(args["spec"]))
+    errand = t.cast("Errand", shared.read(Errand, context.name))
+    if errand.is_obtaining:
+        context.target, remote.reached = Target(installed["version"]), True
+        entry = _pin_conda(context, installed) if installed["method"] == CONDA else _store(context, installed)
+        with shared.changing(Job, str(errand.job)) as job:
+            job.entry = entry
+    shared.save(context.name, replace(errand, tree=installed["tree"]))
     return {}
 
 
 def note_failure(remote: Remote, args: Variables) -> Result:
-    name = str(remote.task_vars["inventory_hostname"])
-    with _shared().changing(Job, _job_of(name).name) as job:
-        job.failures.append(f"On {name}: {args['failure'].get('msg')}")
-    return {}
+    """Leave a job to the next host. This one still `waits` if it needs the entry, since it may lack only a compiler."""
+    shared, name = SharedState.of(remote.play), str(remote.task_vars["inventory_hostname"])
+    failure = {key: args["failure"].get(key) for key in ("error", "msg")}
+    with shared.changing(Errand, name) as errand:
+        errand.failure = failure
+    if errand.is_obtaining:
+        with shared.changing(Job, str(errand.job)) as job:
+            job.failures[name] = str(failure["msg"])
+    return {"spec": None, "waits": errand.is_obtaining and bool(errand.then) and failure["error"] != Code.UNREACHABLE}
+
+
+def _to_obtain(remote: Remote, job: Job, spec: InstallSpec) -> InstallSpec | None:
+    newer = _newer_than(RoleContext.of(remote, spec=spec), job) if job.previous else spec
+    with SharedState.of(remote.play).changing(Job, job.name) as saved:
+        saved.entry = job.previous if newer is None else None
+        saved.pending = newer is not None and remote.check_mode
+    return None if remote.check_mode else newer
 
 
 def _newer_than(context: RoleContext, job: Job) -> InstallSpec | None:
@@ -106,7 +136,7 @@ def _newer_than(context: RoleContext, job: Job) -> InstallSpec | None:
     context.target = Target(locked.version)
     target = resolving.resolved(context, spec.version, locked.version)
     if target.version != locked.version:
-        return spec.for_lock(target.version, job.latest)
+        return spec.for_lock(target.version, latest=True)
     context.target = Target(locked.version, platform=job.platform)
     if locked.method in (PACKAGE, CONDA):
         is_outdated = ready.offers_newer(context, locked.method, locked.revision)
@@ -114,7 +144,7 @@ def _newer_than(context: RoleContext, job: Job) -> InstallSpec | None:
         is_outdated = ImageName.parse(target.image).digest != locked.revision
     else:
         is_outdated = bool(target.git_commit) and locked.checksum != f"git:{target.git_commit}"
-    return spec.for_lock(locked.version, job.latest).with_methods([locked.method]) if is_outdated else None
+    return spec.for_lock(locked.version, latest=True).with_methods([locked.method]) if is_outdated else None
 
 
 def _store(context: RoleContext, installed: Result) -> LockedRuntime:
@@ -161,13 +191,3 @@ def _origin(context: RoleContext, entry: LockedRuntime) -> str:
         return "otp_source_file"
     url = str(context.access.git_url) if spec.git_ref else next(iter(context.access.source_url), SOURCE_URL)
     return url.replace("{version}", entry.version) if is_public(url) else entry.url_variable
-
-
-def _job_of(host: str) -> Job:
-    assignment = t.cast("_Assignment", _shared().read(_Assignment, host))
-    return t.cast("Job", outcome_of(assignment.job))
-
-
-def _shared() -> SharedState:
-    """Not the play's, since the playbook `patch` has several."""
-    return SharedState(run_dir() / "obtaining")

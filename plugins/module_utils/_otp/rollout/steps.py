@@ -1,0 +1,153 @@
+"""The steps that a rollout can ask of one host. Each result, and each error, also says what the host runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from ..._core import rollout_record
+from ..._core.errors import BeamError, explain
+from ..._core.history import read_history
+from ..._core.rollout_record import Footprint, tree_named
+from ..._core.tree import Tree, placeholder
+from ..._host.change import Result
+from . import planning
+from .adoption import Adoption, find_adoption
+from .confirming import Confirmation
+from .host import RolloutHost
+from .planning import Need
+from .procedure import HostOutcome, Procedure
+from .recipe import ServiceRecipe
+from .request import RolloutRequest
+from .service import Health, Service
+from .turn_job import TURN_STEPS, TurnJob
+
+
+def run(host: RolloutHost, request: RolloutRequest, job: str | None, wait: float) -> Result:
+    """Carry out the step. A turn is a detached job, which is started or attached to, and awaited for `wait` seconds."""
+    if request.step == "claim":
+        return _claim(host, request)
+    recipe, turn = request.recipe, TurnJob(host.home, request.turn or os.urandom(8).hex())
+    if request.step in TURN_STEPS and not host.host.check_mode:
+        return turn.poll(lambda: _described(host, recipe, turn, request), job, wait)
+    return _described(host, recipe, turn, request)
+
+
+def _described(host: RolloutHost, recipe: ServiceRecipe, job: TurnJob, request: RolloutRequest) -> Result:
+    service = Service.find(host.home, recipe)
+    try:
+        result = _step(host, service, job, request)
+    except (BeamError, OSError) as caught:
+        error = explain(caught)
+        host.log_output(error)
+        error.details.update(warnings=host.warnings, outage=host.outage())
+        with contextlib.suppress(BeamError, OSError):
+            error.details["host"] = planning.describe(host, service)
+        raise error from None
+    return {**result, "host": planning.describe(host, service), "warnings": host.warnings, "outage": host.outage()}
+
+
+def _step(host: RolloutHost, service: Service, job: TurnJob, request: RolloutRequest) -> Result:
+    step = request.step
+    if step == "read":
+        return {}
+    if step == "check":
+        service.refuse_down()
+        return {}
+    if step == "conclude":
+        return _conclude(host, service)
+    adoption = find_adoption(host, service, request.adopt) if step not in ("confirm", "roll_back") else None
+    if adoption:
+        service = adoption.seen_service()
+    if step == "inspect":
+        return _inspect(host, service, adoption, request)
+    if request.version:
+        target = tree_named(host.home, request.tree or placeholder(request.version))
+    elif progress := host.progress:
+        target = progress.target
+    else:
+        return {"outcome": HostOutcome.UNCHANGED.value, "runs": None}  # The turn has ended meanwhile.
+    if step == "plan" or host.host.check_mode:
+        return _plan(host, service, target, adoption, request)
+    if step == "confirm":
+        must_stay = Footprint(**request.must_stay) if request.must_stay else None
+        Confirmation(host, service, target, request.pids, must_stay, request.claim).run(request.pause)
+        return {}
+    return _take_turn(Procedure(host, service, target, job, adoption), request)
+
+
+def _claim(host: RolloutHost, request: RolloutRequest) -> Result:
+    """Stop older rollouts. With `probes`, for a host outside this one, also say whether its service is dead."""
+    claim, is_dead = request.claim, False
+    if claim and host.home.run_dir.is_dir() and not host.host.check_mode:  # With no install, nothing can go down.
+        host.write(lambda journal: journal.claim(claim))
+    managed = rollout_record.read_service(host.home) if request.probes else None
+    if request.probes and (request.service or managed):
+        with contextlib.suppress(BeamError):  # It has no such unit, so it is no member.
+            unit = request.service or (managed and managed.unit)
+            service = Service.find(host.home, ServiceRecipe(unit=unit))
+            is_dead = not service.missing and not service.vms() and (not service.unit or service.unit.is_crashing)
+    rolled_back = [list(release) for release in read_history(host.home).rolled_back] if request.probes else []
+    return {"interrupted": host.progress is not None, "is_dead": is_dead, "rolled_back": rolled_back}
+
+
+def _inspect(host: RolloutHost, service: Service, adoption: Adoption | None, request: RolloutRequest) -> Result:
+    """Refuse a service that a rollout cannot upgrade."""
+    if host.progress:  # It may be down, and its turn must be finished whatever else is amiss.
+        service.refuse_missing_programs()
+        return {"settled_on": None, "health": Health.DOWN.value}
+    host.warnings += service.refuse_unfit()
+    if adoption:
+        adoption.refuse_unfit()
+    planning.refuse_restarting_handlers(host)
+    if request.switches:
+        planning.refuse_fewer_commands(host)
+    elif host.current and not host.host.check_mode:
+        host.write(lambda journal: journal.record_commands(host.commands))
+    return {
+        "settled_on": None if adoption else planning.settled_on(host, service),
+        "health": service.health(request.probes).value if request.switches else None,
+    }
+
+
+def _plan(
+    host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None, request: RolloutRequest
+) -> Result:
+    """Say what the host needs, and refuse a version that it must not get."""
+    copied = adoption is not None and adoption.keep_way_back()
+    service = adoption.seen_service() if adoption else service
+    need = planning.plan(host, service, target, adoption)
+    return {
+        "need": need.value,
+        "health": service.health(request.probes and need is Need.RESTART).value,
+        "is_active": host.current == target,
+        "packages": adoption.packages if adoption else [],
+        "stops_too": adoption.stops_too() if adoption else [],
+        "changed": copied,
+    }
+
+
+def _conclude(host: RolloutHost, service: Service) -> Result:
+    """Run what the preset has for the end of a rollout."""
+    for command in service.recipe.conclude:
+        try:
+            command.run("last", service.recipe.timeout)
+        except BeamError as error:  # Every host is upgraded and healthy.
+            host.warnings.append(f"{error.cause} Run `{' '.join(command.argv)}` yourself.")
+    return {}
+
+
+def _take_turn(procedure: Procedure, request: RolloutRequest) -> Result:
+    if request.step == "roll_back":
+        previous = tree_named(procedure.host.home, request.previous)
+        outcome = procedure.roll_back(previous, request.cause, request.claim)
+    else:
+        outcome = procedure.finish() if request.step == "finish" else procedure.roll(request.claim)
+    trees = set(procedure.service.trees())
+    return {
+        "outcome": outcome.value,
+        "changed": outcome is not HostOutcome.UNCHANGED,
+        "previous": procedure.way_back and procedure.way_back.path.name,
+        "must_stay": procedure.must_stay and procedure.must_stay._asdict(),
+        "runs": trees.pop().path.name if len(trees) == 1 else None,
+    }

@@ -1,0 +1,185 @@
+"""The surveyed fleet as a whole: who is exposed, who runs which service, and who differs from the lock. Pure."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import typing as t
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...module_utils._core import platform
+from ...module_utils._core.errors import BeamError
+from ...module_utils._core.history import Release
+from ...module_utils._core.home import SYSTEM_HOME
+from ...module_utils._core.tree import COPY
+from ...module_utils._core.versions import Wanted
+from ...module_utils._otp.methods.registry import PACKAGE
+from .._audit.cases import Case, cases, fix_of
+from .._audit.fixes import Fix
+from .._audit.report import Audit, AuditedHost
+from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
+from .._role.spec import InstallSpec
+from . import services
+from .facts import HostFacts
+from .plan import Cluster, Service
+
+
+class Drift(enum.Enum):
+    """How a host and its lock file differ."""
+
+    LOCK_IS_BEHIND = enum.auto()  # A new host would get an older runtime than this one has, or none.
+    HOST_IS_BEHIND = enum.auto()
+
+
+def release_of(runtime: Fix | LockedRuntime) -> Release:
+    is_package = isinstance(runtime, Fix) or runtime.method == PACKAGE
+    return Release(runtime.version, runtime.revision if is_package else None)
+
+
+def age(runtime: Fix | LockedRuntime) -> t.Any:
+    """Return a key that sorts runtimes, the oldest first."""
+    return release_of(runtime).age
+
+
+def is_older(one: Fix | LockedRuntime, other: Fix | LockedRuntime) -> bool:
+    return release_of(one).is_older_than(release_of(other))
+
+
+@dataclass(frozen=True)
+class Host:
+    facts: HostFacts
+    audited: AuditedHost
+    lock: Lock | None  # as this host sees it
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @functools.cached_property
+    def cases(self) -> list[Case]:
+        return [] if self.audited.problems else cases(self.audited)
+
+    @functools.cached_property
+    def case(self) -> Case | None:
+        """What this run can fix: the host's own home, or with otp_rollout_adopt a failing service outside it."""
+        adoptable = [case for case in self.cases if case.is_foreign and case.runtimes[0].fails and case.has_vms]
+        own = [case for case in self.cases if not case.is_foreign and not case.other_home]
+        return next(iter([*(adoptable if self.facts.settings.adopts else []), *own]), None)
+
+    @functools.cached_property
+    def service(self) -> Service | None:
+        if self.audited.problems:
+            return None
+        reachable = [self.case] if self.case else self.cases
+        runtimes = [one for case in reachable for one in case.runtimes]
+        failing = [one.runtime for one in runtimes if one.fails]
+        return services.service_of(self.facts, [one.runtime for one in runtimes], failing)
+
+    @property
+    def is_exposed(self) -> bool:
+        return bool(self.case and any(one.fails for one in self.case.runtimes))
+
+    @functools.cached_property
+    def active(self) -> Fix | None:
+        """Its active runtime. The copy that an adoption keeps as its way back can be neither locked nor shared."""
+        tree = self.facts.found.active
+        return fix_of(tree) if tree and tree.method != COPY else None
+
+    @functools.cached_property
+    def request(self) -> Wanted | None:
+        """The version or range that it is to run. If its variables do not say, its entry in the lock may."""
+        if self.facts.request.version_chosen:
+            return self.facts.request.version
+        tree = self.facts.found.active
+        keys = (
+            [key for key, entry in self.lock.runtimes.items() if tree and entry.digest == tree.digest]
+            if self.lock
+            else []
+        )
+        return max((Wanted.parse(key.request) for key in keys), key=lambda one: not one.exact, default=None)
+
+    @functools.cached_property
+    def entry(self) -> LockedRuntime | None:
+        """The entry from which the role would install it."""
+        if not self.lock or not self.request:
+            return None
+        return self.lock.runtimes.get(self.facts.lock_key._replace(request=str(self.request)))
+
+    @functools.cached_property
+    def drift(self) -> Drift | None:
+        tree, entry = self.facts.found.active, self.entry
+        if self.lock is None or not tree or not self.request or self.audited.problems or self.audited.unfinished_turn:
+            return None
+        if entry and is_older(fix_of(tree), entry):
+            return Drift.HOST_IS_BEHIND
+        if not self.active or (entry and not is_older(entry, self.active)):
+            return None
+        if not entry and not self.request.accepts(tree.version):  # The role says so itself, and installs nothing.
+            return None
+        try:
+            own = self.lock.runtimes.get(self.key_for(self.active))
+        except BeamError:  # No later version of it can be built, so patch never locks one.
+            return Drift.LOCK_IS_BEHIND if entry else None
+        return Drift.LOCK_IS_BEHIND if not own or is_older(own, self.active) else None
+
+    def spec_for(self, fix: Fix) -> InstallSpec:
+        """Return the spec that obtains the fix from its origin, with the build options and patches that are in use."""
+        spec, model = self.facts.request, self.case and self.case.model
+        if self.facts.found.home == SYSTEM_HOME and not spec.home:  # The survey finds it there even without root.
+            spec = dataclasses.replace(spec, home=SYSTEM_HOME)
+        # A checksum or a fixed address in the variables is for the version that they pin, or else for the one in use.
+        described = (spec.version_chosen and spec.version.exact) or (model and model.version) or ""
+        if model:
+            spec = spec.built_like(model.version, model.options, model.patch_texts)
+        return spec.for_fix(fix.version, fix.revision, described)
+
+    def key_for(self, fix: Fix) -> RuntimeKey:
+        """Return the key under which the fix is locked: the host's request if that takes it in, or else its version."""
+        request = self.request if self.request and self.request.accepts(fix.version) else fix.version
+        return RuntimeKey(str(request), self.spec_for(fix).lock_options, platform.label(self.facts.platform))
+
+
+@dataclass(frozen=True)
+class Fleet:
+    facts: t.Mapping[str, HostFacts]
+    audit: Audit
+    locks: t.Mapping[Path, Lock] = field(default_factory=dict)
+    # The inventory groups of each host that the playbook's pattern or a host's peers name, and --limit leaves out.
+    outside: t.Mapping[str, frozenset[str]] = field(default_factory=dict)
+    backports: t.Mapping[str, frozenset[str]] = field(default_factory=dict)  # of each locked package, by its digest
+
+    @functools.cached_property
+    def hosts(self) -> dict[str, Host]:
+        views: dict[object, Lock] = {}
+
+        def lock_of(facts: HostFacts) -> Lock | None:
+            if not facts.lock_path or not facts.found.platform:
+                return None
+            key = (facts.lock_path, *facts.platform.values())
+            if key not in views:
+                views[key] = self.locks[facts.lock_path].seen_from(facts.platform)
+            return views[key]
+
+        return {one.name: Host(self.facts[one.name], one, lock_of(self.facts[one.name])) for one in self.audit.hosts}
+
+    @functools.cached_property
+    def clusters(self) -> dict[str, Cluster]:
+        """The cluster of each host that has a service."""
+        unread = {name: host.facts for name, host in self.hosts.items() if host.audited.problems}
+        return services.clusters_of(
+            [(host.facts, host.service) for host in self.hosts.values() if host.service],
+            {**self.outside, **{name: facts.groups for name, facts in unread.items()}},
+            {name for name, facts in unread.items() if facts.found.unreachable},
+        )
+
+    @functools.cached_property
+    def refused(self) -> dict[str, dict[tuple[str, str | None], str]]:
+        """For each host, the releases that were rolled back on it or on its cluster, each with a host that did so."""
+        by_cluster: dict[object, dict[tuple[str, str | None], str]] = {}
+        found = {}
+        for name, host in self.hosts.items():
+            found[name] = by_cluster.setdefault(self.clusters[name].name if name in self.clusters else (name,), {})
+            found[name].update(dict.fromkeys(host.facts.found.rolled_back - found[name].keys(), name))
+        return found

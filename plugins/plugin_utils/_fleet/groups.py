@@ -1,0 +1,235 @@
+"""Hosts that get the same fix, and the choice of that fix. Pure."""
+
+from __future__ import annotations
+
+import functools
+import typing as t
+from dataclasses import dataclass, field
+
+from ...module_utils._core import order, platform
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.tree import COPY
+from ...module_utils._otp.methods.registry import CACHE, PACKAGE, SOURCE
+from .._audit import fixes
+from .._audit.cases import Case
+from .._audit.fixes import Fix
+from .._lockfile.entries import LockedRuntime
+from .._role.fleet import Why
+from .fleet import Drift, Fleet, Host, age, is_older, release_of
+
+INSTALLED, LOCKED, SHARED = "the store", "the lock", "another host"
+Methods = t.Mapping[Fix, t.Union[str, Why]]  # For each fix, the method that would give it, or why none would.
+
+
+@dataclass(frozen=True)
+class Offers:
+    """What one host can obtain."""
+
+    package: Fix | None = None  # the newest that its package sources have
+    methods: Methods = field(default_factory=dict)
+    trouble: str | None = None  # why it could not tell
+
+
+class Choice(t.NamedTuple):
+    fix: Fix
+    method: str
+    offered_by: str | None = None
+
+
+def choose(tiers: t.Iterable[t.Sequence[Fix]], method_of: t.Callable[[Fix], str | Why | None]) -> Fix | None:
+    """Return the best fix that can be obtained, from the first tier that has one. It asks no more than it must."""
+
+    def compiles(fix: Fix) -> bool | None:
+        method = method_of(fix)
+        return method == SOURCE if isinstance(method, str) else None
+
+    return next(filter(None, (fixes.choose(tier, compiles) for tier in tiers)), None)
+
+
+def groups_of(fleet: Fleet) -> list[Group]:
+    """Return the groups in which a host is exposed or differs from its lock, those on the newest version first."""
+    alike: dict[object, list[Host]] = {}
+    for host in fleet.hosts.values():
+        if host.case and not host.audited.unfinished_turn:
+            alike.setdefault(_group_key(fleet, host, host.case), []).append(host)
+    groups = [Group(fleet, hosts) for hosts in alike.values() if any(one.is_exposed or one.drift for one in hosts)]
+    return sorted(groups, key=lambda group: order.parts(group.newest), reverse=True)
+
+
+def _group_key(fleet: Fleet, host: Host, case: Case) -> object:
+    facts, recipe = host.facts, repr(case.recipe)
+    majors = tuple(dict.fromkeys(map(order.major, case.versions)))
+    if facts.lock_path and host.request:  # A lock entry holds one fix, whatever its hosts run.
+        return facts.lock_path, facts.lock_key._replace(request=str(host.request)), majors, recipe
+    refused = frozenset(fleet.refused[host.name])
+    return facts.lock_path, facts.origins, host.request, facts.found.policy, refused, case.kind, majors, recipe
+
+
+@dataclass(frozen=True)
+class Group:
+    fleet: Fleet
+    hosts: t.Sequence[Host]
+
+    @property
+    def first(self) -> Host:
+        return self.hosts[0]
+
+    @functools.cached_property
+    def cases(self) -> list[Case]:
+        return [t.cast("Case", host.case) for host in self.hosts]
+
+    @functools.cached_property
+    def newest(self) -> str:
+        return max((case.versions[-1] for case in self.cases), key=order.parts)
+
+    @functools.cached_property
+    def is_exposed(self) -> bool:
+        return any(host.is_exposed for host in self.hosts)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only what its lock names can be had, since that is a bundle's."""
+        return bool(self.first.facts.request.bundle)
+
+    @functools.cached_property
+    def refusal(self) -> BeamError | None:
+        """Why no fix can be chosen, whatever is offered."""
+        versions = self.cases[0].versions
+        if len(set(map(order.major, versions))) > 1:
+            cause = f"It has OTP {' and '.join(versions)} in use, of different majors."
+            return BeamError(Code.UNSUPPORTED, cause, "Finish that upgrade with erlmcp.beam.rollout, or go back.")
+        try:
+            for host in self.hosts:
+                host.spec_for(Fix(self.newest))
+        except BeamError as error:
+            return error
+        return None
+
+    @functools.cached_property
+    def locked(self) -> dict[Fix, LockedRuntime]:
+        """The lock's runtimes for this platform and these options, the hosts' own first."""
+        host = self.first
+        if not host.lock:
+            return {}
+        options = host.spec_for(Fix(f"{self.newest}.1")).lock_options  # A later version has none of the checksums.
+        others = [entry for key, entry in host.lock.runtimes.items() if key.options == options]
+        found: dict[Fix, LockedRuntime] = {}
+        for entry in filter(None, [host.entry, *others]):
+            found.setdefault(Fix(*release_of(entry), self.fleet.backports.get(entry.digest, frozenset())), entry)
+        return found
+
+    @functools.cached_property
+    def known(self) -> dict[Fix, str]:
+        """The fixes about which no host needs to be asked, with where each comes from."""
+        actives = sorted({host.active for host in self.hosts if host.active}, key=age, reverse=True)
+        return {
+            **dict.fromkeys([*self.locked, *([] if self.is_frozen else actives)], INSTALLED),
+            **dict.fromkeys(self.locked, LOCKED),
+        }
+
+    @functools.cached_property
+    def run_elsewhere(self) -> list[Fix]:
+        """What other hosts run on the same platform with the same options. No list of releases may have it yet."""
+        label, recipe = platform.label(self.first.facts.platform), self.cases[0].recipe
+        alike = (host for host in self.fleet.hosts.values() if host.case and host.case.recipe == recipe)
+        found = {host.active for host in alike if host.active and platform.label(host.facts.platform) == label}
+        return sorted(found, key=age, reverse=True)
+
+    def holders(self, fix: Fix) -> list[Host]:
+        """Return the hosts that have the fix installed, whether or not it is active."""
+        recipe = self.cases[0].recipe if self.cases[0].model else self.first.facts.request.recipe
+        return [
+            host
+            for host in self.hosts
+            for tree in host.facts.found.trees
+            if (tree.version, tree.options or {}) == (fix.version, recipe)
+            and fix.revision in (None, tree.revision)
+            and tree.method != COPY
+        ]
+
+    def method_of(self, fix: Fix) -> str | Why | None:
+        """Return where the fix comes from, or None if a host must be asked."""
+        if fix in self.known:
+            return self.known[fix]
+        if self.is_frozen:
+            return Why(Code.NOT_LOCKED, "The bundle lacks it. Run this with a network and a lock, then bundle again.")
+        holders = {host.name for host in self.holders(fix)}
+        is_shared = self.first.lock is not None or CACHE in self.first.facts.request.methods
+        return INSTALLED if holders and (is_shared or len(holders) == len(self.hosts)) else None
+
+    def tiers(self, package: Fix | None = None) -> tuple[list[list[Fix]], str]:
+        """Return the fixes that every host's audit passes, in order of preference, and why there is none."""
+        request, entry = self.first.request, self.first.entry
+        pinned = [Fix(request.exact)] if request and request.exact else []
+        at_hand = [*self.known, *(pinned + self.run_elsewhere if self.is_exposed else [])]
+        situations = {case.situation for case in self.cases}
+        assessors = {host.facts.found.policy: self.fleet.audit.assessor(host.audited) for host in self.hosts}
+        answers = [fixes.candidates(assessor, situations, at_hand, package) for assessor in assessors.values()]
+        passing = [fix for fix in answers[0].fixes if all(fix in other.fixes for other in answers[1:])]
+        passing = [fix for fix in passing if not any(host.active and is_older(fix, host.active) for host in self.hosts)]
+        if not self.is_exposed:  # Nothing new is called for. The hosts and the lock only have to agree.
+            passing = [fix for fix in passing if fix in self.known]
+        if entry and order.major(entry.version) == order.major(self.newest):
+            is_bad = self.is_exposed and self.rolled_back_on(next(iter(self.locked)))
+            passing = [fix for fix in passing if is_bad or not is_older(fix, entry)]
+        usable = [fix for fix in passing if not self.rolled_back_on(fix)]
+        within = [fix for fix in usable if not request or request.accepts(fix.version)]
+        # If only some clusters have refused what the lock names, the others still get it.
+        last_resort = [fix for fix in passing if self.locked.get(fix) == entry and entry and self._is_kept(fix)]
+        tiers = [within, [fix for fix in usable if fix not in within], last_resort]
+        return tiers, "" if any(tiers) else self._why_none(passing, [one.why_none for one in answers])
+
+    def rolled_back_on(self, fix: Fix) -> str | None:
+        """Return a host on which the fix was rolled back, in the cluster of one of these hosts."""
+        release = (fix.version, fix.revision)
+        return next(filter(None, (self.fleet.refused[host.name].get(release) for host in self.hosts)), None)
+
+    def choice(self, offers: t.Mapping[str, Offers]) -> Choice | str:
+        """Return the fix, from what the hosts that were asked can obtain, or else why there is none."""
+        if self.refusal:
+            return self.refusal.message
+        answers = {host.name: offers[host.name] for host in self.hosts if host.name in offers} or {"": Offers()}
+        reasons = []
+        for name, answer in answers.items():
+            tiers, why_none = self.tiers(answer.package)
+
+            def method_of(fix: Fix, answer: Offers = answer) -> str | Why | None:
+                return self.method_of(fix) or (PACKAGE if fix == answer.package else answer.methods.get(fix))
+
+            if fix := choose(tiers, method_of):
+                return Choice(fix, str(method_of(fix)), name)
+            best = next((tier[0] for tier in tiers if tier), None)
+            why = method_of(best) if best else None
+            detail = why.message if isinstance(why, Why) else answer.trouble or "No host has answered."
+            reasons.append(
+                why_none or f"OTP {best} would fix it, and neither that nor another fix can be obtained. {detail}"
+            )
+        shared = self.run_elsewhere if CACHE in self.first.facts.request.methods and not self.is_frozen else []
+        fix = choose(self.tiers()[0], lambda one: SHARED if one in shared else None)
+        return Choice(fix, SHARED) if fix else reasons[-1]
+
+    def moves(self, host: Host, fix: Fix) -> bool:
+        """Tell whether the host has to change. One that passes the audit follows only its lock entry."""
+        if host.is_exposed:
+            return True
+        is_its_entry = host.lock is not None and host.request is not None and host.request.accepts(fix.version)
+        return is_its_entry and (not host.active or is_older(host.active, fix))
+
+    def _is_kept(self, fix: Fix) -> bool:
+        return any(host.active and not is_older(host.active, fix) for host in self.hosts)
+
+    def _why_none(self, passing: list[Fix], reasons: list[str]) -> str:
+        if passing:
+            return rolled_back(passing[0], self.rolled_back_on(passing[0]))
+        if not self.is_exposed:
+            return "" if any(host.drift is Drift.LOCK_IS_BEHIND for host in self.hosts) else "patch cannot take that."
+        entry = self.first.entry
+        locked = f"No release from OTP {entry and entry.version}, which the lock names, passes the audit of every host."
+        return next(filter(None, reasons), locked if entry else "No release passes the audit of every host.")
+
+
+def rolled_back(fix: Fix, host: str | None) -> str:
+    return (
+        f"OTP {fix} would do, but it was rolled back on {host}, so patch does not try it again. patch takes the next "
+        f"fix when there is one. To try this one again, run erlmcp.beam.rollout with otp_version={fix.version}."
+    )

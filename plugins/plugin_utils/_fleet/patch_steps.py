@@ -1,0 +1,281 @@
+"""The steps of the playbook `patch`: survey, plan, apply and report. planning.py and verdict.py decide."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import typing as t
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ansible.errors import AnsibleError
+from ansible.utils.display import Display
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host.change import Result
+from ...module_utils._otp.rollout.service import Health
+from .. import _disk
+from .._audit import advice
+from .._audit import survey as audit_survey
+from .._audit.fixes import Fix
+from .._audit.outputs import Outputs
+from .._audit.page import Change
+from .._lockfile import file
+from .._lockfile.entries import LockedRuntime
+from .._remote import Remote, Variables
+from .._role import availability, outcome
+from .._role.context import RoleContext, Target
+from .._role.fleet import Why
+from . import groups, lock_changes, obtaining, planning, report, services, survey, verdict
+from .facts import HostFacts
+from .fleet import Fleet
+from .groups import Offers
+from .obtaining import Errand, Job
+from .plan import Action, FleetPlan, HostPlan, Kind, LockChange, Outcome
+from .planning import Answer, Question
+from .rolling import Member, as_error
+from .run import Part, Run
+
+_MOST_ASKED = 3  # hosts of a group that say that they cannot get any fix
+
+
+@dataclass
+class _Asked:
+    """How far the hosts of one group have been asked for a fix."""
+
+    refusals: int = 0
+    has_fix: bool = False
+
+
+@dataclass
+class _Written:
+    entries: dict[str, LockedRuntime] = field(default_factory=dict)  # by the name of the lock change
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+
+
+def read_host(remote: Remote, _args: Variables) -> Result:
+    """Survey the host. One whose turn is unfinished may be down, so that turn is brought to its end first."""
+    facts = survey.read_host(remote)
+    if not facts.found.unfinished_turn or remote.check_mode:
+        return {}
+    service = services.service_of(facts, [one for one in facts.found.runtimes if one.home == facts.found.home])
+    member = _member(remote, facts, HostPlan(facts.name, service=service))
+    remote.say("finishing the turn that an earlier run began")
+    try:
+        ended = Outcome(Kind(member.call("finish", job=member.call("read")["host"]["turn"])["outcome"]))
+    except BeamError as error:
+        ended = Outcome.of(error)
+    facts = dataclasses.replace(survey.read_host(remote), earlier_turn=ended)
+    member.run.shared.save(facts.name, facts)
+    return {"changed": True}
+
+
+def assess(remote: Remote, _args: Variables) -> Result:
+    """Returns the `hosts` that have a part in the plan. If there are none, this is the report too."""
+    shared, fleet = Run.of(remote).shared, survey.fleet(remote)
+    questions = planning.questions(fleet)
+    if not questions:
+        return {"hosts": [], **_report(remote, fleet, planning.plan(fleet, {}))}
+    shared.save("", dataclasses.replace(fleet))  # The copy has none of what the fleet has cached.
+    for name, question in questions.items():
+        shared.save(name, question)
+    clusters = {fleet.clusters[name].name for name in questions if name in fleet.clusters}
+    members = [name for name, cluster in fleet.clusters.items() if cluster.name in clusters]
+    return {"hosts": list(dict.fromkeys([*questions, *members]))}
+
+
+def ask(remote: Remote, _args: Variables) -> Result:
+    """Answer the plan's question about this host."""
+    shared, name = Run.of(remote).shared, str(remote.task_vars["inventory_hostname"])
+    question, facts = shared.read(Question, name) or Question(), t.cast("HostFacts", shared.read(HostFacts, name))
+    health = refusal = offers = None
+    try:
+        if question.service:
+            member = _member(remote, facts, HostPlan(name, service=question.service))
+            try:
+                health = Health(
+                    member.call("inspect", switches=True, probes=question.has_peers and not remote.check_mode)["health"]
+                )
+            except BeamError as error:
+                refusal = Outcome.of(error)
+        if question.group is not None:
+            with shared.changing(_Asked, question.group) as asked:
+                if not asked.has_fix and asked.refusals < _MOST_ASKED:
+                    offers = _offers(remote, facts, question, asked)
+    except AnsibleError as error:
+        refusal = Outcome.of(as_error(name, error))
+    shared.save(name, Answer(health, refusal, offers))
+    return {}
+
+
+def plan(remote: Remote, _args: Variables) -> Result:
+    """Make the plan, show it, and hand out what is to be obtained. The result says whether it `applies` anything."""
+    run = Run.of(remote)
+    fleet = t.cast("Fleet", run.shared.read(Fleet, ""))
+    made = planning.plan(fleet, {name: one for name in fleet.facts if (one := run.shared.read(Answer, name))})
+    run.shared.save("", made)
+    if remote.check_mode or not (made.waves or made.lock_changes):
+        return {"applies": False}
+    Display().display(report.of_plan(fleet, made, verdict.forecast(fleet, made)))
+    changes = {name: change for change in made.lock_changes for name in change.hosts}
+    for change in made.lock_changes:
+        obtaining.open_job(remote, Job(change.name, tuple(change.obtainers), entry=change.entry))
+    for name, host in made.hosts.items():
+        errand = Errand(then=host.install if host.action is not Action.NONE else None)
+        if name in changes:
+            errand.job, errand.first = changes[name].name, changes[name].obtainers.get(name)
+        run.shared.save(name, errand)
+        run.shared.save(name, Part(host))
+    return {"applies": True}
+
+
+def prepare(remote: Remote, _args: Variables) -> Result:
+    """Once every host has tried to obtain its runtime, have each refuse what it must not get."""
+    run, name = Run.of(remote), str(remote.task_vars["inventory_hostname"])
+    member = _member(remote, t.cast("HostFacts", run.shared.read(HostFacts, name)))
+    host = member.plan
+    with contextlib.suppress(BeamError, AnsibleError), member.recording():  # The report has the failure.
+        if host.action is Action.NONE:
+            return {}
+        spec, tree = obtaining.installed_on(remote, name)
+        member.seen.spec = spec.activated()
+        if not host.service:
+            return {}
+        allowed = member.config.rollout_allow_incompatible
+        spec = spec.for_rollout(spec.allow_incompatible if allowed is None else allowed, adopt=False)
+        consent = outcome.consent(RoleContext.of(remote, spec=spec))
+        member.seen.target = {"version": str(spec.version), "tree": os.path.basename(tree), "consent": consent}
+        has_peers = bool(host.cluster and host.cluster.has_peers)
+        found = member.call("plan", **member.seen.target, probes=has_peers)
+        if has_peers and host.health is Health.UP and Health(found["health"]) in (Health.DOWN, Health.UNHEALTHY):
+            raise BeamError(Code.UNHEALTHY, "Its service has gone down since the plan was made.", "Run again.")
+        return {"changed": found["changed"]}
+    return {}
+
+
+def schedule(remote: Remote, _args: Variables) -> Result:
+    """Write the lock files before any host changes, so that site.yml goes the same way after a kill."""
+    run = Run.of(remote)
+    fleet, made = t.cast("Fleet", run.shared.read(Fleet, "")), t.cast("FleetPlan", run.shared.read(FleetPlan, ""))
+    written, diffs = _Written(), []
+    for change in made.lock_changes:
+        progress, entry = run.progress, obtaining.job_named(remote, change.name).entry
+        ready = [name for name in change.hosts if progress.may_go(made.hosts[name])]
+        try:
+            if (
+                entry
+                and lock_changes.is_wanted(change, fleet, entry, ready)
+                and (diff := _swap(change, change.before, entry))
+            ):
+                written.entries[change.name] = entry
+                diffs.append(diff)
+        except (BeamError, OSError) as caught:
+            error = _disk.explain(caught) if isinstance(caught, OSError) else caught
+            with run.changing() as progress:
+                for name in ready or change.hosts:
+                    progress.fail(made.hosts[name], error)
+    run.shared.save("", written)
+    return {**run.schedule(remote, made), "changed": bool(diffs), "diff": diffs}
+
+
+def read_again(remote: Remote, _args: Variables) -> Result:
+    run, name = Run.of(remote), str(remote.task_vars["inventory_hostname"])
+    if run.seen(name):
+        with contextlib.suppress(BeamError, AnsibleError):  # The survey has recorded it.
+            audit_survey.read_host(remote, run.shared, offers=False, for_patch=True)
+    return {}
+
+
+def conclude(remote: Remote, _args: Variables) -> Result:
+    shared = Run.of(remote).shared
+    return _report(remote, t.cast("Fleet", shared.read(Fleet, "")), t.cast("FleetPlan", shared.read(FleetPlan, "")))
+
+
+def judge(remote: Remote, _args: Variables) -> Result:
+    failure = Run.of(remote).shared.read(_Failure, str(remote.task_vars["inventory_hostname"]))
+    return {"failed": True, "msg": failure.message} if failure else {}
+
+
+def _member(remote: Remote, facts: HostFacts, host: HostPlan | None = None) -> Member:
+    member = Member(remote, Run.of(remote), Part(host) if host else None)
+    member.seen.home, remote.reached = facts.found.home, True
+    return member
+
+
+def _offers(remote: Remote, facts: HostFacts, question: Question, asked: _Asked) -> Offers:
+    methods: dict[Fix, str | Why] = {}
+
+    def method_of(fix: Fix) -> str | Why:
+        if fix not in question.known:
+            context = RoleContext.of(remote, spec=question.specs[fix])
+            context.target = Target(fix.version, platform=facts.platform)
+            methods[fix] = availability.first_method(context)
+        return question.known.get(fix) or methods[fix]
+
+    package = None
+    try:
+        if question.case:
+            package = advice.as_fix(audit_survey.read_offer(remote, question.case))
+        asked.has_fix = groups.choose(question.tiers, method_of) is not None
+    except BeamError as error:  # Its disk may be full. That says nothing about the other hosts.
+        return Offers(package, methods, error.message)
+    is_own_trouble = any(isinstance(one, Why) and one.code is Code.NO_SPACE for one in methods.values())
+    asked.refusals += not asked.has_fix and not is_own_trouble
+    return Offers(package, methods)
+
+
+def _swap(change: LockChange, expected: LockedRuntime | None, entry: LockedRuntime | None) -> Result | None:
+    """Replace the entry, and return the diff if that has changed the file."""
+    swap = functools.partial(lock_changes.swapped, key=change.key, expected=expected, entry=entry)
+    before, after = file.update(change.path, swap, create=False)
+    if (found := after.runtimes.get(change.key)) != entry and (not found or not entry or found.digest != entry.digest):
+        cause = f"Something else has changed the entry for {change.key} in {change.path} during this run."
+        raise BeamError(Code.SUPERSEDED, cause, "Run again.")
+    return file.diff(change.path, before, after) if before != after else None
+
+
+def _report(remote: Remote, before: Fleet, made: FleetPlan) -> Result:
+    """Print the last screen, and write the audit's files. Returns the hosts that are `failing`."""
+    run, invocation = Run.of(remote), audit_survey.invocation(remote)
+    if remote.check_mode:
+        after, verdicts = before, verdict.forecast(before, made)
+        screen = report.of_check(before, made, verdicts, invocation)
+    else:
+        after, news = before, {}
+        if written := run.shared.read(_Written, ""):
+            after = survey.fleet(remote)
+            news = _settle_locks(remote, made, written, after)
+            after = survey.fleet(remote) if len(news) < len(written.entries) else after
+        verdicts = verdict.verdicts(before, made, run.progress, after)
+        screen = report.of_run(made, run.progress, after, verdicts, news, invocation)
+    for warning in after.audit.warnings:
+        Display().warning(warning)
+    Display().display(screen.text)
+    if not remote.check_mode:
+        Outputs.of(remote.variable).write(after.audit, screen.remedies, [Change(*one[:4]) for one in verdicts])
+    failing = {one.host: one.why for one in verdicts if one.why}
+    for name, why in failing.items():
+        run.shared.save(name, _Failure(why))
+    return {"failing": list(failing), "changed": remote.check_mode and bool(made.waves or made.lock_changes)}
+
+
+def _settle_locks(remote: Remote, made: FleetPlan, written: _Written, after: Fleet) -> dict[str, tuple[Path, str]]:
+    """Take back each entry whose runtime no host has kept. Returns the file and a few words for each that stays."""
+    kept = {}
+    for change in made.lock_changes:
+        if not (entry := written.entries.get(change.name)):
+            continue
+        if not lock_changes.is_to_be_undone(change, entry, after, Run.of(remote).progress):
+            kept[change.name] = change.path, f"{change.key} is {entry.version} by {entry.method}"
+            continue
+        try:
+            _swap(change, entry, change.before)
+        except BeamError as error:  # The verdict compares the file with the hosts.
+            remote.warnings.append(error.cause)
+    return kept

@@ -1,0 +1,147 @@
+"""The plan for a fleet: what will happen on each host, in which order, and to the lock files. It never changes."""
+
+from __future__ import annotations
+
+import enum
+import typing as t
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._otp.rollout.service import Health
+from .._lockfile.entries import LockedRuntime, RuntimeKey
+from .._role.spec import InstallSpec
+
+
+class Kind(enum.Enum):
+    """How a run has ended on a host. The value is the word in the report."""
+
+    UNCHANGED = "unchanged"
+    SWITCHED = "switched"
+    UPGRADED = "upgraded"
+    STARTED = "started"  # It had the runtime, and its service was down.
+
+    HELD_BACK = "held back"  # Another host's trouble has kept it from its turn.
+    NOT_REACHED = "not reached"  # The same, where that trouble came in the other host's turn.
+
+    NO_FIX = "no fix"
+    ROLLED_BACK = "rolled back"
+    UNHEALTHY = "unhealthy"
+    UNREACHABLE = "left behind"
+    SUPERSEDED = "superseded"
+    FAILED = "failed"
+
+
+_KIND_OF_CODE = {
+    Code.ROLLED_BACK: Kind.ROLLED_BACK,
+    Code.UNHEALTHY: Kind.UNHEALTHY,
+    Code.UNREACHABLE: Kind.UNREACHABLE,
+    Code.SUPERSEDED: Kind.SUPERSEDED,
+}
+
+
+class Outcome(t.NamedTuple):
+    kind: Kind
+    message: str = ""
+    code: Code | None = None  # It is set if the host itself has failed.
+    caused_by: str | None = None  # the other host, for one that was held back or not reached
+
+    @classmethod
+    def of(cls, error: BeamError) -> Outcome:
+        return cls(_KIND_OF_CODE.get(error.code, Kind.FAILED), error.message, error.code)
+
+    @property
+    def is_success(self) -> bool:
+        return self.code is None and self.kind not in (Kind.HELD_BACK, Kind.NOT_REACHED)
+
+
+class Action(enum.Enum):
+    NONE = "none"
+    SWITCH = "switch"  # No VM has to stop for it.
+    ROLL = "roll"  # The host takes a turn, in which its service restarts.
+
+
+class Runtime(t.NamedTuple):
+    version: str
+    revision: str | None = None  # of a package
+    build: str = ""  # What tells builds of one version apart: the platform and the options.
+
+    @property
+    def release(self) -> tuple[str, str | None]:
+        return self.version, self.revision
+
+    def __str__(self) -> str:
+        return f"{self.version} ({self.revision})" if self.revision else self.version
+
+
+class Service(t.NamedTuple):
+    """A host's service. The last three fields are what `patch` has found, and adds to the host's variables."""
+
+    names: frozenset[str] = frozenset()  # Hosts that share one of these are taken for members of one cluster.
+    health: Health = Health.UP
+    unit: str | None = None
+    preset: str | None = None
+    restart: tuple[str, ...] = ()
+
+
+class Cluster(t.NamedTuple):
+    """Hosts that run one service, and so must not be down together."""
+
+    name: str = ""
+    at_once: int = 1  # how many may be down together
+    max_unreachable: int = 0
+    outsiders: tuple[str, ...] = ()  # possible members that take no part in this run
+    unreachable: tuple[str, ...] = ()  # possible members that did not answer the survey
+    unit: str | None = None
+    has_peers: bool = True  # False for a service that runs on one host.
+
+
+@dataclass(frozen=True)
+class HostPlan:
+    name: str
+    action: Action = Action.NONE
+    runtime: Runtime | None = None  # the one that it gets
+    service: Service | None = None
+    cluster: Cluster | None = None
+    install: InstallSpec | None = None
+    method: str = ""  # that is expected to give the runtime
+    why: str = ""  # what the runtime is for
+    needs_proof: bool = False  # It shares a lock entry with services, so it switches only once one of them runs that.
+    blocked: Outcome | None = None  # why it does not get what it needs
+
+    @property
+    def health(self) -> Health:
+        return self.service.health if self.service else Health.STOPPED
+
+    @property
+    def is_dead(self) -> bool:
+        return self.health is Health.DOWN
+
+
+class Wave(t.NamedTuple):
+    confirm: tuple[str, ...]  # These are checked first. One that fails stops its cluster.
+    hosts: tuple[str, ...]  # Then these take their turns, all at once.
+
+
+@dataclass(frozen=True)
+class LockChange:
+    """An entry to be written, unless the file no longer has `before` in that place."""
+
+    path: Path
+    key: RuntimeKey
+    before: LockedRuntime | None
+    hosts: tuple[str, ...]  # that get their runtime from this entry
+    obtainers: t.Mapping[str, InstallSpec]  # the hosts that try to obtain it, in turn, and how
+    entry: LockedRuntime | None = None  # It is known already if the file has this runtime under another key.
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} {self.key}"
+
+
+@dataclass(frozen=True)
+class FleetPlan:
+    hosts: t.Mapping[str, HostPlan]
+    waves: t.Sequence[Wave] = ()
+    lock_changes: t.Sequence[LockChange] = ()
+    proved: frozenset[Runtime] = frozenset()  # the runtimes on which a healthy service runs already

@@ -1,0 +1,215 @@
+"""The plan of `patch`: one pure function of the surveyed fleet and of what its hosts have answered."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing as t
+from dataclasses import dataclass, field
+
+from ...module_utils._core import order, platform, rules
+from ...module_utils._core.errors import Code
+from ...module_utils._otp.methods.registry import PACKAGE
+from ...module_utils._otp.rollout.service import Health
+from .._audit.advice import listed
+from .._audit.cases import Case
+from .._audit.fixes import Fix
+from .._role.fleet import Why
+from .._role.spec import InstallSpec
+from . import groups
+from .facts import HostFacts
+from .fleet import Drift, Fleet, Host, is_older
+from .groups import Choice, Group, Offers
+from .plan import Action, FleetPlan, HostPlan, Kind, LockChange, Outcome, Runtime, Service
+from .progress import held_back, held_for_lost
+from .waves import waves
+
+MOST_OBTAINERS = 3
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the plan needs to know of one host, beyond the survey."""
+
+    service: Service | None = None  # whether a rollout could upgrade it, and whether it is healthy
+    has_peers: bool = False
+    group: str | None = None  # The hosts of a group are asked in turn, until one can obtain a fix.
+    tiers: t.Sequence[t.Sequence[Fix]] = ()
+    known: t.Mapping[Fix, str | Why] = field(default_factory=dict)
+    specs: t.Mapping[Fix, InstallSpec] = field(default_factory=dict)  # for the fixes that are not known
+    case: Case | None = None  # what is in use, if a package could fix it
+
+
+@dataclass(frozen=True)
+class Answer:
+    health: Health | None = None
+    refusal: Outcome | None = None
+    offers: Offers | None = None
+
+
+def questions(fleet: Fleet) -> dict[str, Question]:
+    """Return a question for each host that may have to change or to obtain a runtime. A quiet night has none."""
+    found = {}
+    for group in groups.groups_of(fleet):
+        tiers = [] if group.refusal else group.tiers()[0]
+        known = {fix: method for tier in tiers for fix in tier if (method := group.method_of(fix))}
+        best = next((tier[0] for tier in tiers if tier), None)
+        asks = group.is_exposed and not (group.refusal or group.is_frozen or best in known)
+        for host, case in zip(group.hosts, group.cases):
+            may_move = host.is_exposed or (host.lock is not None and (asks or bool(best and group.moves(host, best))))
+            has_peers = bool(host.service and fleet.clusters[host.name].has_peers)
+            question = Question(host.service if may_move and not group.refusal else None, has_peers)
+            if asks and may_move:
+                specs = {fix: host.spec_for(fix) for tier in tiers for fix in tier if fix not in known}
+                package = case if PACKAGE in host.facts.request.methods else None
+                question = Question(question.service, has_peers, group.first.name, tiers, known, specs, package)
+            if may_move or host.lock is not None:
+                found[host.name] = question
+    return found
+
+
+def plan(fleet: Fleet, answers: t.Mapping[str, Answer]) -> FleetPlan:
+    offers = {name: answer.offers for name, answer in answers.items() if answer.offers}
+    hosts = {name: _bystander(fleet, host, answers.get(name)) for name, host in fleet.hosts.items()}
+    chosen = []
+    for group in groups.groups_of(fleet):
+        choice = group.choice(offers)
+        if isinstance(choice, str):
+            outcome = Outcome(Kind.NO_FIX, choice, Code.UNAVAILABLE)
+            for name in (host.name for host in group.hosts if host.is_exposed):
+                is_lost = (refusal := answers.get(name, Answer()).refusal) and refusal.kind is Kind.UNREACHABLE
+                hosts[name] = dataclasses.replace(hosts[name], blocked=refusal if is_lost else outcome)
+            continue
+        chosen.append((group, choice))
+        for host in group.hosts:
+            if group.moves(host, choice.fix):
+                hosts[host.name] = _mover(group, host, hosts[host.name], choice, answers.get(host.name, Answer()))
+    _hold_back_clusters(fleet, hosts)
+    changes: list[LockChange] = []
+    for group, choice in chosen:
+        _require_proof(group, hosts)
+        if change := _lock_change(group, choice, hosts, changes):
+            changes.append(change)
+    # A service that is up on a runtime has proved it.
+    serving = [host for host in fleet.hosts.values() if hosts[host.name].health is Health.UP and not host.is_exposed]
+    proved = frozenset(_runtime(host, host.active) for host in serving if host.active and _runs_only_active(host))
+    return FleetPlan(hosts, waves(list(hosts.values()), proved), changes, proved)
+
+
+def _bystander(fleet: Fleet, host: Host, answer: Answer | None) -> HostPlan:
+    service, blocked = host.service, None
+    if service and answer and answer.health:
+        service = service._replace(health=answer.health)
+    if turn := host.audited.unfinished_turn:
+        earlier = host.facts.earlier_turn
+        blocked = earlier if earlier and earlier.code else Outcome(Kind.FAILED, turn.advice, Code.HALF_DONE)
+    return HostPlan(host.name, service=service, cluster=fleet.clusters.get(host.name), blocked=blocked)
+
+
+def _mover(group: Group, host: Host, base: HostPlan, choice: Choice, answer: Answer) -> HostPlan:
+    fix, facts = choice.fix, host.facts
+    planned = dataclasses.replace(base, runtime=_runtime(host, fix), method=choice.method, why=_why(host))
+    if other := group.fleet.refused[host.name].get((fix.version, fix.revision)):
+        blocked: Outcome | None = Outcome(Kind.NO_FIX, groups.rolled_back(fix, other), Code.UNAVAILABLE)
+    elif _lacks_its_lock(facts):
+        blocked = Outcome.of(rules.without_its_lock(str(host.active)))
+    else:
+        blocked = answer.refusal
+    if blocked:
+        return dataclasses.replace(planned, blocked=blocked)
+    install = host.spec_for(fix)
+    if fix in group.locked:
+        install = install.locked_to(group.locked[fix])
+    action = Action.SWITCH if base.health is Health.STOPPED else Action.ROLL
+    return dataclasses.replace(planned, action=action, install=install)
+
+
+def _lacks_its_lock(facts: HostFacts) -> bool:
+    return facts.found.from_lock and not facts.request.lock_chosen
+
+
+def _runtime(host: Host, fix: Fix) -> Runtime:
+    recipe = host.case.recipe if host.case else {}
+    return Runtime(fix.version, fix.revision, f"{platform.label(host.facts.platform)} {recipe}")
+
+
+def _runs_only_active(host: Host) -> bool:
+    return bool(host.case and all(one.runtime.active for one in host.case.runtimes if one.runtime.vms))
+
+
+def _why(host: Host) -> str:
+    """Name the advisories that fail the host, the worst first, or else its lock entry."""
+    failing, limit = [one for one in t.cast("Case", host.case).runtimes if one.fails], host.facts.found.policy.fail_on
+    scores = {
+        one.id: one.score
+        for runtime in failing
+        for one in runtime.open
+        if one.score is None or one.score >= (limit or 0)
+    }
+    if worst := sorted(scores, key=lambda name: (-(scores[name] or 0), name)):
+        return listed([f"{name} ({scores[name] or 'no score'})" for name in worst], 3)
+    return "a runtime that the data does not cover" if failing else "its lock entry"
+
+
+def _hold_back_clusters(fleet: Fleet, hosts: dict[str, HostPlan]) -> None:
+    """Take the turns away from the live members of each cluster in which another member is, or may be, down."""
+    holds: dict[str, Outcome] = {}
+    for host in hosts.values():
+        if not host.cluster:
+            continue
+        name, lost = host.cluster.name, list(host.cluster.unreachable)
+        if host.blocked and host.blocked.kind is Kind.UNREACHABLE:
+            lost += [one.name for one in hosts.values() if one.cluster is host.cluster and _is_lost(one)]
+        if fleet.hosts[host.name].audited.unfinished_turn:
+            holds.setdefault(name, held_back(host.name, "has not finished its turn in an earlier rollout"))
+        elif host.health in (Health.DOWN, Health.UNHEALTHY) and host.action is not Action.ROLL:
+            holds.setdefault(name, held_back(host.name, "is down" if host.health is Health.DOWN else "is not healthy"))
+        elif host.blocked and host.blocked.kind is Kind.FAILED:
+            holds.setdefault(name, held_back(host.name, "was refused"))
+        elif len(lost) > host.cluster.max_unreachable:
+            holds.setdefault(name, held_for_lost(lost[-1]))
+    for host in hosts.values():
+        is_live = host.action is not Action.NONE and host.health is not Health.DOWN
+        if is_live and host.cluster and host.cluster.name in holds:
+            hosts[host.name] = dataclasses.replace(host, action=Action.NONE, blocked=holds[host.cluster.name])
+        elif _is_lost(host) and host.service:  # Its cluster can do without it, so nobody waits for it.
+            hosts[host.name] = dataclasses.replace(host, service=host.service._replace(health=Health.STOPPED))
+
+
+def _is_lost(host: HostPlan) -> bool:
+    return bool(host.blocked and host.blocked.kind is Kind.UNREACHABLE)
+
+
+def _require_proof(group: Group, hosts: dict[str, HostPlan]) -> None:
+    """If a host with no service kept a fix on which the services fail, their lock entry could not be restored."""
+    plans = [hosts[host.name] for host in group.hosts]
+    if group.first.lock is not None and any(one.runtime and one.health is not Health.STOPPED for one in plans):
+        hosts.update(
+            {one.name: dataclasses.replace(one, needs_proof=True) for one in plans if one.action is Action.SWITCH}
+        )
+
+
+def _lock_change(
+    group: Group, choice: Choice, hosts: t.Mapping[str, HostPlan], earlier: list[LockChange]
+) -> LockChange | None:
+    first, fix = group.first, choice.fix
+    path, lock = first.facts.lock_path, first.lock
+    movers = [host for host in group.hosts if hosts[host.name].action is not Action.NONE]
+    is_behind = any(host.drift is Drift.LOCK_IS_BEHIND and not group.moves(host, fix) for host in group.hosts)
+    if not path or lock is None or group.is_frozen or not (movers or is_behind):
+        return None
+    key = first.key_for(fix)
+    entry = lock.runtimes.get(key)
+    # A wide range may be shared with hosts on a later major. Their entry stays, and this fix is locked by its version.
+    is_taken = entry and order.major(entry.version) > order.major(fix.version)
+    if is_taken or any((one.path, one.key) == (path, key) for one in earlier):
+        key = key._replace(request=fix.version)
+        entry = lock.runtimes.get(key)
+    if entry and entry == group.locked.get(fix):
+        return None
+    holders = sorted(group.holders(fix), key=lambda host: not host.active or is_older(host.active, fix))
+    offering = [host for host in group.hosts if host.name == choice.offered_by and host in movers]
+    candidates = {host.name: host for host in (*holders, *offering, *movers)}
+    obtainers = {name: host.spec_for(fix) for name, host in list(candidates.items())[:MOST_OBTAINERS]}
+    known = group.locked.get(fix)
+    names = tuple(host.name for host in group.hosts)
+    return LockChange(path, key, group.fleet.locks[path].runtimes.get(key), names, {} if known else obtainers, known)

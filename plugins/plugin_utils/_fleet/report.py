@@ -1,0 +1,180 @@
+"""The last screen of `patch`: why it ran, what happened on each host, and the one next step. Pure."""
+
+from __future__ import annotations
+
+import datetime
+import typing as t
+from pathlib import Path
+
+from ...module_utils._core import behaviour_changes
+from ...module_utils._core.errors import Code
+from ...module_utils._otp.rollout.service import Health
+from .._audit import advice, text
+from .._audit.advice import Invocation, Remedy, listed
+from .._terminal import columns, printable
+from .fleet import Fleet
+from .plan import Action, FleetPlan, Kind
+from .progress import Outage, Progress
+from .verdict import Verdict
+
+_MOST_WAVES_SHOWN = 10
+# For the worst that has happened, the next step. The braces stand for the hosts that are to blame.
+_NEXT_STEPS = {
+    Kind.UNREACHABLE: "Find out why {} could not be read, then run patch again.",
+    Kind.UNHEALTHY: "Mend the service on {}, then run patch again.",
+    Kind.ROLLED_BACK: "Read the service's log on {}. The service is back as it was.",
+    Kind.FAILED: "Do what the line for {} says, then run patch again.",
+    Kind.SUPERSEDED: "Let the other run finish.",
+    Kind.NO_FIX: "patch has no fix for {}. Read why above.",
+}
+
+
+class Report(t.NamedTuple):
+    text: str
+    remedies: list[Remedy]
+
+
+def of_plan(fleet: Fleet, plan: FleetPlan, verdicts: t.Sequence[Verdict]) -> str:
+    """Return the table of the hosts that need something, and the plan's order."""
+    rows = [one for one in verdicts if plan.hosts[one.host].runtime or plan.hosts[one.host].blocked]
+    return _screen("PLAN", rows, _plan_lines(fleet, plan))
+
+
+def of_check(fleet: Fleet, plan: FleetPlan, verdicts: t.Sequence[Verdict], invocation: Invocation) -> Report:
+    moved = [name for name, host in plan.hosts.items() if host.action is not Action.NONE]
+    remedies = _remedies(fleet, plan, verdicts, moved, invocation)
+    lines = [*_plan_lines(fleet, plan), text.verdict(fleet.audit), *text.remedy_lines(remedies)]
+    return Report(_screen("PLAN", verdicts, lines), remedies)
+
+
+def of_run(
+    plan: FleetPlan,
+    progress: Progress,
+    after: Fleet,
+    verdicts: t.Sequence[Verdict],
+    kept: t.Mapping[str, tuple[Path, str]],
+    invocation: Invocation,
+) -> Report:
+    """`kept` has the file and a few words for each lock change that was made, and stands."""
+    lock_lines: dict[Path, list[str]] = {}
+    for path, words in kept.values():
+        lock_lines.setdefault(path, []).append(words)
+    moved = [name for name, outcome in progress.outcomes.items() if outcome.is_success and plan.hosts[name].runtime]
+    remedies = _remedies(after, plan, verdicts, moved, invocation)
+    lines = [
+        *_reasons(plan),
+        *(_outage(name, one) for name in plan.hosts for one in progress.outages.get(name, ())),
+        *(f"{path} has changed, and must be committed: {'; '.join(news)}." for path, news in lock_lines.items()),
+        *(f"{path} is as it was." for path in {one.path for one in plan.lock_changes} - lock_lines.keys()),
+        text.verdict(after.audit),
+        *text.remedy_lines(remedies),
+        "",
+        f"Next: {_next_step(after, verdicts, list(lock_lines), bool(_pins(after, plan, moved)))}",
+    ]
+    return Report(_screen("RESULT", verdicts, lines), remedies)
+
+
+def _screen(last_heading: str, rows: t.Sequence[Verdict], lines: t.Sequence[str]) -> str:
+    table = columns([("HOST", "BEFORE", "AFTER", last_heading), *(row[:4] for row in rows)])
+    return "\n".join([table, *([""] if lines else []), *map(printable, lines)])
+
+
+def _plan_lines(fleet: Fleet, plan: FleetPlan) -> list[str]:
+    turns = [wave.hosts for wave in plan.waves if wave.hosts]
+    order = [f"Wave {number}: {listed(list(hosts), 10)}." for number, hosts in enumerate(turns[:_MOST_WAVES_SHOWN], 1)]
+    if len(turns) > _MOST_WAVES_SHOWN:
+        order.append(f"There are {len(turns)} waves in all.")
+    moves = {
+        (old, host.runtime.version)
+        for host in plan.hosts.values()
+        if host.runtime and (case := fleet.hosts[host.name].case)
+        for old in case.versions
+    }
+    return [
+        *_reasons(plan),
+        *(order if len(turns) > 1 else []),
+        *(f"{one.path} is to get a new entry for {one.key}." for one in plan.lock_changes),
+        *(line for move in sorted(moves) for line in behaviour_changes.notes(*move)),
+    ]
+
+
+def _reasons(plan: FleetPlan) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for host in plan.hosts.values():
+        if host.why:
+            hosts.setdefault(host.why, []).append(host.name)
+    return [f"The cause on {listed(names)}: {why}." for why, names in hosts.items()]
+
+
+def _outage(name: str, outage: Outage) -> str:
+    began = datetime.datetime.fromtimestamp(outage.began, datetime.timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+    if outage.seconds is None:
+        return f"{name} went out of service at {began}, and was not seen to come back."
+    return f"{name} was out of service for {outage.seconds:.1f} s, from {began}."
+
+
+def _remedies(
+    fleet: Fleet, plan: FleetPlan, verdicts: t.Sequence[Verdict], moved: t.Collection[str], invocation: Invocation
+) -> list[Remedy]:
+    """The causes come first, then the hosts that were held back by them. The audit advises only on the rest."""
+    causes: dict[str, list[str]] = {}
+    for one in sorted(verdicts, key=lambda one: bool(one.outcome and one.outcome.caused_by)):
+        if one.outcome:
+            causes.setdefault(" ".join(one.why.split()), []).append(one.host)
+    explained = {name for names in causes.values() for name in names}
+    explained.update(name for name in moved if fleet.hosts[name].is_exposed and plan.hosts[name].service)
+    explained.update(one.host for one in verdicts if one.host in moved and not one.why)
+    explained -= {one.host for one in verdicts if one.why and not one.outcome and one.before != one.after}
+    return [
+        *(Remedy(f"On {listed(names)}: {why}") for why, names in causes.items()),
+        *_pins(fleet, plan, moved),
+        *advice.remedies(fleet.audit, invocation, {}, explained),
+    ]
+
+
+def _pins(fleet: Fleet, plan: FleetPlan, moved: t.Collection[str]) -> list[Remedy]:
+    """The role refuses to go back to an older version, so site.yml fails until its pin is changed."""
+    hosts: dict[str, list[str]] = {}
+    for name in moved:
+        host, runtime = fleet.hosts[name], plan.hosts[name].runtime
+        if not runtime or (host.request and host.request.accepts(runtime.version)):
+            continue
+        spec, line = host.facts.request, f'otp_version: "{runtime.version}"'
+        if not spec.version_chosen:
+            said = f"if your playbooks pin a version, change that line to `{line}`."
+        elif spec.version_file:
+            said = f"change Erlang's version in {spec.version_file} from {spec.version} to {runtime.version}."
+        else:
+            said = f'change the line `otp_version: "{spec.version}"` to `{line}`, and drop any checksum of the old one.'
+        hosts.setdefault(said, []).append(name)
+    return [Remedy(f"For {listed(names)}: {said}") for said, names in hosts.items()]
+
+
+def _next_step(after: Fleet, verdicts: t.Sequence[Verdict], changed: t.Sequence[Path], has_pins: bool) -> str:
+    own = {one.host: one.outcome for one in verdicts if one.outcome and not one.outcome.caused_by}
+    down = [
+        name
+        for name, host in after.hosts.items()
+        if host.audited.unfinished_turn
+        or (host.audited.found.is_down)
+        or (name in own and own[name].code is Code.ROLLBACK_FAILED)
+    ]
+    blamed = {one.outcome.caused_by: None for one in verdicts if one.outcome and one.outcome.caused_by}
+    down += [name for name in blamed if name in after.hosts and _is_dead(after, name) and name not in down]
+    if down:
+        return f"Bring the service back on {listed(down)}, then run patch again."
+    for kind, step in _NEXT_STEPS.items():
+        if names := [name for name, outcome in own.items() if outcome.kind is kind]:
+            return step.format(listed(names))
+    if blamed:
+        return f"Look at {listed(list(blamed))}, which has held the others back, then run patch again."
+    if failing := [one.host for one in verdicts if one.why]:
+        return f"Do what the lines above say for {listed(failing)}."
+    if changed:
+        return f"Commit {listed([str(path) for path in changed])}{', with the new version' if has_pins else ''}."
+    return "Update the version that your playbooks pin, as above." if has_pins else "Nothing is left to do."
+
+
+def _is_dead(fleet: Fleet, name: str) -> bool:
+    service = fleet.hosts[name].service
+    return bool(service and service.health is Health.DOWN)

@@ -1,0 +1,123 @@
+"""The variables of the role otp_rollout, validated and typed."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing as t
+from dataclasses import dataclass
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host.arguments import WORDS, Option
+from ...module_utils._otp.rollout.recipe import COMMANDS, PRESETS, ServiceRecipe, argv_of
+from .._play.config import Arguments, load, spec_of
+from .._remote import Remote
+from .._role import inputs
+from .facts import ServiceSettings
+from .plan import Service
+
+_SPEC_BY_NAME: dict[str, Option] = {
+    "rollout_preset": {"type": "str", "choices": list(PRESETS)},
+    "rollout_peers": {"type": WORDS},
+    "rollout_max_unreachable": {"type": "int", "default": 0},
+    "rollout_pause": {"type": "float", "default": 0},
+    "rollout_timeout": {"type": "float", "default": ServiceRecipe.timeout},
+    **{f"rollout_{purpose}": {"type": "raw"} for purpose in COMMANDS},
+}
+
+
+@dataclass(frozen=True)
+class RolloutConfig:
+    home: str | None
+    cache_dir: str | None
+    build_dir: str | None
+    link_dir: str | None
+    profile_dir: str | None
+    provide_packages: bool | None
+    keep: int | None
+
+    rollout_service: str | None
+    rollout_preset: str | None
+    rollout_timeout: float
+    rollout_allow_incompatible: bool | None  # If it is not set, otp_allow_incompatible counts.
+    rollout_batch: int | None
+    rollout_peers: list[str] | None
+    rollout_max_unreachable: int
+    rollout_pause: float
+    rollout_adopt: bool
+
+    commands: Arguments  # by their purposes
+    memory: Arguments  # the purposes that the variables have a command for, and those that they set to none
+
+    @classmethod
+    def spec(cls) -> dict[str, Option]:
+        return spec_of(cls, _SPEC_BY_NAME)
+
+    @classmethod
+    def of(cls, remote: Remote) -> RolloutConfig:
+        # A misspelt drain or health command would be skipped in silence.
+        for name, nearest in inputs.misspelt(remote, cls.spec(), "otp_rollout_", cutoff=0.92):
+            raise BeamError(Code.INVALID_INPUT, f"There is no variable {name}.", f"Did you mean {nearest}?")
+        values = load(cls.spec(), remote.variable)
+        for name, least in (("rollout_batch", 1), ("rollout_max_unreachable", 0), ("rollout_pause", 0)):
+            if values[name] is not None and values[name] < least:
+                raise BeamError(Code.INVALID_INPUT, f"otp_{name} is {values[name]}.", f"Give {least} or more.")
+        commands: Arguments = {purpose: _command(purpose, values.pop(f"rollout_{purpose}")) for purpose in COMMANDS}
+        no_preset = remote.variable("otp_rollout_preset") == ""
+        memory: Arguments = {
+            "has": [purpose for purpose in COMMANDS if commands[purpose]],
+            "waives": [one for one in COMMANDS if no_preset or remote.variable(f"otp_rollout_{one}") in ("", [])],
+        }
+        return cls(**values, commands=commands, memory=memory)
+
+    def with_service(self, service: Service | None, home: str | None) -> RolloutConfig:
+        """Return the settings with what `patch` has found out about the host."""
+        service = service or Service()
+        return dataclasses.replace(
+            self,
+            home=self.home or home,
+            rollout_service=service.unit or self.rollout_service,
+            rollout_preset=service.preset or self.rollout_preset,
+            commands={**self.commands, "restart": list(service.restart)} if service.restart else self.commands,
+        )
+
+    @property
+    def settings(self) -> ServiceSettings:
+        return ServiceSettings(
+            unit=self.rollout_service,
+            preset=self.rollout_preset,
+            has_restart=bool(self.commands["restart"]),
+            peers=None if self.rollout_peers is None else tuple(self.rollout_peers),
+            adopts=self.rollout_adopt,
+            batch=self.rollout_batch or 1,
+            max_unreachable=self.rollout_max_unreachable,
+        )
+
+    def arguments(self, step: str, **more: object) -> Arguments:
+        """Return the arguments of the module _otp_rollout_host. `more` are further fields of its request."""
+        preset = PRESETS[self.rollout_preset](0).commands() if self.rollout_preset else []
+        request = {
+            "step": step,
+            "service": self.rollout_service,
+            "preset": self.rollout_preset,
+            "timeout": self.rollout_timeout,
+            "adopt": self.rollout_adopt,
+            "max_down": self.rollout_max_unreachable,
+            "provide_packages": self.provide_packages,
+            "commands": self.commands,
+            "has": sorted({*t.cast("list[str]", self.memory["has"]), *(purpose for purpose, _command in preset)}),
+            "waives": self.memory["waives"],
+        }
+        links = {"link_dir": self.link_dir, "profile_dir": self.profile_dir}
+        return {**self.directories(), **links, "request": {**request, **more}}
+
+    def directories(self) -> Arguments:
+        return {"home": self.home, "cache_dir": self.cache_dir, "build_dir": self.build_dir}
+
+
+def _command(purpose: str, value: object) -> list[str]:
+    try:
+        return [] if value is None else argv_of(value)
+    except (TypeError, ValueError) as error:
+        raise BeamError(
+            Code.INVALID_INPUT, f"otp_rollout_{purpose} is not a command: {error}.", "Correct it."
+        ) from None

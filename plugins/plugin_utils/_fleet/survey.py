@@ -1,0 +1,103 @@
+"""Reading each host and its variables, and putting the fleet together, for `patch`, `lock` and `bundle`."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import typing as t
+from pathlib import Path
+
+from ansible.errors import AnsibleError
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._otp.methods.cache import provenance_in
+from ...module_utils._otp.methods.registry import PACKAGE
+from .._audit import survey
+from .._audit.inventory import Surveyed
+from .._lockfile import file
+from .._lockfile.entries import Lock
+from .._play import patterns
+from .._play.shared import SharedState
+from .._remote import Remote
+from .._role import caches, inputs, locking, notices
+from .._role.context import RoleContext
+from .facts import HostFacts
+from .fleet import Fleet
+from .rollout_config import RolloutConfig
+
+
+def read_host(remote: Remote) -> HostFacts:
+    """Read the task's host with one module. One that cannot be read is recorded as that, and its task fails."""
+    shared, name = SharedState.of(remote.play), str(remote.task_vars["inventory_hostname"])
+    facts = HostFacts(Surveyed(name), groups=frozenset(map(str, remote.task_vars["group_names"])) - {"ungrouped"})
+    shared.save(name, facts)
+    found = survey.read_host(remote, shared, offers=False, for_patch=True)
+    try:
+        context = RoleContext.of(remote, spec=inputs.from_variables(remote))
+        notices.misspelt_variables(context)
+        spec, settings = context.spec, RolloutConfig.of(remote).settings
+    except (BeamError, AnsibleError) as error:
+        shared.save(name, dataclasses.replace(found, problems=[error.message]))
+        raise
+    lock = spec.bundle or spec.lock_file
+    origins = repr([dataclasses.astuple(context.access), spec.methods, spec.image_repository, spec.builders])
+    facts = HostFacts(
+        found,
+        spec,
+        settings,
+        facts.groups,
+        file.path_of(lock) if lock else None,
+        hashlib.sha256(origins.encode()).hexdigest(),
+    )
+    shared.save(name, facts)
+    return facts
+
+
+def answered(remote: Remote) -> list[HostFacts]:
+    """Return the facts of the hosts that have answered, in the inventory's order."""
+    shared = SharedState.of(remote.play)
+    every = (shared.read(HostFacts, name) for name in remote.task_vars["ansible_play_hosts_all"])
+    return [facts for facts in every if facts and facts.found.platform]
+
+
+def fleet(remote: Remote) -> Fleet:
+    """Return the fleet as it was last read, with the audit's verdicts and its lock files as they are now."""
+    shared = SharedState.of(remote.play)
+    audit = survey.assess(remote, shared)
+    facts = {
+        host.name: dataclasses.replace(shared.read(HostFacts, host.name) or HostFacts(host.found), found=host.found)
+        for host in audit.hosts
+    }
+    locks: dict[Path, Lock] = {}
+    backports: dict[str, frozenset[str]] = {}
+    for one in facts.values():
+        if one.lock_path and one.lock_path not in locks:
+            locks[one.lock_path] = t.cast("Lock", locking.lock_of(one.request))
+            backports.update(_backports(RoleContext.of(remote, spec=one.request), locks[one.lock_path], facts.values()))
+    return Fleet(facts, audit, locks, _outside(remote, facts), backports)
+
+
+def _backports(context: RoleContext, lock: Lock, hosts: t.Iterable[HostFacts]) -> dict[str, frozenset[str]]:
+    """Return the advisories that each locked package has fixed, from a host that has it or else from its artifact."""
+    installed = {tree.digest: tree.backports for host in hosts for tree in host.found.trees}
+    found = {}
+    for entry in lock.runtimes.values():
+        if entry.method == PACKAGE and entry.digest in installed:
+            found[entry.digest] = frozenset(installed[entry.digest] or ())
+        elif entry.method == PACKAGE and (artifact := caches.for_locks(context).find_sound(entry)):
+            found[entry.digest] = frozenset(provenance_in(artifact.file()).backports or ())
+    return found
+
+
+def _outside(remote: Remote, facts: t.Mapping[str, HostFacts]) -> dict[str, frozenset[str]]:
+    groups = remote.task_vars["groups"]
+    peers = {peer for one in facts.values() for peer in one.settings.peers or ()}
+    if unknown := sorted(peers.difference(groups["all"])):
+        cause = f"otp_rollout_peers names {unknown[0]}, which is no host."
+        raise BeamError(Code.INVALID_INPUT, cause, "Give inventory names.")
+    named = [*patterns.hosts_named(remote, remote.variable("target") or "all"), *sorted(peers)]
+    outside: dict[str, set[str]] = {name: set() for name in named if name not in facts}
+    for group, names in groups.items():
+        for name in outside.keys() & set(names) if group not in ("all", "ungrouped") else ():
+            outside[name].add(str(group))
+    return {name: frozenset(theirs) for name, theirs in outside.items()}
