@@ -53,7 +53,7 @@ def _find_or_open(context: RoleContext) -> Result:
     elif lacks and not context.request().resolved:
         context.target = resolving.resolved(context, version, None)
     if lacks and not spec.install_dependencies and not context.remote.check_mode:
-        context.target = dataclasses.replace(context.target, platform=host)
+        context.target = dataclasses.replace(context.target, platform=host, lacks=True)
         if result := ready.install_at_once(context, _switch_arguments(context)):
             return _committed(context, result) if result["status"] == "installed" else _opened(context, result)
     result = _ask_host(context)
@@ -138,7 +138,7 @@ def rescue(context: RoleContext, args: Variables) -> Result:
     if not is_lost:
         _invalidate(context, cause)
     if allowed := pick(RestartLimits, args).allow(code, restarts, time.monotonic()):
-        context.target = Target(context.target.version, platform=context.target.platform)
+        context.target = Target(context.target.version, platform=context.target.platform, lacks=context.target.lacks)
         return {"retry": True, "target": context.passed_on(), "restarts": allowed._asdict(), "msg": "Starting again."}
     remark = ""
     if code.policy is Policy.RESTART:
