@@ -41,6 +41,21 @@ def test_the_others_converge_when_the_builder_dies(fleet, hosts):
     assert len(fleet.builders()) == 2 and fleet.versions(*set(hosts) - {lost}) == {"25.2.3"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("hosts", [1], indirect=True)
+def test_a_host_that_is_lost_in_its_build_stays_in_a_play_that_will_rescue_it(fleet, hosts):
+    fleet.gate.opening.unlink()
+    include = {"include_role": {"name": "erlmcp.beam.otp"}, "vars": {"__otp_rescued": True}}
+    tasks = [{"block": [include], "rescue": [{"debug": {"msg": "cause={{ otp_result.error }}"}}]}]
+    run = fleet.start(variables={"otp_reconnect_timeout": 3}, roles=[], tasks=tasks)
+    fleet.gate.reached()
+    (lost,) = hosts.values()
+    lost.kill_all()
+    played = fleet.play.result(run)
+    assert (played.code, played.count("unreachable")) == (0, 0), played.output
+    assert "cause=unreachable" in played.output and played.output.count("connection lost, reconnecting") == 1
+
+
 @pytest.mark.extended
 def test_a_link_that_is_cut_for_twenty_seconds_costs_nothing(fleet, hosts, directory):
     fleet.gate.opening.unlink()

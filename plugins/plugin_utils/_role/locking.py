@@ -5,7 +5,6 @@ from __future__ import annotations
 from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.platform import Platform
-from ...module_utils._core.versions import Wanted
 from .._lockfile import file
 from .._lockfile.bundle import Bundle
 from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
@@ -27,11 +26,6 @@ def lock_of(spec: InstallSpec) -> Lock | None:
     return lock
 
 
-def key_of(context: RoleContext, wanted: Wanted, host: Platform) -> RuntimeKey:
-    """Return the key under which a runtime that this host obtains is locked. It may get the entry of another key."""
-    return RuntimeKey(str(wanted), context.spec.lock_options, platform.label(host))
-
-
 def digests(spec: InstallSpec) -> dict[str, str] | None:
     """By platform, since the host's is not known before the first module has run. None if no file locks the run."""
     lock = None if spec.locked else lock_of(spec)
@@ -43,7 +37,7 @@ def digests(spec: InstallSpec) -> dict[str, str] | None:
 def target(context: RoleContext, host: Platform) -> Target:
     """What a locked run is to install on this host."""
     spec = context.spec
-    return target_of(spec.locked or _entry(context, key_of(context, spec.version, host), host), host)
+    return target_of(spec.locked or _entry(spec, host), host)
 
 
 def target_of(entry: LockedRuntime, host: Platform | None) -> Target:
@@ -59,16 +53,17 @@ def lacking(spec: InstallSpec, what: object, more: str = "") -> BeamError:
     return BeamError(Code.NOT_LOCKED, f"The lock file {spec.lock_file} has no {what}.{more}", remedy)
 
 
-def _entry(context: RoleContext, key: RuntimeKey, host: Platform) -> LockedRuntime:
-    lock = lock_of(context.spec) or Lock()
+def _entry(spec: InstallSpec, host: Platform) -> LockedRuntime:
+    lock = lock_of(spec) or Lock()
+    key = RuntimeKey(str(spec.version), spec.lock_options, platform.label(host))
     found = lock.serving(key, host)
     if not found:
         near = [
             str(one) for one in sorted(lock.runtimes) if one.request == key.request or lock.serving(one, host) == one
         ]
-        raise lacking(context.spec, key, f" It has {'; '.join(near[:5])}." if near else "")
+        raise lacking(spec, key, f" It has {'; '.join(near[:5])}." if near else "")
     entry = lock.runtimes[found]
-    if not Wanted.parse(key.request).accepts(entry.version):
+    if not spec.version.accepts(entry.version):
         cause = f"The lock file's entry for {found} has the version {entry.version}."
         raise BeamError(Code.BAD_LOCK_FILE, cause, "Remove that entry, and run erlmcp.beam.lock.")
     return entry
