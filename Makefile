@@ -87,7 +87,7 @@ packages:
 $(VENV)/ansible.ok:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Ansible needs Python 3.11 or later: run make PYTHON=<a newer python>")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'ansible-core>=2.16' requests
+	$(BIN)/pip install --quiet 'ansible-core>=2.16'
 	@touch $@
 
 $(VENV)/dev.ok: $(VENV)/ansible.ok requirements-dev.txt

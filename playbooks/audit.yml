@@ -6,12 +6,6 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    - name: Remove the report of an earlier run # noqa: run-once[task]
-      erlmcp.beam._discard_reports:
-        otp_audit_json: "{{ otp_audit_json | default('') }}"
-        otp_audit_html: "{{ otp_audit_html | default('') }}"
-      run_once: true
-
     - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_audit: {step: read_host}
       ignore_errors: true
@@ -21,6 +15,10 @@
       erlmcp.beam._otp_audit: {step: assess}
       register: __otp_audit
       run_once: true
+
+    - name: End here if every host passes
+      ansible.builtin.meta: end_play
+      when: __otp_audit.passed
 
     - name: Ask whether a newer package would do # noqa: run-once[task]
       erlmcp.beam._otp_audit: {step: read_offers}

@@ -1,6 +1,6 @@
 ---
 - name: Install Erlang/OTP
-  hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
+  hosts: "{{ query('erlmcp.beam._hosts', target | default('all'), needs_every_task=false) }}"
   gather_facts: false
   tasks:
     - name: Install

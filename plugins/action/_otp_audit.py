@@ -1,4 +1,4 @@
-"""Private: the steps of the playbook erlmcp.beam.audit."""
+"""Private: the steps of the playbooks erlmcp.beam.audit and erlmcp.beam.status."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _STEPS = {
     "assess": steps.assess,
     "read_offers": steps.read_offers,
     "report": steps.report,
+    "read_status": steps.read_status,
+    "show_status": steps.show_status,
     "judge": steps.judge,
 }
 

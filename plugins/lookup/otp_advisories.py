@@ -12,8 +12,6 @@ description:
   - An empty list is never given for a version that the data does not cover in full; that is an error. If such a
     version has known advisories, they are given with a warning that there may be more.
   - It knows nothing of a distribution's backports. The playbook C(erlmcp.beam.audit) does.
-requirements:
-  - requests, on the controller, for C(https://) sources
 options:
   _terms:
     description: One exact version.

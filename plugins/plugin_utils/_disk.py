@@ -1,4 +1,4 @@
-"""Errors of the controller's own disk. Each names the place that the user chose, and never a draft of ours."""
+"""The controller's own disk. Each of its errors names the place that the user chose, and never a draft of ours."""
 
 from __future__ import annotations
 
@@ -18,6 +18,12 @@ _REMEDIES = {
     Code.NO_SPACE: "Free some space there",
     Code.PERMISSION_DENIED: "Give the user who runs Ansible access to it and to its directory",
 }
+
+
+def cache_home() -> Path:
+    """Return the directory for what the controller keeps between runs."""
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "erlmcp-beam")
 
 
 @contextlib.contextmanager

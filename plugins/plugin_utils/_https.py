@@ -14,7 +14,8 @@ from ..module_utils._host.http import Client
 def client(ca_path: str | None, timeout: float = 10) -> Client:
     """A client that gives up soon: whole fleets wait for it."""
     named = ca_file(ca_path) or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-    return Client(named if named and os.path.isfile(named) else None, retries=2, retry_delay=0.25, timeout=timeout)
+    found = named if named and os.path.isfile(named) else None
+    return Client(found, retries=2, retry_delay=0.25, timeout=timeout, ca_variable="otp_controller_ca_path")
 
 
 def ca_file(ca_path: str | None) -> str | None:

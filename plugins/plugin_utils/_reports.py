@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import typing as t
 from pathlib import Path
 
 from ..module_utils._core.errors import BeamError, Code
@@ -26,7 +27,7 @@ def discard(path: Path | None) -> None:
         target = Path(os.path.realpath(path))
         with _disk.writing(path):
             read_rebuildable(target)
-            target.unlink()
+            target.unlink(missing_ok=True)
 
 
 def write(path: Path, content: str) -> None:
@@ -35,13 +36,14 @@ def write(path: Path, content: str) -> None:
         path.write_text(content, "utf-8", errors="replace")
 
 
-def replace(path: Path, content: str) -> None:
-    """As write(), for a file that another program may read at any moment."""
+def update(path: Path, change: t.Callable[[str], str]) -> None:
+    """Replace a file's text by what `change` makes of it. Another program may read it at any moment."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():  # Such as /dev/stdout.
-        write(path, content)
+        write(path, change(""))
         return
     with _disk.writing(path):
         durable.make_dirs(target.parent, "report")
         with locked(target.parent, create=False):
-            durable.write_file(target, content.encode(errors="replace"), "report")
+            earlier = target.read_text("utf-8", errors="replace") if target.exists() else ""
+            durable.write_file(target, change(earlier).encode(errors="replace"), "report")

@@ -77,7 +77,7 @@ def test_from_an_advisory_to_a_patched_host(machine, install, start_vm, audit, p
     assert "On mq: set otp_rollout_restart to a command that restarts the VMs." in played.output
     source = stub_source(directory).vars()
     assert (
-        "nothing says how to restart them"
+        "nothing says how to restart the service"
         in play.fails("erlmcp.beam.rollout", "-l", "mq", hosts=hosts, vars=source).output
     )
     play("erlmcp.beam.install", "-l", "mq", hosts=hosts, vars=source)  # An install alone leaves the VM behind.

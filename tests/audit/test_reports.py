@@ -246,7 +246,8 @@ def test_an_old_epmd_is_listed_with_its_version_and_a_current_one_is_not(audit):
     result = audit(with_epmd("old", "28.0", True), with_epmd("new", "28.2", False), ignore=[UNSCORED])
     assert [[one["epmd"] for one in host["runtimes"]] for host in result.as_json()["hosts"]] == [[True, False], [False]]
     assert re.search(r"^old +28.0 +running \(epmd\) +- +0 .*restart needed", shown(result), re.M)
-    assert "On old: epmd still runs OTP 28.0. Stop every VM, end pid 9," in shown(result)
+    assert "On old: epmd still runs OTP 28.0. The service's next turn in a rollout" in shown(result)
+    assert "stop the nodes that use it, end pid 9," in shown(result)
 
 
 def test_the_command_names_no_unit_that_only_contains_the_vm_and_names_a_users_home(audit):
@@ -315,6 +316,7 @@ def test_the_metrics_pass_promtool_and_leave_out_what_is_unknown(hostile, direct
         'erlmcp_audit_open_advisories{host="debian"} 1',
         'erlmcp_audit_restart_needed{host="debian"} 0',
         'erlmcp_audit_rollout_unfinished{host="debian"} 0',
+        f'erlmcp_audit_read_timestamp_seconds{{host="debian"}} {int(NOW.timestamp())}',
     ]
     assert (
         "erlmcp_audit_data_age_seconds 0" in lines
@@ -414,3 +416,54 @@ def test_a_browser_shows_hostile_names_as_text(hostile, directory):
     assert rows[1] == [", ".join(HOSTILE[:2]), "28.0", "28.2", HOSTILE[0]]
     assert rows[3][:5] == [f"5 hosts{', '.join(HOSTILE)}", "fails", "28.0", "active", "7.0"]
     assert rows[4][0] == "debian" and "Backported: CVE-2030-0001" in rows[4][5]
+
+
+def test_inactive_trees_take_one_line_and_are_not_red(audit):
+    fixed = dataclasses.replace(runtime("28.2"), applications={"kernel": "99"})
+    result = audit(host("a", fixed, inactive=[runtime(), runtime("28.0.1")]), ignore=[UNSCORED])
+    rows = [line.split() for line in shown(result).partition("\n\n")[0].splitlines()[1:]]
+    assert not result.hosts[0].fails and rows[1:] == [["a", "-", "2", "inactive", "-", "-", "-", "28.0,", "28.0.1"]]
+    body = page.render(result, []).partition("<body>")[2]
+    assert "CVE-2030-0001" in body and not re.search(r'class="[^"]*(critical|high|failed)', body)
+
+
+def test_a_command_for_many_hosts_stays_within_the_audited_ones(audit):
+    result = audit(*(host(f"h{number}", runtime()) for number in range(11)), ignore=[UNSCORED, *OLDER_ONES])
+    scopes = [(), ("web,db", "staging")]
+    assert [advice.remedies(result, advice.Invocation([], False, None, *one), {})[0].command for one in scopes] == [
+        "ansible-playbook erlmcp.beam.patch",
+        "ansible-playbook erlmcp.beam.patch -e target=web,db --limit staging",
+    ]
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+def test_the_metrics_keep_the_hosts_outside_a_run_with_the_time_of_their_reading(audit, directory, has_times):
+    """Release 2.0.0 wrote no time for each host."""
+    path, names = directory / "otp.prom", ["canary", 'we"b} 1', "lost", "retired"]
+    Outputs(None, None, None, path).write(audit(*(host(name, runtime()) for name in names)), [])
+    kept = [line for line in path.read_text().splitlines() if has_times or "read_timestamp" not in line]
+    path.write_text("\n".join(kept))
+    second = audit(host("canary"), Surveyed.parse("lost", {}))
+    later = dataclasses.replace(second, made_at=NOW + datetime.timedelta(3))
+    Outputs.of({"otp_audit_metrics": str(path), "groups": {"all": names[:3]}}.get).write(later, [])
+
+    sh(promtool(), "check", "metrics", input=path.read_text())
+    samples = dict(line.rsplit(" ", 1) for line in path.read_text().splitlines() if line[0] != "#")
+    assert {line for line in kept if '"we' in line} <= set(path.read_text().splitlines())
+    assert "retired" not in path.read_text() and 'erlmcp_audit_worst_score{host="lost"}' not in samples
+    assert samples['erlmcp_audit_failed{host="canary"}'] == "0"
+    # For promtool, time begins at zero.
+    series = [
+        {"series": one, "values": f"{int(value) - int(NOW.timestamp())}x99"}
+        for one, value in samples.items()
+        if "read_timestamp" in one
+    ]
+    summary = "No audit has read {} for over two days."
+    alerts = [
+        {"exp_labels": {"host": name}, "exp_annotations": {"summary": summary.format(name)}} for name in names[1:3]
+    ]
+    test = {"interval": "1h", "input_series": series}
+    test["alert_rule_test"] = [{"eval_time": "3d", "alertname": "OtpHostHasNotBeenRead", "exp_alerts": alerts}]
+    rules = {"rule_files": [str(ROOT / "docs/examples/alerts.rules")], "evaluation_interval": "1h", "tests": [test]}
+    (directory / "test.yml").write_text(json.dumps(rules))
+    assert len(series) == 3 and "SUCCESS" in sh(promtool(), "test", "rules", directory / "test.yml")

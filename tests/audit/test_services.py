@@ -18,7 +18,7 @@ from ..support import ROOT, sh, until
 from ..support.ansible import said
 from ..support.systemd import systemd_hosts
 from .conftest import make_release
-from .test_playbooks import AUDIT
+from .test_playbooks import AUDIT, STATUS
 from .test_reports import OLDER_ONES, UNSCORED, Dom, audit, promtool, runtime, shown, surveyed  # noqa: F401  # pylint: disable=unused-import
 
 HOME = Home(Path("/h"), Path("/h/cache"), Path("/h/build"))
@@ -114,7 +114,7 @@ def test_a_named_node_is_oneshot_in_a_login_and_not_under_cron(modules, start_vm
 
 
 @pytest.mark.compat
-@pytest.mark.parametrize("playbook", [AUDIT])
+@pytest.mark.parametrize("playbook", [AUDIT, STATUS])
 def test_a_managed_service_with_no_vm_fails_until_it_is_given_up(machine, play, home, playbook):
     home.mkdir()
     (home / "service.json").write_text('{"format": 1, "managed": true, "unit": null}')

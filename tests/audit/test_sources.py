@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.urls import redact
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import client, downloads, sources, table
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import downloads, sources, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.settings import age_limits
 
 from ..support import ROOT, sh
 from ..support.ansible import environment
-from ..support.https import Request, answer
+from ..support.https import answer
 from .feeds import TODAY, between, index, record, vex, write
 
 TABLE = "OTP-27.1 : ssh-5.2.2 # erts-15.1 :\nOTP-27.0 : erts-15.0 ssh-5.2 # :\n"
@@ -144,7 +144,7 @@ def test_the_same_holds_for_a_mirror_and_ends_when_it_answers(https, days_later)
         ("/otp-27.json", {"statements": [{"status": "affected"}]}, "'vulnerability' is missing"),
         ("/otp-27.json", vex(28), "has no advisories"),
         ("/otp_versions.table", TABLE[:-9], "line 2 is not a row"),
-        pytest.param("/otp-27.json", " " * (client.LIMIT + 1), "is over 16 MB", id="oversized"),
+        pytest.param("/otp-27.json", " " * (downloads.LIMIT + 1), "is over 16 MB", id="oversized"),
     ],
 )
 def test_a_bad_feed_is_an_error_and_never_an_empty_answer(https, live, path, body, cause):
@@ -240,13 +240,13 @@ def test_one_bad_record_is_not_covered_and_the_others_count(https, live, reply):
     assert gathered.date == TODAY and "CVE-2030-0002.json" in gathered.warnings[0]
 
 
-def test_the_records_come_over_a_few_connections(https, live, monkeypatch):
-    monkeypatch.setattr(Request, "protocol_version", "HTTP/1.1")
+def test_only_the_first_audit_fetches_each_record(https, live):
     records = [record(f"CVE-2030-{number}", 5, between("27.0", "27.1")) for number in range(1000, 1040)]
     serve(https, "/cves/index.json", index(*records))
     for one in records:
         serve(https, f"/cves/{one['cveMetadata']['cveId']}.json", one)
-    assert "CVE-2030-1039" in ids(live()) and len({request.client_address for request in https.requests}) <= 10
+    assert "CVE-2030-1039" in ids(live()) & ids(live())
+    assert sum("/cves/CVE" in request.path for request in https.requests) == 40
 
 
 def test_a_redirect_is_followed_only_to_https_and_a_busy_server_is_asked_again(https, live):
@@ -259,11 +259,9 @@ def test_a_redirect_is_followed_only_to_https_and_a_busy_server_is_asked_again(h
         sources.gather([f"{https.url}/otp-27.json"], None)
 
 
-def test_without_requests_the_live_feeds_are_an_error_and_files_still_serve(live, monkeypatch):
+def test_the_live_feeds_need_only_ansible_core(live, monkeypatch):
     monkeypatch.setitem(sys.modules, "requests", None)
-    with pytest.raises(BeamError, match="pip install requests"):
-        live()
-    assert sources.gather(["shipped"], None).facts.claims
+    assert "CVE-2030-0001" in ids(live())
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])

@@ -41,7 +41,7 @@ def disk_at(place, trouble=None, size="64k"):
         lambda path: file.update(path, lambda _old: some_lock(random.Random(1))),
         lambda path: _disk.refuse_unwritable(path, "otp_lock_file"),
         lambda path: _reports.write(path, "a report"),
-        lambda path: _reports.replace(path, "a report"),
+        lambda path: _reports.update(path, lambda _earlier: "a report"),
     ],
     ids=["lock", "before-locking", "report", "metrics"],
 )

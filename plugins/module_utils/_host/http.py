@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import email.utils
+import functools
 import http.client
+import inspect
 import os
 import ssl
 import sys
@@ -16,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ansible.module_utils.urls import ConnectionError as AnsibleConnectionError
-from ansible.module_utils.urls import open_url
+from ansible.module_utils.urls import Request, make_context
 
 from .._core.errors import BeamError, Code
 from .urls import redact
@@ -47,6 +49,7 @@ class Client:
     retries: int = 3
     retry_delay: float = 1
     timeout: float = 30  # for connecting, and for each read: a stall, not the whole transfer
+    ca_variable: str = "otp_ca_path"  # for messages
 
     def open(self, url: str, headers: t.Mapping[str, str] | None = None, form: bytes | None = None) -> t.Any:
         """GET once, following redirects. Raises TransientError, or `download_failed` with the HTTP `status`.
@@ -107,17 +110,24 @@ class Client:
 
         return self.retrying(url, read).decode("utf-8-sig", errors="replace")
 
+    @functools.cached_property
+    def _trust(self) -> dict[str, t.Any]:
+        """Load the CAs once, which costs far more than a small request. ansible-core 2.16 loads them for each."""
+        if "context" in inspect.signature(Request.open).parameters:
+            return {"context": make_context(cafile=self.ca_path)}
+        return {"ca_path": self.ca_path}
+
     def _request(self, url: str, headers: t.Mapping[str, str] | None, form: bytes | None) -> t.Any:
         # Credentials belong to one URL; a redirect to another host does not inherit them.
         parts = urllib.parse.urlsplit(url)
         user, password = (urllib.parse.unquote(part) if part else None for part in (parts.username, parts.password))
         try:
-            return open_url(
+            return Request().open(
+                "POST" if form else "GET",
                 parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
                 data=form,
                 headers=dict(headers or {}),
                 timeout=self.timeout,
-                ca_path=self.ca_path,
                 follow_redirects="none",
                 decompress=False,
                 http_agent="erlmcp.beam",
@@ -125,6 +135,7 @@ class Client:
                 url_password=password,
                 force_basic_auth=bool(user),
                 use_netrc="Authorization" not in (headers or {}),
+                **self._trust,
             )
         except urllib.error.HTTPError:
             raise
@@ -136,7 +147,7 @@ class Client:
                 raise BeamError(
                     Code.DOWNLOAD_FAILED,
                     f"The certificate of {parts.hostname} is not trusted: {cause.verify_message}.",
-                    "If a company CA signed it, set ca_path (otp_ca_path in the role).",
+                    f"If a company CA signed it, set ca_path ({self.ca_variable} in the roles and playbooks).",
                 ) from None
             raise TransientError(str(cause)) from None
 

@@ -30,6 +30,8 @@ class Invocation(t.NamedTuple):
     inventories: list[str]
     become: bool
     home: str | None  # otp_home, if it came from the command line. The inventory's needs no repeating.
+    target: str = "all"
+    limit: str | None = None
 
 
 class Remedy(t.NamedTuple):
@@ -169,12 +171,8 @@ def _plain(name: str | None) -> str | None:
 def _follow_up(one: Assessed, is_covered: bool) -> str | None:
     """What no new runtime does, or what is left to say of a runtime that needs none."""
     runtime = one.runtime
-    units = sorted({vm.unit for vm in runtime.lasting_vms if vm.unit})
-    vms = listed(units) if units else "the VMs"
     if runtime.epmd and not runtime.container:
-        how = f"Stop every VM, restart {vms}" if units else f"Stop every VM, end pid {runtime.vms[0].pid}"
-        outdated = runtime.vms[0].restart_needed or one.fixed_in
-        return f"epmd still runs OTP {one.version}. {how}, then start the VMs again." if outdated else None
+        return _replacing_epmd(one) if runtime.vms[0].restart_needed or one.fixed_in else None
     if runtime.container and one.fixed_in:
         return f"rebuild the container's image on OTP {one.fixed_in}."
     has_own_libraries = runtime.origin is Origin.RELEASE or (runtime.origin is Origin.OURS and not runtime.home)
@@ -191,10 +189,18 @@ def _follow_up(one: Assessed, is_covered: bool) -> str | None:
     if runtime.newer_revision and runtime.active:
         return f"{runtime.newer_revision} is available. The role takes it with otp_state=latest."
     if any(vm.restart_needed for vm in runtime.lasting_vms):
-        return f"restart {vms}."
+        return f"restart {listed(sorted({vm.unit for vm in runtime.lasting_vms if vm.unit})) or 'the VMs'}."
     if runtime.in_use and one.fixed_in:
         return f"OTP {one.version} passes, and has lesser advisories that {one.fixed_in} fixes."
     return None
+
+
+def _replacing_epmd(one: Assessed) -> str:
+    epmd, said = one.runtime.vms[0], f"epmd still runs OTP {one.version}."
+    if one.runtime.origin is Origin.OURS:
+        said += " The service's next turn in a rollout or in patch replaces it, unless another node uses it."
+    how = f"restart {epmd.unit}" if epmd.unit else f"end pid {epmd.pid}"
+    return f"{said} To replace it now, stop the nodes that use it, {how}, and start them again."
 
 
 def _cut_changelog(one: Assessed) -> str:
@@ -209,6 +215,8 @@ def _remedy(step: _Step, names: list[str], invocation: Invocation) -> Remedy:
     if not step.arguments:
         return Remedy(f"On {listed(names)}: {step.what}")
     inventories = [word for inventory in invocation.inventories for word in ("-i", inventory)]
-    # `patch` finds the hosts that need it.
-    limit = [] if step.arguments[0] == _PATCH and len(names) > _MOST_IN_LIMIT else ["--limit", patterns.naming(names)]
+    limit = ["--limit", patterns.naming(names)]
+    if step.arguments[0] == _PATCH and len(names) > _MOST_IN_LIMIT:  # It finds them among the hosts of this run.
+        limit = [] if invocation.target == "all" else ["-e", f"target={shlex.quote(invocation.target)}"]
+        limit += ["--limit", invocation.limit] if invocation.limit else []
     return Remedy(step.what, shlex.join(["ansible-playbook", *inventories, *step.arguments, *limit]))

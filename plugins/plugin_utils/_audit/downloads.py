@@ -13,9 +13,13 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import read_rebuildable
+from ...module_utils._host.http import Client, chunks
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
-from . import client, feeds
+from .._disk import cache_home
+from . import feeds
+
+LIMIT = 16 * 2**20  # Bytes. The largest real feed has 300 kB.
 
 
 class _Copy(t.NamedTuple):
@@ -40,22 +44,29 @@ def unrecognised(origin: str) -> BeamError:
     return BeamError(Code.INVALID_INPUT, f"{origin} is not {kinds}.", "Check the source.")
 
 
+def refuse_oversized(size: int, origin: str) -> None:
+    if size > LIMIT:
+        raise BeamError(
+            Code.INVALID_INPUT, f"{origin} is over {LIMIT >> 20} MB, which no feed is.", "Check the source."
+        )
+
+
 @dataclass(frozen=True)
 class Downloader:
-    session: t.Any = None  # From client.new_session(). Without one, only the copies are used.
+    client: Client | None = None  # Without one, only the copies are used.
 
     def get(self, url: str, updated: str | None = None) -> Fetched:
         """`updated` is a record's time in its index. While that is unchanged, the server is not asked."""
-        path = _cache_dir() / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.json"
+        path = cache_home() / "advisories" / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.json"
         kept = _read(path)
-        if kept and (kept.updated == updated if updated else not self.session):
+        if kept and (kept.updated == updated if updated else not self.client):
             copy = kept
-        elif not self.session:
+        elif not self.client:
             raise BeamError(
                 Code.DOWNLOAD_FAILED, f"There is no current copy of {redact(url)}.", "Check the network.", status=404
             )
         else:
-            copy = self._revalidate(url, kept)._replace(updated=updated, checked=today().isoformat())
+            copy = self._revalidate(self.client, url, kept)._replace(updated=updated, checked=today().isoformat())
         document = feeds.parse(copy.text.encode(errors="surrogateescape"), redact(url))
         if document is None:
             raise unrecognised(redact(url))
@@ -63,22 +74,29 @@ class Downloader:
             _write(path, copy)
         return Fetched(document, copy.checked)
 
-    def _revalidate(self, url: str, kept: _Copy | None) -> _Copy:
+    @staticmethod
+    def _revalidate(client: Client, url: str, kept: _Copy | None) -> _Copy:
         headers = {}
         if kept and kept.etag:
             headers["If-None-Match"] = kept.etag
         if kept and kept.last_modified:
             headers["If-Modified-Since"] = kept.last_modified
-        reply = client.get(self.session, url, headers)
-        if kept and reply.status == 304:
-            return kept
-        text = reply.body.decode(errors="surrogateescape")  # This keeps the bytes of any encoding.
-        return _Copy(text, reply.headers.get("ETag"), reply.headers.get("Last-Modified"), None, "")
 
+        def fetch() -> _Copy:
+            body = bytearray()
+            with client.open(url, headers) as reply:
+                for chunk in chunks(reply):
+                    body += chunk
+                    refuse_oversized(len(body), redact(url))
+            text = body.decode(errors="surrogateescape")  # This keeps the bytes of any encoding.
+            return _Copy(text, reply.headers.get("ETag"), reply.headers.get("Last-Modified"), None, "")
 
-def _cache_dir() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "erlmcp-beam/advisories")
+        try:
+            return client.retrying(url, fetch)
+        except BeamError as error:
+            if kept and error.details.get("status") == 304:
+                return kept
+            raise
 
 
 def _read(path: Path) -> _Copy | None:

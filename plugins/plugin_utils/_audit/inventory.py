@@ -149,6 +149,7 @@ class Surveyed:
         None  # Of the unit that the host's variables name, or else the managed service.
     )
     service_unit: str | None = None  # The full name of the unit that the state is about.
+    read_at: float | None = field(default=None, compare=False)  # In seconds since the epoch.
 
     @property
     def active(self) -> Managed | None:

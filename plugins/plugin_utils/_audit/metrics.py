@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import datetime
+import re
 import typing as t
 
 from .report import Assessed, Audit, AuditedHost
 
 _Value = t.Optional[float]  # None leaves the sample out: what is unknown must not read as zero.
+_SAMPLE = re.compile(r'^erlmcp_audit_(\w+)(\{host=".*"\})? ([0-9]+(?:\.[0-9]+)?)$', re.MULTILINE)
+_LAST_RUN, _READ = "last_run_timestamp_seconds", "read_timestamp_seconds"
 
 
 def _in_use(host: AuditedHost) -> list[Assessed]:
@@ -47,16 +51,28 @@ _OF_HOSTS: dict[str, tuple[str, t.Callable[[AuditedHost], _Value]]] = {
 }
 
 
-def render(audit: Audit) -> str:
+def render(audit: Audit, earlier: str = "", inventory: t.Iterable[str] = ()) -> str:
+    """Return the file's text. Hosts of the inventory that are outside this audit keep their `earlier` samples."""
+    hosts = {_labels(host.name): host for host in audit.hosts}
+    known = {*map(_labels, inventory), *hosts}
+    before: dict[str, dict[str, _Value]] = collections.defaultdict(dict)
+    for name, labels, value in _SAMPLE.findall(earlier):
+        if not labels or labels in known:
+            before[name][labels] = float(value)
     lines = []
     for name, (description, value_of) in _OF_HOSTS.items():
-        lines += _family(
-            name, description, {f'{{host="{_escaped(host.name)}"}}': value_of(host) for host in audit.hosts}
-        )
+        lines += _family(name, description, {**before[name], **{one: value_of(hosts[one]) for one in hosts}})
+    # Release 2.0.0 wrote only one time, for the whole file.
+    answered = [labels for labels, is_readable in before["readable"].items() if is_readable]
+    read_at = {**dict.fromkeys(answered, before[_LAST_RUN].get("")), **before[_READ]}
+    read_at.update(
+        {one: int(host.found.read_at or audit.made_at.timestamp()) for one, host in hosts.items() if host.home}
+    )
+    lines += _family(_READ, "When the host last answered an audit.", read_at)
     days = audit.data.age_days
     age = float("inf") if days is None else datetime.timedelta(days).total_seconds()
     lines += _family("data_age_seconds", "The age of the advisory data when the audit ran.", {"": age})
-    lines += _family("last_run_timestamp_seconds", "When the audit ran.", {"": int(audit.made_at.timestamp())})
+    lines += _family(_LAST_RUN, "When the audit ran.", {"": int(audit.made_at.timestamp())})
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -67,5 +83,6 @@ def _family(name: str, description: str, samples: t.Mapping[str, _Value]) -> lis
     return [f"# HELP {metric} {description}", f"# TYPE {metric} gauge", *rows]
 
 
-def _escaped(label: str) -> str:
-    return label.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+def _labels(host: str) -> str:
+    escaped = host.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'{{host="{escaped}"}}'

@@ -10,6 +10,7 @@ from .. import _reports
 from . import metrics, page, sbom
 from .advice import Remedy
 from .report import Audit
+from .settings import AuditSettings
 
 
 class Outputs(t.NamedTuple):
@@ -17,14 +18,17 @@ class Outputs(t.NamedTuple):
     html: Path | None
     sbom: Path | None
     metrics: Path | None
+    inventory: t.Collection[str] = ()  # The metrics keep what earlier runs have read of these hosts.
 
     @classmethod
-    def of(cls, value_of: t.Callable[[str], object]) -> Outputs:
-        return cls(*(_reports.path_of(value_of(f"otp_audit_{name}"), f"otp_audit_{name}") for name in cls._fields))
+    def of(cls, value_of: t.Callable[[str], t.Any]) -> Outputs:
+        paths = AuditSettings.of(value_of)
+        inventory = (value_of("groups") or {}).get("all", ()) if paths.audit_metrics else ()
+        return cls(paths.audit_json, paths.audit_html, paths.audit_sbom, paths.audit_metrics, inventory)
 
     def write(self, audit: Audit, remedies: list[Remedy], changes: t.Sequence[page.Change] = ()) -> None:
         if self.metrics:
-            _reports.replace(self.metrics, metrics.render(audit))
+            _reports.update(self.metrics, lambda earlier: metrics.render(audit, earlier, self.inventory))
         if self.json:
             _reports.write(self.json, json.dumps(audit.as_json(), indent=2) + "\n")
         if self.html:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import functools
 import hashlib
@@ -19,9 +18,10 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import parse_record
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
+from .. import _https
 from .._play.shared import once, run_dir
 from .._releases import INDEX_URL
-from . import client, downloads, feeds, table
+from . import downloads, feeds, table
 from .downloads import Downloader
 from .facts import Claim, Facts
 from .matching import Matcher
@@ -106,12 +106,11 @@ def _days_since(date: str) -> int:
     return (downloads.today() - datetime.date.fromisoformat(date)).days
 
 
-def gather_once(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
-    """As gather(). All hosts and tasks of a run get the same answer, from one fetch."""
-
+def gather_once(sources: t.Sequence[str], ca_path: str | None, directory: Path | None = None) -> Gathered:
+    """As gather(). All who name the same directory, by default the process's own, get one answer from one fetch."""
     name = hashlib.sha256(json.dumps([list(sources), ca_path]).encode()).hexdigest()[:16]
-    path = once(run_dir() / f"advisories-{name}", lambda stream: stream.write(gather(sources, ca_path).encode()))
-    return Gathered.read(path)
+    path = (directory or run_dir()) / f"advisories-{name}"
+    return Gathered.read(once(path, lambda stream: stream.write(gather(sources, ca_path).encode())))
 
 
 def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:
@@ -126,19 +125,17 @@ def gather(sources: t.Sequence[str], ca_path: str | None, live: LiveFeeds = LIVE
 
 def named(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
     gathered = Gathered(Facts(), [])
-    with contextlib.ExitStack() as stack:
-        session = functools.cache(lambda: stack.enter_context(client.new_session(ca_path)))
-        for source in sources:
-            if source == SHIPPED:
-                continue
-            if "://" in source and not source.startswith("file://"):
-                facts = _feed_or_copy(source, Downloader(session()), gathered)
-            else:
-                facts = _from_path(source)
-            if not facts.has_advisories and not facts.releases:
-                raise _nothing_in(redact(source))
-            gathered.facts.add(facts)
-            gathered.origins.append(redact(source))
+    for source in sources:
+        if source == SHIPPED:
+            continue
+        if "://" in source and not source.startswith("file://"):
+            facts = _feed_or_copy(source, Downloader(_https.client(ca_path)), gathered)
+        else:
+            facts = _from_path(source)
+        if not facts.has_advisories and not facts.releases:
+            raise _nothing_in(redact(source))
+        gathered.facts.add(facts)
+        gathered.origins.append(redact(source))
     gathered.date = gathered.facts.date
     if SHIPPED in sources:  # Adding it never makes the data older.
         shipped = table.shipped()
@@ -153,9 +150,8 @@ def named(sources: t.Sequence[str], ca_path: str | None) -> Gathered:
 def from_live(ca_path: str | None, live: LiveFeeds = LIVE) -> Gathered:
     """The live feeds alone, all of which must answer."""
     gathered = Gathered(Facts(), [_LIVE_FEEDS])
-    with client.new_session(ca_path) as session:
-        for read in (_releases, _records, _statements):
-            gathered.facts.add(read(Downloader(session), live, gathered))
+    for read in (_releases, _records, _statements):
+        gathered.facts.add(read(Downloader(_https.client(ca_path)), live, gathered))
     gathered.date = gathered.facts.date
     return gathered
 
@@ -167,26 +163,25 @@ def _default(ca_path: str | None, live: LiveFeeds) -> Gathered:
     records = Facts([claim for claim in shipped.claims if not claim.majors], records_date=shipped.records_date)
     statements = Facts([claim for claim in shipped.claims if claim.majors], vex_dates=shipped.vex_dates)
     dates = []
-    with client.new_session(ca_path) as session:
-        for read, stand_in in ((_releases, Facts()), (_records, records), (_statements, statements)):
-            try:
-                facts, origins = read(Downloader(session), live, gathered), [_LIVE_FEEDS]
-                date = facts.date
-            except BeamError as error:
-                if error.code is not Code.DOWNLOAD_FAILED:
-                    raise
-                remedy = f"On a closed network, name your own sources, or `{SHIPPED}`."
-                gathered.warnings.append(f"A live feed failed. {error.message} {remedy}")
-                facts, origins, date = stand_in, [_SHIPPED_TABLE], shipped.ends
-                if copy := _last_copy(functools.partial(read, live=live, gathered=gathered)):
-                    facts.add(copy)
-                    origins, date = [*origins, "the last copy of a live feed"], max(date, copy.date)
-                if facts.has_advisories:
-                    gathered.note_outage(date)
-            gathered.facts.add(facts)
+    for read, stand_in in ((_releases, Facts()), (_records, records), (_statements, statements)):
+        try:
+            facts, origins = read(Downloader(_https.client(ca_path)), live, gathered), [_LIVE_FEEDS]
+            date = facts.date
+        except BeamError as error:
+            if error.code is not Code.DOWNLOAD_FAILED:
+                raise
+            remedy = f"On a closed network, name your own sources, or `{SHIPPED}`."
+            gathered.warnings.append(f"A live feed failed. {error.message} {remedy}")
+            facts, origins, date = stand_in, [_SHIPPED_TABLE], shipped.ends
+            if copy := _last_copy(functools.partial(read, live=live, gathered=gathered)):
+                facts.add(copy)
+                origins, date = [*origins, "the last copy of a live feed"], max(date, copy.date)
             if facts.has_advisories:
-                dates.append(date)
-                gathered.origins = list(dict.fromkeys([*gathered.origins, *origins]))
+                gathered.note_outage(date)
+        gathered.facts.add(facts)
+        if facts.has_advisories:
+            dates.append(date)
+            gathered.origins = list(dict.fromkeys([*gathered.origins, *origins]))
     unserved = statements.vex_dates.keys() - gathered.facts.vex_dates.keys()
     gathered.facts.add(Facts([claim for claim in statements.claims if unserved & set(claim.majors)]))
     gathered.date = min(dates)
@@ -331,8 +326,7 @@ def _from_file(path: Path) -> feeds.Document | None:
     size = path.stat().st_size
     if not path.is_file():
         raise downloads.unrecognised(str(path))
-    if size > client.LIMIT:
-        raise client.oversized(str(path))
+    downloads.refuse_oversized(size, str(path))
     return feeds.parse(path.read_bytes(), str(path))
 
 

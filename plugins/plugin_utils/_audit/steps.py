@@ -1,19 +1,23 @@
-"""The steps of the playbook `audit`."""
+"""The steps of the playbooks `audit` and `status`."""
 
 from __future__ import annotations
 
+import json
+import typing as t
 from dataclasses import dataclass, field
 
 from ansible.utils.display import Display
 
 from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.offers import Offer
+from .. import _reports
 from .._play.shared import SharedState
 from .._remote import Remote, Variables
-from . import advice, survey, text
+from . import advice, status, survey, text
 from .cases import Case, cases
 from .outputs import Outputs
 from .report import Audit
+from .settings import AuditPolicy
 
 
 @dataclass
@@ -24,8 +28,7 @@ class _Questions:
     answers: dict[object, Offer | None] = field(default_factory=dict)
 
 
-@dataclass
-class _Verdict:
+class _Verdict(t.NamedTuple):
     why_failed: str
 
 
@@ -35,18 +38,21 @@ def read_host(remote: Remote, _args: Variables) -> Result:
 
 
 def assess(remote: Remote, _args: Variables) -> Result:
-    """Returns the hosts to `ask` what their package sources offer."""
+    """Returns the hosts to `ask` what their package sources offer. If all have `passed`, this has reported too."""
     shared = SharedState.of(remote.play)
     audit = survey.assess(remote, shared)
-    shared.save("", audit)
     firsts: dict[object, Case] = {}
     for case in (case for host in audit.hosts for case in cases(host)):
         if advice.needs_fix(audit.assessor(case.host), case):
             firsts.setdefault(case.kind, case)
+    if not firsts and not any(host.fails for host in audit.hosts):
+        _report(remote, audit, {})
+        return {"passed": True}
+    shared.save("", audit)
     for case in firsts.values():
         with shared.changing(_Questions, case.host.name) as questions:
             questions.cases.append(case)
-    return {"ask": list(dict.fromkeys(case.host.name for case in firsts.values()))}
+    return {"passed": False, "ask": list(dict.fromkeys(case.host.name for case in firsts.values()))}
 
 
 def read_offers(remote: Remote, _args: Variables) -> Result:
@@ -58,9 +64,15 @@ def read_offers(remote: Remote, _args: Variables) -> Result:
 
 def report(remote: Remote, _args: Variables) -> Result:
     shared = SharedState.of(remote.play)
-    (audit,), outputs = shared.every(Audit), Outputs.of(remote.variable)
-    offers = {kind: offer for questions in shared.every(_Questions) for kind, offer in questions.answers.items()}
-    remedies = advice.remedies(audit, survey.invocation(remote), offers)
+    (audit,) = shared.every(Audit)
+    _report(remote, audit, {kind: offer for asked in shared.every(_Questions) for kind, offer in asked.answers.items()})
+    for host in audit.hosts:
+        shared.save(host.name, _Verdict(text.why_failed(host) if host.fails else ""))
+    return {}
+
+
+def _report(remote: Remote, audit: Audit, offers: advice.Offers) -> None:
+    outputs, remedies = Outputs.of(remote.variable), advice.remedies(audit, survey.invocation(remote), offers)
     for warning in audit.warnings:
         Display().warning(warning)
     Display().display(text.render(audit, remedies))
@@ -68,12 +80,32 @@ def report(remote: Remote, _args: Variables) -> Result:
         outputs.write(audit, remedies)
     elif any(outputs):
         Display().warning("Check mode writes no report files. The audit changes no host, so it needs no --check.")
-    for host in audit.hosts:
-        shared.save(host.name, _Verdict(text.why_failed(host) if host.fails else ""))
+
+
+def read_status(remote: Remote, _args: Variables) -> Result:
+    shared = SharedState.of(remote.play)
+    with survey.reading_settings(remote, shared, "otp_status_json") as settings:
+        settings["status_json"] = _reports.path_of(remote.variable("otp_status_json"), "otp_status_json")
+        hashes = remote.variable("otp_verify_hashes") or None
+    found, info = survey.read(remote, shared, AuditPolicy(), hashes=hashes)
+    shared.save(found.name, status.row_of(found, info))
     return {}
+
+
+def show_status(remote: Remote, _args: Variables) -> Result:
+    """Returns whether all hosts have `passed`."""
+    shared = SharedState.of(remote.play)
+    hosts = survey.fleet(remote, shared)
+    rows = status.compared([shared.read(status.Row, host.name) or status.row_of(host, {}) for host in hosts])
+    Display().display(status.render(hosts, rows))
+    if path := _reports.path_of(remote.variable("otp_status_json"), "otp_status_json"):
+        _reports.write(path, json.dumps([row._asdict() for row in rows], indent=2) + "\n")
+    for host in hosts:
+        shared.save(host.name, _Verdict(status.why_failed(host)))
+    return {"passed": not any(map(status.why_failed, hosts))}
 
 
 def judge(remote: Remote, _args: Variables) -> Result:
     verdict = SharedState.of(remote.play).read(_Verdict, str(remote.task_vars["inventory_hostname"]))
-    why = verdict.why_failed if verdict else "The audit has not judged this host."
+    why = verdict.why_failed if verdict else "The run has not judged this host."
     return {"failed": True, "msg": why} if why else {}

@@ -1,12 +1,14 @@
-"""Reading the fleet and judging it, for the playbooks `audit` and `patch`.
+"""Reading the fleet and judging it, for the playbooks `status`, `audit` and `patch`.
 
 Each host's findings go into a file of the run. As a variable they would be copied for every later task.
 """
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
+import time
 import typing as t
 from dataclasses import replace
 
@@ -16,8 +18,10 @@ from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host.change import Result
 from ...module_utils._otp.methods.offers import Offer
 from ...module_utils._otp.rollout.recipe import PRESETS
+from .. import _reports
 from .._lockfile.bundle import ADVISORIES, Bundle
 from .._play.shared import SharedState
 from .._remote import Remote
@@ -41,36 +45,59 @@ def read_host(remote: Remote, shared: SharedState, offers: bool, for_patch: bool
 
     With `for_patch`, a host whose otp_audit_fail_on is `never` gets the default limit.
     """
+    with reading_settings(remote, shared, "otp_audit_json", "otp_audit_html") as settings:
+        policy = AuditPolicy.of(remote.variable)
+        settings.update(AuditSettings.of(remote.variable)._asdict())
+        paths = remote.variable("otp_audit_paths") or None
+    return read(remote, shared, policy.with_a_limit() if for_patch else policy, offers=offers, paths=paths)[0]
+
+
+def read(remote: Remote, shared: SharedState, policy: AuditPolicy, **options: object) -> tuple[Surveyed, Result]:
+    """Run otp_info with these options, and record the host. Also returns all that the module said."""
     name = str(remote.task_vars["inventory_hostname"])
     try:
-        policy, settings = AuditPolicy.of(remote.variable), AuditSettings.of(remote.variable)
-    except (BeamError, AnsibleError) as error:
-        shared.save(name, _RunSettings({}, error.message))
-        raise
-    shared.save(name, _RunSettings(settings._asdict()))
-    policy = policy.with_a_limit() if for_patch else policy
-    try:
-        arguments = {"home": remote.variable("otp_home") or None, "paths": remote.variable("otp_audit_paths") or None}
-        info = remote.call("otp_info", **arguments, service=_unit(remote), find_home=True, offers=offers)
+        home = remote.variable("otp_home") or None
+        info = remote.call("otp_info", home=home, find_home=True, service=_unit(remote), **options)
     except (BeamError, AnsibleError) as error:
         info = {"msg": error.message, "unreachable": isinstance(error, AnsibleConnectionFailure)}
         shared.save(name, replace(Surveyed.parse(name, info), policy=policy))
         raise
-    found = replace(Surveyed.parse(name, info), policy=policy)
+    found = replace(Surveyed.parse(name, info), policy=policy, read_at=time.time())
     shared.save(name, found)
-    return found
+    return found, info
+
+
+@contextlib.contextmanager
+def reading_settings(remote: Remote, shared: SharedState, *reports: str) -> t.Iterator[dict[str, object]]:
+    """Yield a dict for the host's values of the run's settings, and record it, or the error that ends the block.
+
+    It first removes the files in the variables `reports`, so that a run which ends early leaves no earlier run's.
+    """
+    name, values = str(remote.task_vars["inventory_hostname"]), dict[str, object]()
+    try:
+        for variable in () if remote.check_mode else reports:
+            _reports.discard(_reports.path_of(remote.variable(variable), variable))
+        yield values
+    except (BeamError, AnsibleError) as error:
+        shared.save(name, _RunSettings({}, error.message))
+        raise
+    shared.save(name, _RunSettings(values))
+
+
+def fleet(remote: Remote, shared: SharedState) -> list[Surveyed]:
+    """Return all the play's hosts. Raises if their variables are wrong, or disagree about the whole run."""
+    names = [str(name) for name in remote.task_vars["ansible_play_hosts_all"]]
+    _refuse_disagreement({name: found for name in names if (found := shared.read(_RunSettings, name))})
+    return [shared.read(Surveyed, name) or Surveyed.parse(name, {}) for name in names]
 
 
 def assess(remote: Remote, shared: SharedState) -> Audit:
-    """Judge all the play's hosts. Raises first if their variables are wrong, or disagree about the whole run."""
-    names = [str(name) for name in remote.task_vars["ansible_play_hosts_all"]]
-    _refuse_disagreement({name: found for name in names if (found := shared.read(_RunSettings, name))})
-    settings = AuditSettings.of(remote.variable)
+    """Judge all the play's hosts."""
+    hosts, settings = fleet(remote, shared), AuditSettings.of(remote.variable)
     if settings.bundle:
         data = sources.Gathered.read(Bundle.checked(settings.bundle).root / ADVISORIES)
     else:
-        data = sources.gather_once(settings.audit_sources, settings.controller_ca_path)
-    hosts = [shared.read(Surveyed, name) or Surveyed.parse(name, {}) for name in names]
+        data = sources.gather_once(settings.audit_sources, settings.controller_ca_path, shared.directory)
     return Audit.of(hosts, data, datetime.datetime.now(datetime.timezone.utc))
 
 
@@ -115,4 +142,6 @@ def invocation(remote: Remote) -> Invocation:
         [source.removeprefix(os.getcwd() + os.sep) for source in inventories],  # Ansible has made them absolute.
         bool(context.CLIARGS.get("become")),
         load_extra_vars(remote.action._loader).get("otp_home"),
+        ",".join(remote.pattern),
+        context.CLIARGS.get("subset"),
     )

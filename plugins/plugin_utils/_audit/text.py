@@ -7,6 +7,7 @@ import textwrap
 from .._terminal import columns, printable
 from . import advice
 from .advice import Remedy
+from .inventory import Use
 from .report import Assessed, Audit, AuditedHost
 
 
@@ -71,9 +72,13 @@ def worst_score(one: Assessed) -> str:
 
 def _rows(host: AuditedHost) -> list[list[object]]:
     rows: list[list[object]] = []
-    for one in host.runtimes:
+    inactive = [one for one in host.runtimes if one.runtime.use is Use.INACTIVE]
+    for one in (one for one in host.runtimes if one.runtime.use is not Use.INACTIVE):
         notes = ", ".join(advice.remarks(one))
         rows.append([host.name, one.version, advice.state(one), worst_score(one), open_count(one), one.fixed_in, notes])
+    if inactive:  # They cannot fail the host, and the JSON and the page have their advisories.
+        versions = advice.listed(list(dict.fromkeys(one.version for one in inactive)))
+        rows.append([host.name, None, f"{len(inactive)} inactive", None, None, None, versions])
     for problem in host.problems[:3]:
         rows.append([host.name, "?", "not read", "?", "?", None, textwrap.shorten(problem, 110, placeholder=" ...")])
     if not host.vms_known:

@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.manifest import sha256_file
 from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from ...module_utils._otp.transfer.archive import MAX_BYTES
+from .._disk import cache_home
 from .._play.shared import once
 from .bucket import Bucket
 from .directory import Directory
@@ -28,7 +30,6 @@ from .layout import (
     UnusableCopy,
     key_of,
     manifest_name,
-    read_chunks,
     seal,
     unavailable,
     unseal,
@@ -65,7 +66,7 @@ class Cache:
         What is `locked` is found by its checksum, which needs no trusted keys.
         """
         location = location or str(
-            _own_directory() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
+            cache_home() / "builds" / hashlib.sha256(json.dumps(audience).encode()).hexdigest()[:16]
         )
         trusted = read_trusted([trusted_keys] if isinstance(trusted_keys, str) else trusted_keys or [])
         signer = Signer(signing_key) if signing_key else None
@@ -74,7 +75,7 @@ class Cache:
         store = _store_at(location, endpoint_url, ca_path)
         key = hashlib.sha256(repr((location, endpoint_url, trusted, signing_key)).encode()).hexdigest()
         if isinstance(store, Directory):
-            signer = signer or OwnSigner(str(_own_directory() / "signing-key"))
+            signer = signer or OwnSigner(str(cache_home() / "signing-key"))
             return cls(str(store.root), key, store, trusted, signer)
         if not trusted and not locked:
             raise BeamError(
@@ -147,7 +148,7 @@ class Cache:
                 cause = f"The build cache {self.location} has lost {entry.artifact_name}."
                 raise BeamError(Code.CACHE_UNAVAILABLE, cause, "The next build replaces it.")
             stream.flush()
-            found = _sha256(Path(stream.name))
+            found = sha256_file(Path(stream.name))
             if found != entry.sha256:
                 is_signed_for = bool(entry.manifest["identity"])
                 raise BeamError(
@@ -173,7 +174,7 @@ class Cache:
         manifest = encode_record(
             {
                 "identity": identity,
-                "sha256": _sha256(file),
+                "sha256": sha256_file(file),
                 "size": file.stat().st_size,
                 "published_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
                 "facts": facts,
@@ -245,19 +246,6 @@ def _store_at(location: str, endpoint_url: str | None, ca_path: str | None) -> O
             "Give an absolute path on the controller, or an address that begins with https://, s3:// or gs://.",
         )
     return Directory(Path(path))
-
-
-def _own_directory() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "erlmcp-beam")
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        for chunk in read_chunks(stream):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _differences(found: Identity, asked: Identity) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,26 +10,19 @@ from ...module_utils._core.errors import BeamError, Code
 from .. import _artifacts
 from .._artifacts import Artifact
 from .._cache.cache import Cache, CacheEntry
-from .._play.shared import SharedState, run_dir
+from .._cache.outages import Outages
 from .entries import LockedRuntime
-
-
-@dataclass
-class _Down:
-    """A cache that is not waited for again in this run."""
-
-    message: str
 
 
 @dataclass(frozen=True)
 class LockedArtifacts:
     caches: t.Sequence[Cache]  # in the order in which to ask them
-    warn: t.Callable[[str], None]
+    outages: Outages
 
     def find(self, entry: LockedRuntime) -> Artifact | None:
         """Return the first copy that has not been set aside. Its content is checked only when it is used."""
         for cache in self._reachable() if entry.artifact else ():
-            with self._tolerating_an_outage(cache):
+            with self.outages.tolerated(cache):
                 for found in filter(None, _copies(cache, entry)):
                     if not _artifacts.why_set_aside(cache, found):
                         return Artifact.in_cache(cache, found)
@@ -39,7 +31,7 @@ class LockedArtifacts:
     def find_sound(self, entry: LockedRuntime) -> Artifact | None:
         """As find(), but each copy is checked now, and a damaged one is passed over with a warning."""
         while artifact := self.find(entry):
-            if _artifacts.is_sound(artifact, self.warn):
+            if _artifacts.is_sound(artifact, self.outages.warn):
                 return artifact
         return None
 
@@ -47,29 +39,19 @@ class LockedArtifacts:
         """In the first cache that can be written."""
         for cache in self._reachable():
             if not cache.writable:
-                self.warn(
+                self.outages.warn(
                     f"The build cache {cache.location} is read only here, so the artifact of OTP {entry.version} is "
                     "kept on this controller. Other controllers must fetch it from its origin."
                 )
                 continue
-            with self._tolerating_an_outage(cache):
+            with self.outages.tolerated(cache):
                 _artifacts.publish(cache, _identity(entry), path, {})
                 return
-        causes = [down.message for cache in self.caches if (down := _outages().read(_Down, cache.key))]
+        causes = filter(None, map(self.outages.why_down, self.caches))
         raise BeamError(Code.CACHE_UNAVAILABLE, " ".join(["No build cache could store the artifact.", *causes]))
 
     def _reachable(self) -> list[Cache]:
-        return [cache for cache in self.caches if not _outages().read(_Down, cache.key)]
-
-    @contextlib.contextmanager
-    def _tolerating_an_outage(self, cache: Cache) -> t.Iterator[None]:
-        try:
-            yield
-        except BeamError as error:
-            if error.code is not Code.CACHE_UNAVAILABLE:
-                raise
-            self.warn(error.message)
-            _outages().save(cache.key, _Down(error.message))
+        return [cache for cache in self.caches if not self.outages.why_down(cache)]
 
 
 def _copies(cache: Cache, entry: LockedRuntime) -> t.Iterator[CacheEntry | None]:
@@ -81,7 +63,3 @@ def _copies(cache: Cache, entry: LockedRuntime) -> t.Iterator[CacheEntry | None]
 def _identity(entry: LockedRuntime) -> dict[str, object]:
     """No other build has it, so the cache never replaces the artifact."""
     return {"version": entry.version, "digest": entry.digest}
-
-
-def _outages() -> SharedState:
-    return SharedState(run_dir() / "caches")

@@ -34,7 +34,8 @@ def hosts_in(inventory: InventoryManager, pattern: object, within_limit: bool = 
 def parts_of(inventory: InventoryManager, pattern: object) -> list[str]:
     """Split a pattern, or a list of patterns, as Ansible does. The whole name of a host stays whole."""
     items = map(str, pattern if isinstance(pattern, list) else [pattern])
-    return [part for one in items for part in ([_exactly(one)] if one in inventory.hosts else split_host_pattern(one))]
+    found = ([_exactly(one)] if one in inventory.hosts else split_host_pattern(one) for one in items)
+    return [str(part) for parts in found for part in parts]
 
 
 def joined(parts: t.Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._cache.cache import Cache
+from .._cache.outages import Outages
 from .._lockfile.artifacts import LockedArtifacts
 from .._lockfile.bundle import Bundle
 from .context import RoleContext
@@ -17,11 +18,11 @@ def shared(context: RoleContext) -> Cache:
 
 
 def for_locks(context: RoleContext) -> LockedArtifacts:
-    spec = context.spec
+    spec, outages = context.spec, Outages(context.shared, context.warn)
     if spec.bundle:
-        return LockedArtifacts([Cache.open(str(Bundle.checked(spec.bundle).root))], context.warn)
+        return LockedArtifacts([Cache.open(str(Bundle.checked(spec.bundle).root))], outages)
     named = [_open(context, locked=True)] if context.access.artifact_cache else []
-    return LockedArtifacts([*named, Cache.open(None, audience=_LOCKED_AUDIENCE)], context.warn)
+    return LockedArtifacts([*named, Cache.open(None, audience=_LOCKED_AUDIENCE)], outages)
 
 
 def _open(context: RoleContext, audience: object = None, locked: bool = False) -> Cache:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import typing as t
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from .. import _artifacts
 from .._artifacts import Artifact, collect, identity_of
 from .._cache.cache import Cache, CacheEntry
 from .._cache.layout import UnusableCopy
+from .._cache.outages import Outages
 from . import caches, origins
 from .context import RoleContext
 from .fleet import Claim, Fleet, HostState, Why
@@ -45,19 +45,13 @@ class BuildRecord:
     failures: dict[str, tuple[str, str]] = field(default_factory=dict)  # by host
 
 
-@dataclass
-class Outage:
-    """Of a cache, which is then not waited for again in this play."""
-
-    message: str
-
-
 class Sharing:
     def __init__(self, context: RoleContext) -> None:
         self.context, self.shared = context, context.shared
         self.platform = t.cast("Platform", context.target.platform)
         self.key = build_key(context.request(), self.platform)
         self.found: Artifact | None = None  # the one that fleet() last named
+        self._outages = Outages(context.shared, context.warn)
         self._set_aside = ""  # why the cache's copy was passed over, if it was
 
     @functools.cached_property
@@ -146,7 +140,7 @@ class Sharing:
         elif not origins.fits(context, made.provenance):
             raise BeamError(Code.UNAVAILABLE, f"Its build is from another origin ({made.provenance.url}).")
         else:
-            with self._cache_or_warning() as cache:
+            with self._outages.tolerated(self._cache) as cache:
                 if cache and cache.writable:
                     _artifacts.publish(cache, self._identity(made.provenance.method), path, made.provenance._asdict())
         with self.changing() as build:
@@ -177,7 +171,7 @@ class Sharing:
     def _cached(self, method: str) -> Artifact | None:
         if self.context.locked:
             return caches.for_locks(self.context).find(self.context.locked)
-        with self._cache_or_warning() as cache:
+        with self._outages.tolerated(self._cache) as cache:
             if cache and (entry := self._usable_entry(cache, method)):
                 artifact = Artifact.in_cache(cache, entry)
                 return artifact if origins.fits(self.context, artifact.provenance) else None
@@ -209,8 +203,7 @@ class Sharing:
     def _why_missed(self) -> str:
         locked = self.context.locked
         if not locked:
-            outage = self._outage()
-            return outage.message if outage else self._set_aside or Fleet.miss
+            return self._outages.why_down(self._cache) or self._set_aside or Fleet.miss
         said = (
             f"It has no sound copy of the locked {locked.artifact}."
             if locked.artifact
@@ -223,18 +216,3 @@ class Sharing:
     @functools.cached_property
     def _cache(self) -> Cache | None:
         return caches.shared(self.context) if CACHE in self.context.spec.methods else None
-
-    def _outage(self) -> Outage | None:
-        return self.shared.read(Outage, self._cache.key) if self._cache else None
-
-    @contextlib.contextmanager
-    def _cache_or_warning(self) -> t.Iterator[Cache | None]:
-        """A cache that is down costs time and nothing else, so it is a warning."""
-        cache = None if self._outage() else self._cache
-        try:
-            yield cache
-        except BeamError as error:
-            if not cache or error.code is not Code.CACHE_UNAVAILABLE:
-                raise
-            self.context.warn(error.message)
-            self.shared.save(cache.key, Outage(error.message))
