@@ -15,6 +15,7 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
+from ...module_utils._otp.methods.registry import SOURCE
 from ...module_utils._otp.rollout.service import Health
 from .. import _disk
 from .._audit import advice
@@ -213,7 +214,10 @@ def _offers(remote: Remote, facts: HostFacts, question: Question, asked: _Asked)
 
     def method_of(fix: Fix) -> str | Why:
         if fix not in question.known:
-            context = RoleContext.of(remote, spec=question.specs[fix])
+            spec = question.specs[fix]
+            if SOURCE in methods.values():  # A better fix can be compiled, so only a ready build could beat it.
+                spec = spec.with_methods(one for one in spec.methods if one != SOURCE)
+            context = RoleContext.of(remote, spec=spec)
             context.target = Target(fix.version, platform=facts.platform)
             methods[fix] = availability.first_method(context)
         return question.known.get(fix) or methods[fix]
