@@ -246,6 +246,7 @@ class Patch:
                 self.rolled_back.setdefault(machine.unit, set()).update(machine.rolled_back)
         self.had = {machine.active for machine in world.machines.values()}
         self.plan = plan = planning.plan(before, world.answers(before))
+        self.progress.proved |= plan.proved
         after = before
         if plan.waves or plan.lock_changes:
             yield "planned"
@@ -290,7 +291,7 @@ class Patch:
                 self.written[change.name] = made
                 continue
             error = BeamError(Code.SUPERSEDED if made else Code.UNAVAILABLE, "The entry was not written.")
-            for name in ready or change.hosts:
+            for name in [one for one in change.hosts if self.plan.hosts[one].action is not Action.NONE] or change.hosts:
                 self.progress.fail(self.plan.hosts[name], error)
 
     def _swap(self, key, expected, new):
@@ -303,7 +304,6 @@ class Patch:
 
     def _claim(self):
         world, progress = self.world, self.progress
-        progress.proved |= self.plan.proved
         world.claims = progress.claim = world.claims + 1
         for cluster, chosen in progress.clusters_to_roll(self.plan).items():
             members = [host for host in self.plan.hosts.values() if host.cluster == cluster]

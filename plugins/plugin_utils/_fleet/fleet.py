@@ -90,6 +90,8 @@ class Host:
     @functools.cached_property
     def request(self) -> Wanted | None:
         """The version or range that it is to run. If its variables do not say, its entry in the lock may."""
+        if self.facts.request.removes:
+            return None
         if self.facts.request.version_chosen:
             return self.facts.request.version
         tree = self.facts.found.active

@@ -121,6 +121,8 @@ def plan(remote: Remote, _args: Variables) -> Result:
     fleet = t.cast("Fleet", run.shared.read(Fleet, ""))
     made = planning.plan(fleet, {name: one for name in fleet.facts if (one := run.shared.read(Answer, name))})
     run.shared.save("", made)
+    with run.changing() as progress:
+        progress.proved |= made.proved
     if remote.check_mode or not (made.waves or made.lock_changes):
         return {"applies": False}
     Display().display(report.of_plan(fleet, made, verdict.forecast(fleet, made)))
@@ -179,7 +181,7 @@ def schedule(remote: Remote, _args: Variables) -> Result:
         except (BeamError, OSError) as caught:
             error = _disk.explain(caught) if isinstance(caught, OSError) else caught
             with run.changing() as progress:
-                for name in ready or change.hosts:
+                for name in [one for one in change.hosts if made.hosts[one].action is not Action.NONE] or change.hosts:
                     progress.fail(made.hosts[name], error)
     run.shared.save("", written)
     return {**run.schedule(remote, made), "changed": bool(diffs), "diff": diffs}

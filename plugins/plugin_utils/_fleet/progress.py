@@ -48,8 +48,7 @@ class Progress:
 
     def may_go(self, host: HostPlan) -> bool:
         """Tell whether the host is to be switched, and nothing has come in its way so far."""
-        is_stopped = host.cluster and host.cluster.name in self.stops and not host.is_dead
-        return host.action is not Action.NONE and not (self.has_failed(host.name) or is_stopped or host.needs_proof)
+        return host.action is not Action.NONE and not self.has_failed(host.name) and not self.obstacle(host)
 
     def clusters_to_roll(self, plan: FleetPlan) -> dict[Cluster, set[Runtime]]:
         """Return each cluster in which a host is to go down, with the runtimes that `patch` has chosen for it."""

@@ -102,12 +102,10 @@ def schedule(remote: Remote, _args: Variables) -> Result:
     if any(host.action is Action.ROLL for host in hosts.values()):
         cluster = cluster._replace(outsiders=tuple(_outsiders(remote, run, {*parts, *lost})))
         hosts = {name: dataclasses.replace(host, cluster=cluster) for name, host in hosts.items()}
-    proved = {
-        host.runtime
-        for host in hosts.values()
-        if host.runtime and host.action is Action.NONE and host.health is Health.UP
-    }
-    plan = FleetPlan(hosts, waves(list(hosts.values()), proved | progress.proved), proved=frozenset(proved))
+    serving = [host for host in hosts.values() if host.action is Action.NONE and host.health is Health.UP]
+    with run.changing() as progress:
+        progress.proved.update(host.runtime for host in serving if host.runtime)
+    plan = FleetPlan(hosts, waves(list(hosts.values()), progress.proved))
     # A turn that is waiting to begin may be a stopped run's, and must not outlive this run's verdict.
     views = (seen.view for name in hosts if (seen := run.seen(name)))
     return run.schedule(remote, plan, claim_all=any(view and view["turn"] for view in views))

@@ -93,7 +93,6 @@ class Run:
     def schedule(self, remote: Remote, plan: FleetPlan, claim_all: bool = False) -> Result:
         """Hand each host its steps. Returns what the role's tasks/waves.yml reads."""
         with self.changing() as progress:
-            progress.proved |= plan.proved
             clusters = progress.clusters_to_roll(plan)
             if not progress.claim:  # It is unique, and the highest even if another controller's clock is ahead of ours.
                 newest = max(time.time_ns() // 10**6, progress.newest_claim // _TIE_BREAK + 1)
