@@ -82,7 +82,7 @@ def _disturbed(world, kind, machine, number):
     if kind == "die meanwhile":
         # Nothing can see a death between the last look and the drain, so this one comes before a look.
         for count, step in enumerate(run.steps):
-            if count >= number % 5 and count not in (1, 2) and step != "in a wave":
+            if count >= number % 5 and count not in (1, 2) and step != "in a wave" and machine.state == "up":
                 happen(world, "die", list(world.machines).index(machine.name), 0)
                 break
         run.advance()

@@ -371,6 +371,8 @@ class Patch:
             progress.succeed(host, Kind.SWITCHED)
         elif machine.claim != progress.claim or host.action is Action.SWITCH:
             progress.fail(host, BeamError(Code.SUPERSEDED, "Another rollout has taken over."))
+        elif host.skips_the_queue and machine.state == "up":
+            progress.fail(host, BeamError(Code.UNSAFE, "Its service has come up since."))
         else:
             self._check_switch(machine, number)
             down = [one.name for one in world.members(machine) if one.is_down]

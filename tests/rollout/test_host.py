@@ -132,3 +132,11 @@ def test_a_handler_that_may_restart_the_service_is_refused(node, roll, modules):
     assert "handler restart runs a program on otp.activated" in roll(NEW, "inspect")["msg"]
     modules("notification_handler", **handler, events=["rollout.completed"])
     assert not roll(NEW, "inspect")["failed"]
+
+
+def test_a_host_that_was_to_go_first_as_dead_keeps_its_service_if_that_has_come_up(node, roll, directory):
+    assert roll(NEW, only_if_down=True)["error"] == "unsafe" and node.starts() == [OLD]
+    node.stop()
+    log(directory)
+    assert roll(NEW, only_if_down=True)["outcome"] == "upgraded" and node.is_settled_on(NEW)
+    assert log(directory) == ["a health", "a restart", "a health", "a resume"]

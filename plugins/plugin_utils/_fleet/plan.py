@@ -117,6 +117,11 @@ class HostPlan:
     def is_dead(self) -> bool:
         return self.health is Health.DOWN
 
+    @property
+    def skips_the_queue(self) -> bool:
+        """Whether it takes its turn whatever state the other members are in, which only a dead service may."""
+        return self.is_dead and bool(self.cluster and self.cluster.has_peers)
+
 
 class Wave(t.NamedTuple):
     confirm: tuple[str, ...]  # These are checked first. One that fails stops its cluster.

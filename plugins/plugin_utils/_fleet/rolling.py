@@ -176,7 +176,7 @@ class Member:
                 self.remote.say(f"moving to OTP {plan.runtime}")
             # Only a host that has been given a turn may go down.
             claim = progress.claim if self.part.claims and plan.action is Action.ROLL else None
-            return {"changed": self.take("roll", claim=claim)["changed"]}
+            return {"changed": self.take("roll", claim=claim, only_if_down=plan.skips_the_queue)["changed"]}
 
     def _activate(self) -> Result:
         """Switch a host that has no service, as the role otp would."""

@@ -177,8 +177,9 @@ def _cluster(member: Member) -> Cluster:
     if at_once > 1 and config.rollout_preset == "rabbitmq":
         remote.warnings.append("RabbitMQ's quorum check holds for one node, so nodes go one at a time.")
         at_once = 1
+    has_peers = len(patterns.hosts_named(remote, remote.pattern)) > 1
     unit = member.seen.view["unit"] if member.seen.view else None
-    return Cluster(at_once=at_once, max_unreachable=config.rollout_max_unreachable, unit=unit)
+    return Cluster(at_once=at_once, max_unreachable=config.rollout_max_unreachable, unit=unit, has_peers=has_peers)
 
 
 def _outsiders(remote: Remote, run: Run, batch: t.Container[str]) -> list[str]:

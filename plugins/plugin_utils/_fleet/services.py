@@ -97,5 +97,5 @@ def _cluster(
         outsiders=tuple(name for name in possible if name not in lost),
         unreachable=tuple(name for name in possible if name in lost),
         unit=units.pop() if len(units) == 1 else None,
-        has_peers=len(members) > 1,
+        has_peers=len(members) + len(possible) > 1,
     )

@@ -52,7 +52,7 @@ class Procedure:
     way_back: Tree | None = None  # Once the host is upgraded: the tree that it ran before.
     must_stay: Footprint | None = None  # Then also, if no health command can tell: what has had to come back.
 
-    def roll(self, claim: int | None) -> HostOutcome:
+    def roll(self, claim: int | None, only_if_down: bool = False) -> HostOutcome:
         """Bring the host to the target, or back to what it ran if that fails."""
         with self._locked():
             if progress := self.host.progress:
@@ -63,7 +63,11 @@ class Procedure:
             self.service.refuse_own_end()
             self.host.would_switch(self.target, self.service.trees())
             # A dead service has no clients to lose, and could not pass a check that asks it.
-            is_dead = not self.service.vms() and self.service.health(probe=True) is Health.DOWN
+            health = self.service.health(probe=only_if_down or not self.service.vms())
+            is_dead = health is Health.DOWN
+            if only_if_down and health is Health.UP:
+                cause = "This host was to go first because its service was down, and that has come up since."
+                raise BeamError(Code.UNSAFE, cause, "Run again.")
             if not is_dead:
                 self.job.report(self.target.version, "is waiting until this host may go down")
                 self._wait_until_safe(self.job.refuse_abandoned)

@@ -32,6 +32,7 @@ class RolloutRequest:
     turn: str = ""  # A name for this step of this run. A repeated call with it attaches, and starts no second job.
     switches: bool = False  # For `inspect`: the run means to change this host's runtime.
     probes: bool = False  # For `inspect` and `plan`: run the health command once, to learn the service's state.
+    only_if_down: bool = False  # For `roll`: it has its turn ahead of the others only because its service is down.
 
     # These are for `confirm`.
     pids: t.Sequence[int] = ()  # the service's VMs, as last seen
