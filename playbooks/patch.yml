@@ -7,13 +7,6 @@
   strategy: ansible.builtin.linear
   tags: [always]
   tasks:
-    - name: Remove the report of an earlier run # noqa: run-once[task]
-      erlmcp.beam._discard_reports:
-        otp_audit_json: "{{ otp_audit_json | default('') }}"
-        otp_audit_html: "{{ otp_audit_html | default('') }}"
-      run_once: true
-      when: otp_audit_json is defined or otp_audit_html is defined
-
     - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_patch: {step: read_host}
       ignore_errors: true
@@ -26,16 +19,36 @@
 
     - name: End a quiet night
       ansible.builtin.meta: end_play
-      when: __otp_assessed.failing | default(none) == []
+      when: __otp_assessed.passed
 
-    - name: Patch them
-      ansible.builtin.include_tasks: tasks/patch.yml
+    - name: Ask what the plan needs to know
+      erlmcp.beam._otp_patch: {step: ask}
       when: inventory_hostname in __otp_assessed.hosts
 
-    - name: Report # noqa: run-once[task]
-      erlmcp.beam._otp_patch: {step: conclude}
+    - name: Plan # noqa: run-once[task]
+      erlmcp.beam._otp_patch: {step: plan}
+      register: __otp_plan
       run_once: true
-      when: __otp_assessed.hosts | length > 0
 
-    - name: Fail each host that the report has not passed
-      erlmcp.beam._otp_patch: {step: judge}
+    - name: Apply the plan
+      ansible.builtin.include_tasks: tasks/apply.yml
+      when: __otp_plan.applies and inventory_hostname in __otp_assessed.hosts
+
+    - name: Judge the fleet # noqa: run-once[task]
+      erlmcp.beam._otp_patch: {step: conclude}
+      register: __otp_concluded
+      run_once: true
+
+    - name: End a run that has passed
+      ansible.builtin.meta: end_play
+      when: __otp_concluded.passed
+
+    # Ansible's own lines about each failure come first, so that the report is the last screen.
+    - name: Fail, and report
+      block:
+        - name: Fail each host that has not passed
+          erlmcp.beam._otp_patch: {step: judge}
+      always:
+        - name: Report # noqa: run-once[task]
+          erlmcp.beam._otp_patch: {step: show}
+          run_once: true

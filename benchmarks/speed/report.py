@@ -18,6 +18,10 @@ ROWS = [
     ("Nothing to do, with a lock file", "without one", "locked", "unlocked", 1),
     ("Downloads for 20 cold hosts", "one", "downloads", "one_download", 1),
     ("`patch`, 20 SSH hosts that pass", "one ping", "patch_ssh", "audit_ping_ssh", 1.4),
+    ("Modules in a `patch` of three locked hosts, with one compile", "hosts", "patch_modules", "patch_hosts", 40 / 3),
+    ("Its lines of output", "hosts", "patch_lines", "patch_hosts", 200 / 3),
+    ("Its lines on a quiet night", "hosts", "quiet_lines", "patch_hosts", 10),
+    ("A rollout through 100 small services", "through 10", "rollout_100", "rollout_10", 11),
     ("A RabbitMQ node refuses clients, in a rollout", "drain and restart by hand", "rollout", "bare", 1.3),
     ("The same, in an adoption", "drain and restart by hand", "adoption", "bare", 1.6),
     ("The same, with the controller killed in the drain", "not killed", "killed_in_drain", "whole_turn", 1.3),
@@ -88,7 +92,7 @@ def against_targets(run):
     for *row, target in ROWS:
         if target and _newest_with([run], *row[2:]):
             lines.append(
-                f"{_row(run, *row)} {target}: {'met' if figures[row[2]] <= target * figures[row[3]] else 'MISSED'}"
+                f"{_row(run, *row)} {target:.3g}: {'met' if figures[row[2]] <= target * figures[row[3]] else 'MISSED'}"
             )
     return "\n".join(lines)
 

@@ -22,5 +22,5 @@
     - name: apply | Go on to the report
       ansible.builtin.meta: noop
 
-- name: apply | Read each host again
+- name: apply | Rebalance, prune, and read each host again
   erlmcp.beam._otp_patch: {step: read_again}

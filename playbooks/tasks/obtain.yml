@@ -10,22 +10,22 @@
     - name: obtain | Install it
       ansible.builtin.include_role:
         name: erlmcp.beam.otp
-        rolespec_validate: false
-      vars: {__otp_spec: "{{ __otp_install.spec }}"}
-      when: __otp_install.spec is not none
+        tasks_from: attempt.yml
+      vars: {__otp_checked: "{{ __otp_install }}"}
+      when: __otp_install.target is not none
 
     - name: obtain | Record it
       erlmcp.beam._otp_lock:
         step: record
-        spec: "{{ __otp_install.spec }}"
+        target: "{{ __otp_install.target }}"
         installed: "{{ otp_result }}"
-      when: __otp_install.spec is not none
+      when: __otp_install.target is not none
 
   rescue:
     - name: obtain | Note the failure
       erlmcp.beam._otp_lock:
         step: note_failure
-        failure: "{{ otp_result if __otp_install.spec is defined and otp_result is failed else ansible_failed_result }}"
+        failure: "{{ otp_result if __otp_install.target is defined and otp_result is failed else ansible_failed_result }}"
       register: __otp_install
 
 - name: obtain | Go on with the hosts that wait

@@ -16,6 +16,7 @@ _STEPS = {
     "read_again": patch_steps.read_again,
     "conclude": patch_steps.conclude,
     "judge": patch_steps.judge,
+    "show": patch_steps.show,
 }
 
 

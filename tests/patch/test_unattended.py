@@ -54,7 +54,9 @@ def test_the_lock_is_found_beside_the_inventory_and_follows_the_hosts(play, ci, 
     assert last_table(run(PATCH, "--check", how=play.fails))["ci"] == [NEW, NEW, "lock differs"]
     assert f"which ci has as {NEW}" in said(run(LOCK, "--check", how=play.fails))
     assert "Run erlmcp.beam.lock" in said(run(INSTALL, how=play.fails))
-    run(LOCK)
+    (directory / "audit.json").write_text("{}")
+    run(LOCK, "-e", "otp_audit_json=audit.json")
+    assert (directory / "audit.json").exists()
     assert [entry["version"] for entry in entries(site / "otp.lock")] == [NEW]
 
 

@@ -23,9 +23,10 @@ from .._artifacts import collect
 from .._lockfile.entries import LockedRuntime
 from .._play.shared import SharedState, run_dir
 from .._remote import Remote, Variables
-from .._role import caches, inputs, ready, resolving
+from .._role import caches, notices, ready, resolving
 from .._role.context import RoleContext, Target
 from .._role.spec import InstallSpec
+from .facts import HostFacts
 
 
 @dataclass
@@ -78,7 +79,7 @@ def installed_on(remote: Remote, name: str) -> tuple[InstallSpec, str]:
 
 
 def next_install(remote: Remote, _args: Variables) -> Result:
-    """Returns the `spec` that the host is to install now, if any, and whether it `waits` for another pass."""
+    """Returns the `target` that the host is to install now, if any, and whether it `waits` for another pass."""
     shared, name = SharedState.of(remote.play), str(remote.task_vars["inventory_hostname"])
     with shared.changing(Errand, name) as errand:
         job = job_named(remote, errand.job or "")
@@ -92,17 +93,24 @@ def next_install(remote: Remote, _args: Variables) -> Result:
     elif errand.then and not is_open and (job.entry or not errand.job):
         spec = (errand.then.locked_to(job.entry) if job.entry else errand.then).only_obtain()
     else:
-        return {"spec": None, "waits": is_open and (bool(errand.then) or name in in_line)}
-    return {"spec": spec and inputs.hand_over(remote, spec), "waits": False}
+        return {"target": None, "waits": is_open and (bool(errand.then) or name in in_line)}
+    if not spec:
+        return {"target": None, "waits": False}
+    # The survey has answered what the role's first task would ask.
+    context, facts = RoleContext.of(remote, spec=spec), t.cast("HostFacts", shared.read(HostFacts, name))
+    notices.refuse_fork_without_source(context)
+    lacks = not any(spec.version.accepts(tree.version) for tree in facts.found.trees)
+    context.target = replace(context.target, platform=facts.platform, lacks=lacks)
+    return {"target": context.passed_on(), "waits": False}
 
 
 def record(remote: Remote, args: Variables) -> Result:
     """Note the tree that the role has installed. If it is a job's, bring its artifact into the cache."""
     shared, installed = SharedState.of(remote.play), args["installed"]
-    context = RoleContext.of(remote, spec=inputs.handed_over(args["spec"]))
+    context = RoleContext.of(remote, args["target"])
     errand = t.cast("Errand", shared.read(Errand, context.name))
     if errand.is_obtaining:
-        context.target, remote.reached = Target(installed["version"]), True
+        context.target = Target(installed["version"])
         entry = _pin_conda(context, installed) if installed["method"] == CONDA else _store(context, installed)
         with shared.changing(Job, str(errand.job)) as job:
             job.entry = entry
@@ -119,7 +127,7 @@ def note_failure(remote: Remote, args: Variables) -> Result:
     if errand.is_obtaining:
         with shared.changing(Job, str(errand.job)) as job:
             job.failures[name] = str(failure["msg"])
-    return {"spec": None, "waits": errand.is_obtaining and bool(errand.then) and failure["error"] != Code.UNREACHABLE}
+    return {"target": None, "waits": errand.is_obtaining and bool(errand.then) and failure["error"] != Code.UNREACHABLE}
 
 
 def _to_obtain(remote: Remote, job: Job, spec: InstallSpec) -> InstallSpec | None:

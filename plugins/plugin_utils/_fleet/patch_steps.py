@@ -57,7 +57,7 @@ class _Written:
 
 @dataclass(frozen=True)
 class _Failure:
-    message: str
+    message: str  # why a host fails; or, under no name, the report of a run that fails
 
 
 def read_host(remote: Remote, _args: Variables) -> Result:
@@ -78,17 +78,19 @@ def read_host(remote: Remote, _args: Variables) -> Result:
 
 
 def assess(remote: Remote, _args: Variables) -> Result:
-    """Returns the `hosts` that have a part in the plan. If there are none, this is the report too."""
+    """Returns the `hosts` that have a part in the plan. On a quiet night that has `passed`, it reports."""
     shared, fleet = Run.of(remote).shared, survey.fleet(remote)
     questions = planning.questions(fleet)
-    if not questions:
+    if not questions and not any(
+        host.audited.fails or host.drift or host.facts.earlier_turn for host in fleet.hosts.values()
+    ):
         return {"hosts": [], **_report(remote, fleet, planning.plan(fleet, {}))}
     shared.save("", dataclasses.replace(fleet))  # The copy has none of what the fleet has cached.
     for name, question in questions.items():
         shared.save(name, question)
     clusters = {fleet.clusters[name].name for name in questions if name in fleet.clusters}
     members = [name for name, cluster in fleet.clusters.items() if cluster.name in clusters]
-    return {"hosts": list(dict.fromkeys([*questions, *members]))}
+    return {"hosts": list(dict.fromkeys([*questions, *members])), "passed": False}
 
 
 def ask(remote: Remote, _args: Variables) -> Result:
@@ -188,11 +190,14 @@ def schedule(remote: Remote, _args: Variables) -> Result:
 
 
 def read_again(remote: Remote, _args: Variables) -> Result:
-    run, name = Run.of(remote), str(remote.task_vars["inventory_hostname"])
+    """End the host's rollout as the role does, and survey it again."""
+    run, name, changed = Run.of(remote), str(remote.task_vars["inventory_hostname"]), False
     if run.seen(name):
+        with contextlib.suppress(BeamError, AnsibleError):  # The failure is on record.
+            changed = not run.progress.has_failed(name) and Member(remote, run).conclude().get("changed", False)
         with contextlib.suppress(BeamError, AnsibleError):  # The survey has recorded it.
             audit_survey.read_host(remote, run.shared, offers=False, for_patch=True)
-    return {}
+    return {"changed": changed}
 
 
 def conclude(remote: Remote, _args: Variables) -> Result:
@@ -203,6 +208,11 @@ def conclude(remote: Remote, _args: Variables) -> Result:
 def judge(remote: Remote, _args: Variables) -> Result:
     failure = Run.of(remote).shared.read(_Failure, str(remote.task_vars["inventory_hostname"]))
     return {"failed": True, "msg": failure.message} if failure else {}
+
+
+def show(remote: Remote, _args: Variables) -> Result:
+    Display().display(t.cast("_Failure", Run.of(remote).shared.read(_Failure, "")).message)
+    return {}
 
 
 def _member(remote: Remote, facts: HostFacts, host: HostPlan | None = None) -> Member:
@@ -247,7 +257,7 @@ def _swap(change: LockChange, expected: LockedRuntime | None, entry: LockedRunti
 
 
 def _report(remote: Remote, before: Fleet, made: FleetPlan) -> Result:
-    """Print the last screen, and write the audit's files. Returns the hosts that are `failing`."""
+    """Judge each host, and write the audit's files. If all have `passed`, print the last screen too."""
     run, invocation = Run.of(remote), audit_survey.invocation(remote)
     if remote.check_mode:
         after, verdicts = before, verdict.forecast(before, made)
@@ -262,13 +272,14 @@ def _report(remote: Remote, before: Fleet, made: FleetPlan) -> Result:
         screen = report.of_run(made, run.progress, after, verdicts, news, invocation)
     for warning in after.audit.warnings:
         Display().warning(warning)
-    Display().display(screen.text)
     if not remote.check_mode:
         Outputs.of(remote.variable).write(after.audit, screen.remedies, [Change(*one[:4]) for one in verdicts])
     failing = {one.host: one.why for one in verdicts if one.why}
-    for name, why in failing.items():
+    for name, why in {**failing, "": screen.text}.items():
         run.shared.save(name, _Failure(why))
-    return {"failing": list(failing), "changed": remote.check_mode and bool(made.waves or made.lock_changes)}
+    if not failing:
+        Display().display(screen.text)
+    return {"passed": not failing, "changed": remote.check_mode and bool(made.waves or made.lock_changes)}
 
 
 def _settle_locks(remote: Remote, made: FleetPlan, written: _Written, after: Fleet) -> dict[str, tuple[Path, str]]:

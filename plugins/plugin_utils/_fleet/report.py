@@ -81,9 +81,8 @@ def _screen(last_heading: str, rows: t.Sequence[Verdict], lines: t.Sequence[str]
 
 def _plan_lines(fleet: Fleet, plan: FleetPlan) -> list[str]:
     turns = [wave.hosts for wave in plan.waves if wave.hosts]
-    order = [f"Wave {number}: {listed(list(hosts), 10)}." for number, hosts in enumerate(turns[:_MOST_WAVES_SHOWN], 1)]
-    if len(turns) > _MOST_WAVES_SHOWN:
-        order.append(f"There are {len(turns)} waves in all.")
+    shown = [listed(list(hosts), 10) for hosts in turns[:_MOST_WAVES_SHOWN]]
+    order = f"The {len(turns)} waves: {'; then '.join(shown)}{'; and so on' if len(turns) > len(shown) else ''}."
     moves = {
         (old, host.runtime.version)
         for host in plan.hosts.values()
@@ -92,7 +91,7 @@ def _plan_lines(fleet: Fleet, plan: FleetPlan) -> list[str]:
     }
     return [
         *_reasons(plan),
-        *(order if len(turns) > 1 else []),
+        *([order] if len(turns) > 1 else []),
         *(f"{one.path} is to get a new entry for {one.key}." for one in plan.lock_changes),
         *(line for move in sorted(moves) for line in behaviour_changes.notes(*move)),
     ]

@@ -111,6 +111,7 @@ class Run:
         outsiders = sorted({name for cluster in clusters for name in cluster.outsiders})
         self.shared.save("", Visits(clusters))
         first = str(remote.task_vars["inventory_hostname"])
+        order = ["visit", *order] if outsiders else order
         return {"steps": order, "first": first, "outsiders": outsiders, "has_work": bool(order) or claim_all}
 
 

@@ -14,6 +14,7 @@ from ...module_utils._otp.methods.cache import provenance_in
 from ...module_utils._otp.methods.registry import PACKAGE
 from .._audit import survey
 from .._audit.inventory import Surveyed
+from .._audit.settings import AuditPolicy
 from .._lockfile import file
 from .._lockfile.entries import Lock
 from .._play import patterns
@@ -26,12 +27,16 @@ from .fleet import Fleet
 from .rollout_config import RolloutConfig
 
 
-def read_host(remote: Remote) -> HostFacts:
+def read_host(remote: Remote, for_patch: bool = True) -> HostFacts:
     """Read the task's host with one module. One that cannot be read is recorded as that, and its task fails."""
     shared, name = SharedState.of(remote.play), str(remote.task_vars["inventory_hostname"])
     facts = HostFacts(Surveyed(name), groups=frozenset(map(str, remote.task_vars["group_names"])) - {"ungrouped"})
     shared.save(name, facts)
-    found = survey.read_host(remote, shared, offers=False, for_patch=True)
+    found = (
+        survey.read_host(remote, shared, False, for_patch)
+        if for_patch
+        else survey.read(remote, shared, AuditPolicy())[0]
+    )
     try:
         context = RoleContext.of(remote, spec=inputs.from_variables(remote))
         notices.misspelt_variables(context)

@@ -44,7 +44,7 @@ class LockRequest:
 
 def read_host(remote: Remote, _args: Variables) -> Result:
     lock_path(inputs.from_variables(remote))
-    survey.read_host(remote)
+    survey.read_host(remote, for_patch=False)
     return {}
 
 

@@ -2,16 +2,9 @@
 - name: attempt | Use a matching install, or open an attempt
   erlmcp.beam._otp_step:
     step: begin
-    target: "{{ (__otp_retry | default(otp_result)).target | default({}) }}"
+    target: "{{ (__otp_retry | default(__otp_checked) | default(otp_result)).target | default({}) }}"
     tried: "{{ __otp_retry.tried | default({}) }}"
   register: otp_result
-
-- name: attempt | In check mode, refuse a version that no host can get
-  erlmcp.beam._otp_step:
-    step: refuse_unavailable
-    target: "{{ otp_result.target }}"
-    why: "{{ otp_result.unavailable }}"
-  when: otp_result.unavailable is defined
 
 # Any failure of the attempt goes to the rescue, which applies the error's policy. It is the role's only loop.
 - name: attempt | Supervise

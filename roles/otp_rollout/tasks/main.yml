@@ -24,7 +24,11 @@
 
     - name: Upgrade the hosts
       ansible.builtin.include_tasks: waves.yml
-      when: __otp_rollout_schedule.has_work or (__otp_rollout_start.prunes and not ansible_check_mode)
+      when: __otp_rollout_schedule.has_work
+
+    - name: Rebalance, and prune
+      erlmcp.beam._otp_rollout: {step: conclude}
+      when: __otp_rollout_schedule.has_work or __otp_rollout_start.prunes
 
   always:
     - name: Read what each host runs now

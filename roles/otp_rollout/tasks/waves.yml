@@ -5,13 +5,6 @@
   erlmcp.beam._otp_rollout: {step: claim}
   register: __otp_rollout_own
 
-- name: waves | Ask the members that take no part # noqa: run-once[task]
-  erlmcp.beam._otp_rollout: {step: visit}
-  delegate_to: "{{ __otp_rollout_peer }}"
-  loop: "{{ __otp_rollout_schedule.outsiders }}"
-  loop_control: {loop_var: __otp_rollout_peer}
-  run_once: true
-
 # A host includes only its own steps, since a task costs a fork on each host that skips it. Ansible runs includes in
 # the order in which it first hears of them, so the first host lists them all, and the throttle lets it answer first.
 - name: waves | Follow the plan
@@ -24,6 +17,3 @@
       loop: >-
         {{ (__otp_rollout_schedule if inventory_hostname == __otp_rollout_schedule.first else __otp_rollout_own).steps }}
       loop_control: {loop_var: __otp_rollout_step}
-
-- name: waves | Rebalance, and prune
-  erlmcp.beam._otp_rollout: {step: conclude}

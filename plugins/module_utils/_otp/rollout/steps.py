@@ -142,7 +142,9 @@ def _take_turn(procedure: Procedure, request: RolloutRequest) -> Result:
         previous = tree_named(procedure.host.home, request.previous)
         outcome = procedure.roll_back(previous, request.cause, request.claim)
     else:
-        outcome = procedure.finish() if request.step == "finish" else procedure.roll(request.claim, request.only_if_down)
+        outcome = (
+            procedure.finish() if request.step == "finish" else procedure.roll(request.claim, request.only_if_down)
+        )
     trees = set(procedure.service.trees())
     return {
         "outcome": outcome.value,
