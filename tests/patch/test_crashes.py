@@ -5,21 +5,26 @@ from ansible_collections.erlmcp.beam.plugins.plugin_utils._lockfile import file
 
 from ..lock.conftest import INSTALL, LOCK
 from ..rollout.support import NEW, OLD, Node, prebuilt
+from ..support import sh
 from ..support.ansible import Playbooks
 from .conftest import PATCH, advisory
 
-AFTER_THE_INSTALL = "^(lock|rollout|service|current)[:-]"
+# Each point is in one of these, so that the whole sweep can run in parts.
+PARTS = {
+    "turn": "^(lock|rollout|service|current|previous|history)[:-]",
+    "tasks": "^(before|after|during)",
+}
 
 
 @pytest.mark.parametrize(
-    ("only", "sample"),
+    "only",
     [
-        pytest.param("^service:restart$", None, marks=pytest.mark.slow),
-        pytest.param(AFTER_THE_INSTALL, None, marks=pytest.mark.extended),
-        pytest.param("", 20, marks=pytest.mark.extended),
+        pytest.param("^service:restart$", marks=pytest.mark.slow, id="restart"),
+        *(pytest.param(pattern, marks=pytest.mark.extended, id=name) for name, pattern in PARTS.items()),
+        pytest.param(f"^(?!{'|'.join(PARTS.values())})", marks=pytest.mark.extended, id="rest"),
     ],
 )
-def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds, directory, only, sample):
+def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds, directory, only):
     host, audit = machine("machine"), advisory(directory)
 
     def playbook(work, name, version="25.x"):
@@ -32,8 +37,13 @@ def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds,
     def setup(work):
         for pid in host.run("sh", "-c", "pgrep -x beam.smp || true").split():  # The last trial's, on this machine.
             host.run("kill", "-9", pid)
-        node = Node(work / "a").create()
-        assert playbook(work, INSTALL, OLD).code == playbook(work, LOCK).code == 0
+        node, seed = Node(work / "a"), directory / f"seed{str(work).replace('/', '-')}"
+        if not seed.exists():  # A tree holds its own path, so a copy serves only that work directory.
+            node.create()
+            assert playbook(work, INSTALL, OLD).code == playbook(work, LOCK).code == 0
+            sh("cp", "-a", work, seed)
+        sh("find", work, "-mindepth", "1", "-delete")
+        sh("cp", "-a", f"{seed}/.", work)
         host.run("sh", "-c", '"$0" restart >/dev/null 2>&1', node.control)
 
     def run(work):
@@ -51,4 +61,4 @@ def test_site_yml_never_goes_back_and_the_rerun_finishes(first, machine, builds,
         assert playbook(work, "erlmcp.beam.rollout").count("changed") == 0
 
     # The trials share a machine, and the audit would see the VM of another.
-    first(fault="kill", only=only, sample=sample, jobs=1).setup(setup).run(run).verify(verify)
+    first(fault="kill", only=only, jobs=1).setup(setup).run(run).verify(verify)
