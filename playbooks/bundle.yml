@@ -4,7 +4,6 @@
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
-  tags: [always]
   tasks:
     - name: Look for the artifacts in the cache # noqa: run-once[task]
       erlmcp.beam._otp_lock: {step: find_artifacts}

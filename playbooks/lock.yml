@@ -4,7 +4,6 @@
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all')) }}"
   gather_facts: false
   strategy: ansible.builtin.linear
-  tags: [always]
   tasks:
     - name: Read each host's request and platform
       erlmcp.beam._otp_lock: {step: read_host}

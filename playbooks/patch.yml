@@ -5,7 +5,6 @@
   hosts: "{{ query('erlmcp.beam._hosts', target | default('all'), 'otp_audit_json', 'otp_audit_html') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
-  tags: [always]
   tasks:
     - name: Read each host # noqa: ignore-errors
       erlmcp.beam._otp_patch: {step: read_host}

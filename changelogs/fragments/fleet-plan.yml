@@ -36,7 +36,7 @@ minor_changes:
   - patch playbook - a fix that ``otp_version`` names or includes comes first, and ``otp_audit_fail_on=never`` counts as 7.
 bugfixes:
   - patch playbook - a service that has died is still a member of its cluster, and a timer's escript is no service.
-  - patch playbook - a host's name may have a space or a colon, ``--tags`` skips nothing, and it may run twice in one playbook.
+  - patch playbook - a host's name may have a space or a colon, and it may run twice in one playbook.
   - patch playbook - a new host gets the runtime that the others run, even if no source lists that release yet.
   - patch playbook - if one host cannot say what it can obtain, as with a full disk, another is asked.
   - patch playbook - it blames the member that does not answer, and not the hosts that this holds back.

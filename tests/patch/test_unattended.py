@@ -60,11 +60,12 @@ def test_the_lock_is_found_beside_the_inventory_and_follows_the_hosts(play, ci, 
     assert [entry["version"] for entry in entries(site / "otp.lock")] == [NEW]
 
 
-def test_tags_and_a_limit_of_never_change_nothing_and_a_second_run_has_its_own_state(play, ci, builds, directory):
+def test_tags_are_refused_never_is_no_limit_and_a_second_run_has_its_own_state(play, ci, builds, directory):
     twice = directory / "twice.yml"
     twice.write_text(yaml.safe_dump([{"import_playbook": PATCH}, {"import_playbook": PATCH}]))
     variables = {**prebuilt(builds, "25.x"), **advisory(directory), "otp_audit_fail_on": "never"}
-    played = play(twice, "--tags=otp", hosts=ci, vars=variables)
+    assert "would run none of its tasks" in said(play.fails(PATCH, "--tags=otp", hosts=ci, vars=variables))
+    played = play(twice, hosts=ci, vars=variables)
     assert running_version(directory / "ci/home/current") == NEW and played.output.count("  switched") == 1
     assert last_table(played) == {"ci": [NEW, NEW, "passes"]}
     assert "Next: Nothing is left to do." in played.output
