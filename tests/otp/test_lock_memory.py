@@ -24,9 +24,11 @@ def test_the_role(role, play, builds, modules, home):  # noqa: F811
 
     assert [role(prebuilt(builds, OLD, otp_lock_file=empty)).count("changed") for empty in (None, "")] == [1, 0]
     assert not modules("otp_info")["from_lock"]
-    as_after_2_0_0 = role(prebuilt(builds, OLD, **LOCK), "-vvv")
-    assert as_after_2_0_0.count("changed") == 0 and as_after_2_0_0.output.count("Using module file") == 1
-    role(prebuilt(builds, NEW))
+    assert role(prebuilt(builds, OLD, **LOCK)).count("changed") == 0  # As after 2.0.0, or after a later `lock`.
+    assert modules("otp_info")["from_lock"]
+    again = role(prebuilt(builds, OLD, **LOCK), "-vvv")
+    assert again.count("changed") == 0 and again.output.count("Using module file") == 1
+    role(prebuilt(builds, NEW, otp_lock_file=""))
 
 
 def test_a_rollout(cluster, modules):  # noqa: F811
@@ -43,4 +45,6 @@ def test_a_rollout(cluster, modules):  # noqa: F811
     assert state() == (NEW, True)
     running = (node.directory / "starts").read_text()
     cluster.roll(NEW, otp_lock_file="")
-    assert state() == (NEW, False) and (node.directory / "starts").read_text() == running
+    assert state() == (NEW, False)
+    assert cluster.roll(NEW, **LOCK).count("changed") == 0
+    assert state() == (NEW, True) and (node.directory / "starts").read_text() == running

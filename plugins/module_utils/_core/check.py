@@ -75,7 +75,8 @@ class Check:
 
     def _is_in_place(self, tree: Tree, observed: Observed) -> bool:
         use = Use(tree, self.request.activate, consent=Consent(locked=False if self.request.leaves_lock else None))
-        if rules.is_a_switch(use, observed):
+        is_locked = self.request.digest or self.request.digests is not None
+        if rules.is_a_switch(use, observed) or (is_locked and use.activate and not observed.history.is_from_lock(tree)):
             return False
         directories = LinkDirectories(_path(self.request.link_dir), _path(self.request.profile_dir))
         links = directories.observe(self.home, tree) if use.activate else []

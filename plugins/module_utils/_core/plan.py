@@ -160,7 +160,7 @@ def _comes_from_lock(use: Use, observed: Observed) -> bool:
     """Tell whether the tree is to be on record as one that a lock file made active."""
     consent, rollout, seal = use.consent, observed.rollout, observed.seals.get(use.tree)
     is_going_back = (rollout and use.tree != rollout.target) or (seal and seal.is_way_back)
-    # A locked run with nothing to do changes nothing, also on a host that has no record yet.
+    # A locked run with nothing to do plans nothing. Install.begin adds the record if the host has none yet.
     if is_going_back or (consent.locked and use.tree == observed.active):
         return observed.history.is_from_lock(use.tree)
     if consent.locked or (consent.locked is False and "lock_file" not in consent.defaulted):

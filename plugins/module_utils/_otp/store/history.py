@@ -14,6 +14,13 @@ def note_rollback(home: Home, tree: Tree) -> None:
         write(home, read_history(home).with_rollback(Release.of(tree, tree.record())))
 
 
+def note_lock(home: Home, tree: Tree) -> None:
+    """Record that a lock file names this tree, which was active already. This takes the lock."""
+    with home.lock():
+        history = read_history(home)
+        write(home, history._replace(locked=history.locked | {tree.path.name}))
+
+
 def write(home: Home, history: History) -> None:
     """Call with the home's lock held."""
     if history != read_history(home):

@@ -18,6 +18,7 @@ from ..attempt.attempt import Attempt
 from ..attempt.lease import LEASE, LeaseNote
 from ..attempt.search import Finding, Search, forget_failures, open_attempt, unresolved
 from ..model.request import Request
+from ..store import apply, history
 from ..store.store import Store
 from .host import Host
 
@@ -42,6 +43,11 @@ class Install:
             change.changed |= finding.recovered
             if not host.check_mode:
                 host.in_home(forget_failures)
+            # The host had the runtime before it had the lock. To note that changes nothing that the user has.
+            is_active = self.activate and Store(host.home).links().get("current") == tree
+            if self.consent.locked and is_active and not host.check_mode:
+                with apply.unless_full():
+                    host.in_home(lambda home: history.note_lock(home, tree))
             exact, seal = dataclasses.replace(request, wanted=Wanted(tree.version)), tree.record()
             change.values["shareable"] = bool(seal and exact.can_donate(seal, seal.method))
         else:
