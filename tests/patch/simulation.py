@@ -105,6 +105,7 @@ class Machine:
     from_lock: bool = False
     installed: set = field(default_factory=set)
     rolled_back: set = field(default_factory=set)
+    revision: str | None = None  # of the releases that it has rolled back, if they were packages
     turn: int | None = None  # the release of the turn that it has begun
     was_up: bool = False  # before that turn
     claim: int = 0
@@ -123,7 +124,7 @@ class Machine:
         runtime.active = True
         found = Surveyed(self.name, "/h", [runtime], platform=PLATFORM, policy=_policy(self.ignores))
         found.trees = [tree, *(_tree(number, False) for number in self.installed - {self.active})]
-        found.rolled_back = frozenset((version(number), None) for number in self.rolled_back)
+        found.rolled_back = frozenset((version(number), self.revision) for number in self.rolled_back)
         found.from_lock = self.from_lock
         if self.unit:
             found.is_managed, found.managed_unit, found.service_unit = True, self.unit, self.unit
@@ -319,7 +320,7 @@ class Patch:
                     continue
                 machine.claim = progress.claim
                 is_dead = machine.unit == cluster.unit and machine.state == "dead"
-                releases = {(version(number), None) for number in machine.rolled_back}
+                releases = machine.surveyed().rolled_back
                 progress.visit(cluster, Outsider(machine.name, machine.turn is not None, is_dead, releases), chosen)
 
     def _wave(self, wave):

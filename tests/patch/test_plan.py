@@ -226,3 +226,9 @@ def test_the_last_screen_has_the_cause_each_outage_the_lock_and_one_next_step():
         "",
         f"Next: Commit {LOCK}.",
     ]
+
+
+@pytest.mark.parametrize("names", [None, {"mq2"}])
+def test_a_version_that_was_rolled_back_as_a_package_is_not_tried_again(names):
+    world = exposed(Machine("mq1", MQ, rolled_back={2}, revision="1:27.3.2-1"), Machine("mq2", MQ))
+    assert not patch(world, names=names).passed and not world.outages

@@ -23,7 +23,7 @@ from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
 from .._role.spec import InstallSpec
 from . import services
 from .facts import HostFacts
-from .plan import Cluster, Service
+from .plan import Cluster, Service, ruled_out
 
 
 class Drift(enum.Enum):
@@ -183,5 +183,5 @@ class Fleet:
         found = {}
         for name, host in self.hosts.items():
             found[name] = by_cluster.setdefault(self.clusters[name].name if name in self.clusters else (name,), {})
-            found[name].update(dict.fromkeys(host.facts.found.rolled_back - found[name].keys(), name))
+            found[name].update(dict.fromkeys(ruled_out(host.facts.found.rolled_back) - found[name].keys(), name))
         return found

@@ -74,6 +74,11 @@ class Runtime(t.NamedTuple):
         return f"{self.version} ({self.revision})" if self.revision else self.version
 
 
+def ruled_out(rolled_back: t.Iterable[tuple[str, str | None]]) -> set[tuple[str, str | None]]:
+    """Return these releases, and their versions with no revision, since the same package could be taken for those."""
+    return {(version, one) for version, revision in rolled_back for one in (revision, None)}
+
+
 class Service(t.NamedTuple):
     """A host's service. The last three fields are what `patch` has found, and adds to the host's variables."""
 

@@ -6,7 +6,7 @@ import typing as t
 from dataclasses import dataclass, field
 
 from ...module_utils._core.errors import BeamError, Code
-from .plan import Action, Cluster, FleetPlan, HostPlan, Kind, Outcome, Runtime
+from .plan import Action, Cluster, FleetPlan, HostPlan, Kind, Outcome, Runtime, ruled_out
 
 
 class Outage(t.NamedTuple):
@@ -91,7 +91,7 @@ class Progress:
     def visit(self, cluster: Cluster, outsider: Outsider, chosen: t.Collection[Runtime]) -> None:
         """Stop the cluster if a member outside the run is down, or has rolled back what `patch` has chosen."""
         name = outsider.name
-        refused = [runtime for runtime in chosen if runtime.release in outsider.rolled_back]
+        refused = [runtime for runtime in chosen if runtime.release in ruled_out(outsider.rolled_back)]
         if outsider.is_interrupted:
             stop, code = held_back(name, "has not finished its turn in an earlier rollout"), Code.HALF_DONE
             remedy = f"Run this for {name} too, which waits for that turn or finishes it."
