@@ -327,9 +327,7 @@ class Patch:
         world, progress = self.world, self.progress
         for host in map(self.plan.hosts.get, wave.confirm):
             machine = world.machines[host.name]
-            if progress.has_failed(host.name) or progress.is_superseded:
-                continue
-            if host.cluster.name in progress.stops and host.name not in progress.begun:
+            if progress.has_failed(host.name) or not progress.confirms(host, host.name in progress.begun):
                 continue
             if not machine.is_on:
                 progress.fail(host, BeamError(Code.UNREACHABLE, "It is unreachable."))

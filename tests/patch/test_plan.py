@@ -232,3 +232,15 @@ def test_the_last_screen_has_the_cause_each_outage_the_lock_and_one_next_step():
 def test_a_version_that_was_rolled_back_as_a_package_is_not_tried_again(names):
     world = exposed(Machine("mq1", MQ, rolled_back={2}, revision="1:27.3.2-1"), Machine("mq2", MQ))
     assert not patch(world, names=names).passed and not world.outages
+
+
+def test_a_cluster_is_still_confirmed_when_another_has_been_taken_over():
+    world = exposed(*cluster("mq", 2), *cluster("web", 3), locked=False)
+    run = Patch(world)
+    run.advance(5)  # The canary is done.
+    world.machines["mq2"].claim += 1
+    run.advance(2)
+    world.machines["web1"].state = "dead"
+    run.advance()
+    assert [run.results[name] for name in ("mq2", "web1", "web2")] == ["superseded", "unhealthy", "not reached"]
+    assert ("web2", 2) not in world.outages

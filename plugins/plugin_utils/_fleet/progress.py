@@ -50,6 +50,11 @@ class Progress:
         """Tell whether the host is to be switched, and nothing has come in its way so far."""
         return host.action is not Action.NONE and not self.has_failed(host.name) and not self.obstacle(host)
 
+    def confirms(self, host: HostPlan, is_upgraded: bool) -> bool:
+        """Tell whether to confirm the host. In a stopped cluster that only serves to roll back one that has died."""
+        is_stopped = bool(host.cluster and host.cluster.name in self.stops)
+        return not is_stopped or (is_upgraded and not self.is_superseded)
+
     def clusters_to_roll(self, plan: FleetPlan) -> dict[Cluster, set[Runtime]]:
         """Return each cluster in which a host is to go down, with the runtimes that `patch` has chosen for it."""
         clusters: dict[Cluster, set[Runtime]] = {}

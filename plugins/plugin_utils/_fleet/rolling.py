@@ -73,8 +73,7 @@ class Member:
         """Fail unless the service is healthy. One that has died on its new runtime is rolled back."""
         progress, seen = self.run.progress, self.seen
         self._raise_failure()
-        is_stopped = self.plan.cluster and self.plan.cluster.name in progress.stops
-        if progress.is_superseded or (is_stopped and not seen.previous):
+        if not progress.confirms(self.plan, is_upgraded=bool(seen.previous)):
             return {}
         with self.recording():
             if not seen.pids:
