@@ -140,7 +140,7 @@ class World:
         self.machines = {machine.name: machine for machine in machines}
         self.newest, self.fixed_in, self.bad, self.unlisted = 1, 1, set(), set()
         self.lock = Lock({KEY: entry(1)}) if locked else None
-        self.claims = 0
+        self.claims, self.lost_when_asked = 0, set()
         self.outages = []  # the host and the release of each turn that took a live service down
         for machine in machines:
             machine.from_lock = locked
@@ -178,6 +178,10 @@ class World:
         for name, question in planning.questions(fleet).items():
             machine = self.machines[name]
             offers = None
+            if name in self.lost_when_asked:
+                machine.is_on = False
+                found[name] = Answer(refusal=Outcome.of(BeamError(Code.UNREACHABLE, "It is unreachable.")))
+                continue
             if question.group is not None:
                 methods = {} if machine.is_full else dict.fromkeys(question.specs, "prebuilt")
                 offers = Offers(None, methods, "No space left on device." if machine.is_full else None)

@@ -244,3 +244,13 @@ def test_a_cluster_is_still_confirmed_when_another_has_been_taken_over():
     run.advance()
     assert [run.results[name] for name in ("mq2", "web1", "web2")] == ["superseded", "unhealthy", "not reached"]
     assert ("web2", 2) not in world.outages
+
+
+def test_a_member_that_is_lost_before_the_plan_counts_with_one_that_is_lost_after_it():
+    world = exposed(*cluster("mq", 4, settings=ServiceSettings(max_unreachable=1)))
+    run = Patch(world)
+    world.lost_when_asked = {"mq3"}
+    run.advance(1)
+    world.machines["mq4"].is_on = False
+    run.advance()
+    assert not world.outages and run.results["mq1"] == "held back"

@@ -19,7 +19,7 @@ from . import groups
 from .facts import HostFacts
 from .fleet import Drift, Fleet, Host, is_older
 from .groups import Choice, Group, Offers
-from .plan import Action, FleetPlan, HostPlan, Kind, LockChange, Outcome, Runtime, Service
+from .plan import Action, Cluster, FleetPlan, HostPlan, Kind, LockChange, Outcome, Runtime, Service
 from .progress import held_back, held_for_lost
 from .waves import waves
 
@@ -83,6 +83,7 @@ def plan(fleet: Fleet, answers: t.Mapping[str, Answer]) -> FleetPlan:
         for host in group.hosts:
             if group.moves(host, choice.fix):
                 hosts[host.name] = _mover(group, host, hosts[host.name], choice, answers.get(host.name, Answer()))
+    _count_the_lost(hosts)
     _hold_back_clusters(fleet, hosts)
     changes: list[LockChange] = []
     for group, choice in chosen:
@@ -150,15 +151,25 @@ def _why(host: Host) -> str:
     return "a runtime that the data does not cover" if failing else "its lock entry"
 
 
+def _count_the_lost(hosts: dict[str, HostPlan]) -> None:
+    """Add the members that have stopped answering since the survey to those that did not answer it."""
+    clusters: dict[str, Cluster] = {}
+    for host in filter(_is_lost, hosts.values()):
+        if host.cluster:
+            cluster = clusters.get(host.cluster.name, host.cluster)
+            clusters[cluster.name] = cluster._replace(unreachable=(*cluster.unreachable, host.name))
+    for host in hosts.values():
+        if host.cluster and host.cluster.name in clusters:
+            hosts[host.name] = dataclasses.replace(host, cluster=clusters[host.cluster.name])
+
+
 def _hold_back_clusters(fleet: Fleet, hosts: dict[str, HostPlan]) -> None:
     """Take the turns away from the live members of each cluster in which another member is, or may be, down."""
     holds: dict[str, Outcome] = {}
     for host in hosts.values():
         if not host.cluster:
             continue
-        name, lost = host.cluster.name, list(host.cluster.unreachable)
-        if host.blocked and host.blocked.kind is Kind.UNREACHABLE:
-            lost += [one.name for one in hosts.values() if one.cluster is host.cluster and _is_lost(one)]
+        name, lost = host.cluster.name, host.cluster.unreachable
         if fleet.hosts[host.name].audited.unfinished_turn:
             holds.setdefault(name, held_back(host.name, "has not finished its turn in an earlier rollout"))
         elif host.health in (Health.DOWN, Health.UNHEALTHY) and host.action is not Action.ROLL:
