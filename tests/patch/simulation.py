@@ -219,8 +219,8 @@ def _groups(machine):
 class Patch:
     """One run of the playbook. Its steps are those of _fleet/patch_steps.py and _fleet/rolling.py."""
 
-    def __init__(self, world, names=None, sees_lock=True):
-        self.world, self.names, self.sees_lock = world, names, sees_lock
+    def __init__(self, world, names=None, sees_lock=True, forks=5):
+        self.world, self.names, self.sees_lock, self.forks = world, names, sees_lock, forks
         self.progress, self.written, self.verdicts = Progress(), {}, None
         self.rolled_back = {}  # for each unit, as the run found it
         self.steps = self._run()
@@ -339,7 +339,8 @@ class Patch:
                 progress.fail(host, BeamError(Code.UNHEALTHY, "Its service has died."))
         going = [host for host in map(self.plan.hosts.get, wave.hosts) if not progress.has_failed(host.name)]
         # Hosts that wait for a canary's lock go after it, and see how it has fared.
-        for together in [[host] for host in going] if any(map(self._is_unproved, going)) else [going]:
+        is_one_by_one = self.forks == 1 or any(map(self._is_unproved, going))
+        for together in [[host] for host in going] if is_one_by_one else [going]:
             begun = [host for host in together if self._begin(host)]
             if begun:
                 yield "in a wave"
@@ -358,8 +359,7 @@ class Patch:
         """Returns whether the host has begun a turn."""
         world, progress, machine = self.world, self.progress, self.world.machines[host.name]
         number = number_of(host.runtime.version)
-        if obstacle := progress.obstacle(host):
-            progress.outcomes[host.name] = obstacle
+        if progress.hold_back(host):
             return False
         progress.begun.add(host.name)
         if not machine.is_on:

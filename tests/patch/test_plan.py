@@ -254,3 +254,12 @@ def test_a_member_that_is_lost_before_the_plan_counts_with_one_that_is_lost_afte
     world.machines["mq4"].is_on = False
     run.advance()
     assert not world.outages and run.results["mq1"] == "held back"
+
+
+def test_a_dead_member_whose_fix_has_failed_elsewhere_holds_its_cluster():
+    dead = [Machine(f"{unit}1", f"{unit}.service", state="dead") for unit in ("web", "mq")]
+    world = exposed(*dead, Machine("mq2", MQ, request=version(3)), locked=False, bad=True)
+    world.release()
+    run = Patch(world, forks=1)
+    run.advance()
+    assert run.results == {"web1": "rolled back", "mq1": "held back", "mq2": "held back"} and not world.outages

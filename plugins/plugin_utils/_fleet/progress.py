@@ -6,6 +6,7 @@ import typing as t
 from dataclasses import dataclass, field
 
 from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._otp.rollout.service import Health
 from .plan import Action, Cluster, FleetPlan, HostPlan, Kind, Outcome, Runtime, ruled_out
 
 
@@ -45,6 +46,14 @@ class Progress:
         if host.needs_proof and runtime not in self.proved:
             return Outcome(Kind.HELD_BACK, f"No service that shares its lock entry has proved OTP {runtime}.")
         return None
+
+    def hold_back(self, host: HostPlan) -> Outcome | None:
+        """At the host's turn, record and return any obstacle. A member that thus stays down stops its cluster."""
+        if obstacle := self.obstacle(host):
+            self.outcomes[host.name] = obstacle
+            if host.cluster and host.health in (Health.DOWN, Health.UNHEALTHY):
+                self.stop(host.cluster, held_back(host.name, "is down" if host.is_dead else "is not healthy"))
+        return obstacle
 
     def may_go(self, host: HostPlan) -> bool:
         """Tell whether the host is to be switched, and nothing has come in its way so far."""

@@ -162,8 +162,7 @@ class Member:
     def _turn(self) -> Result:
         plan = self.plan
         with self.run.changing() as progress:
-            if obstacle := progress.obstacle(plan):
-                progress.outcomes[self.name] = obstacle
+            obstacle = progress.hold_back(plan)
         if obstacle:
             if obstacle.code and not plan.install:  # In the role, nothing else would fail for a host outside the play.
                 raise BeamError(obstacle.code, obstacle.message)
