@@ -97,6 +97,7 @@ class Machine:
     active: int = 1
     state: str = "up"  # or "dead" or "stopped"
     is_broken: bool = False  # Its service starts on no runtime.
+    has_erlang: bool = True
     is_on: bool = True
     is_full: bool = False
     ignores: bool = False  # Its variables have an exception for the advisory.
@@ -117,6 +118,8 @@ class Machine:
     def surveyed(self):
         if not self.is_on:
             return Surveyed.parse(self.name, {"msg": "No route to host.", "unreachable": True})
+        if not self.has_erlang:
+            return Surveyed(self.name, "/h", platform=PLATFORM)
         tree = _tree(self.active, True)
         runs = self.unit and self.state == "up" and self.turn is None
         vms = [Node(7, "app", self.unit, None, False)] if runs else []

@@ -263,3 +263,9 @@ def test_a_dead_member_whose_fix_has_failed_elsewhere_holds_its_cluster():
     run = Patch(world, forks=1)
     run.advance()
     assert run.results == {"web1": "rolled back", "mq1": "held back", "mq2": "held back"} and not world.outages
+
+
+def test_a_host_with_no_erlang_is_no_dead_member_although_it_has_the_restart_command():
+    settings = ServiceSettings(has_restart=True)
+    world = exposed(*cluster("mq", 2, settings=settings), Machine("db", settings=settings, has_erlang=False))
+    assert turns(world) == ["mq1", "mq2"]

@@ -25,7 +25,7 @@ def service_of(facts: HostFacts, runtimes: t.Sequence[Deployed], failing: t.Sequ
     known = [found.service_unit] if found.service_unit else []
     if found.service_state is ServiceState.DOWN or (not vms and found.service_state):
         health = _HEALTH[found.service_state]
-    elif vms or settings.has_restart:
+    elif vms or (settings.has_restart and (runtimes or found.unfinished_turn)):
         health = Health.UP if vms else Health.DOWN
     else:
         return None
