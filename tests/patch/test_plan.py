@@ -269,3 +269,16 @@ def test_a_host_with_no_erlang_is_no_dead_member_although_it_has_the_restart_com
     settings = ServiceSettings(has_restart=True)
     world = exposed(*cluster("mq", 2, settings=settings), Machine("db", settings=settings, has_erlang=False))
     assert turns(world) == ["mq1", "mq2"]
+
+
+def test_two_pins_with_the_same_fix_share_one_new_entry():
+    world = World([Machine("a", request=version(1)), Machine("b", active=2, request=version(2))])
+    world.lock = Lock({KEY: entry(1), **{KEY._replace(request=version(number)): entry(number) for number in (1, 2)}})
+    world.release()
+    world.release(fixes=True)
+    run = Patch(world)
+    run.advance(1)
+    world.machines["a"].is_full = True
+    run.advance()
+    assert run.results == {"a": "failed", "b": "switched"} and len(run.plan.lock_changes) == 1
+    assert world.lock.runtimes[KEY._replace(request=version(3))] == entry(3)

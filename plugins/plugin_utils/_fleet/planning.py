@@ -85,15 +85,18 @@ def plan(fleet: Fleet, answers: t.Mapping[str, Answer]) -> FleetPlan:
                 hosts[host.name] = _mover(group, host, hosts[host.name], choice, answers.get(host.name, Answer()))
     _count_the_lost(hosts)
     _hold_back_clusters(fleet, hosts)
-    changes: list[LockChange] = []
+    changes: dict[str, LockChange] = {}
     for group, choice in chosen:
         _require_proof(group, hosts)
-        if change := _lock_change(group, choice, hosts, changes):
-            changes.append(change)
+        if change := _lock_change(group, choice, hosts, changes.values()):
+            if same := changes.get(change.name):  # Hosts with different requests have come to the same version.
+                obtainers = {} if same.entry else {**same.obtainers, **change.obtainers}
+                change = dataclasses.replace(same, hosts=same.hosts + change.hosts, obtainers=obtainers)
+            changes[change.name] = change
     # A service that is up on a runtime has proved it.
     serving = [host for host in fleet.hosts.values() if hosts[host.name].health is Health.UP and not host.is_exposed]
     proved = frozenset(_runtime(host, host.active) for host in serving if host.active and _runs_only_active(host))
-    return FleetPlan(hosts, waves(list(hosts.values()), proved), changes, proved)
+    return FleetPlan(hosts, waves(list(hosts.values()), proved), list(changes.values()), proved)
 
 
 def _bystander(fleet: Fleet, host: Host, answer: Answer | None) -> HostPlan:
@@ -200,7 +203,7 @@ def _require_proof(group: Group, hosts: dict[str, HostPlan]) -> None:
 
 
 def _lock_change(
-    group: Group, choice: Choice, hosts: t.Mapping[str, HostPlan], earlier: list[LockChange]
+    group: Group, choice: Choice, hosts: t.Mapping[str, HostPlan], earlier: t.Iterable[LockChange]
 ) -> LockChange | None:
     first, fix = group.first, choice.fix
     path, lock = first.facts.lock_path, first.lock
