@@ -8,6 +8,7 @@ from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet import planning
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.facts import ServiceSettings
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.plan import Action
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.progress import Outage
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.spec import InstallSpec
 
 from .histories import patch
 from .simulation import ADVISORY, KEY, LOCK, Lock, Machine, Patch, World, entry, version
@@ -282,3 +283,29 @@ def test_two_pins_with_the_same_fix_share_one_new_entry():
     run.advance()
     assert run.results == {"a": "failed", "b": "switched"} and len(run.plan.lock_changes) == 1
     assert world.lock.runtimes[KEY._replace(request=version(3))] == entry(3)
+
+
+@pytest.mark.parametrize("is_exposed", [True, False])
+def test_a_custom_build_whose_options_patch_cannot_see_keeps_to_its_own_entry(is_exposed):
+    world = World([Machine("a")])
+    world.release(fixes=is_exposed)
+    options = {"build": {"skip": ["snmp"]}}
+    own = KEY._replace(options=InstallSpec().built_like(version(1), options, ()).lock_options)
+    world.lock = Lock({KEY: entry(2), own: entry(1)})
+    fleet = world.survey()
+    found = fleet.facts["a"].found
+    found.trees = [found.active._replace(options=options)]
+    plan = planning.plan(fleet, world.answers(fleet))
+    assert [change.key for change in plan.lock_changes] == [own] * is_exposed
+    assert plan.hosts["a"].install.locked is None if is_exposed else not plan.waves
+    assert not verdict.forecast(fleet, plan)[0].why
+
+
+def test_a_host_whose_variables_have_new_build_options_is_not_given_that_build():
+    world = exposed(Machine("a"))
+    spec = world.survey().facts["a"].request.built_like(version(1), {"build": {"skip": ["snmp"]}}, ())
+    world.lock = Lock({KEY._replace(options=spec.lock_options): entry(2)})
+    fleet = world.survey()
+    fleet.facts["a"] = dataclasses.replace(fleet.facts["a"], request=spec)
+    plan = planning.plan(fleet, world.answers(fleet))
+    assert plan.hosts["a"].install.locked is None and [change.key for change in plan.lock_changes] == [KEY]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -104,10 +105,15 @@ class Host:
 
     @functools.cached_property
     def entry(self) -> LockedRuntime | None:
-        """The entry from which the role would install it."""
+        """The entry from which the role would install it. If its variables name no build options, its tree's count."""
         if not self.lock or not self.request:
             return None
-        return self.lock.runtimes.get(self.facts.lock_key._replace(request=str(self.request)))
+        spec, model = self.facts.request, self.case and self.case.model
+        if model and model.options and not spec.recipe:
+            with contextlib.suppress(BeamError):  # Its group's refusal says why.
+                spec = spec.built_like(model.version, model.options, model.patch_texts)
+        key = RuntimeKey(str(self.request), spec.lock_options, platform.label(self.facts.platform))
+        return self.lock.runtimes.get(key)
 
     @functools.cached_property
     def drift(self) -> Drift | None:

@@ -106,6 +106,12 @@ class Group:
         return None
 
     @functools.cached_property
+    def entry(self) -> LockedRuntime | None:
+        """The hosts' own entry, unless that is for other build options than they run, which would not carry over."""
+        case, asked = self.cases[0], self.first.facts.request.recipe
+        return None if case.model and asked and asked != case.recipe else self.first.entry
+
+    @functools.cached_property
     def locked(self) -> dict[Fix, LockedRuntime]:
         """The lock's runtimes for this platform and these options, the hosts' own first."""
         host = self.first
@@ -114,7 +120,7 @@ class Group:
         options = host.spec_for(Fix(f"{self.newest}.1")).lock_options  # A later version has none of the checksums.
         others = [entry for key, entry in host.lock.runtimes.items() if key.options == options]
         found: dict[Fix, LockedRuntime] = {}
-        for entry in filter(None, [host.entry, *others]):
+        for entry in filter(None, [self.entry, *others]):
             found.setdefault(Fix(*release_of(entry), self.fleet.backports.get(entry.digest, frozenset())), entry)
         return found
 
@@ -159,7 +165,7 @@ class Group:
 
     def tiers(self, package: Fix | None = None) -> tuple[list[list[Fix]], str]:
         """Return the fixes that every host's audit passes, in order of preference, and why there is none."""
-        request, entry = self.first.request, self.first.entry
+        request, entry = self.first.request, self.entry
         pinned = [Fix(request.exact)] if request and request.exact else []
         at_hand = [*self.known, *(pinned + self.run_elsewhere if self.is_exposed else [])]
         situations = {case.situation for case in self.cases}
@@ -223,7 +229,7 @@ class Group:
             return rolled_back(passing[0], self.rolled_back_on(passing[0]))
         if not self.is_exposed:
             return "" if any(host.drift is Drift.LOCK_IS_BEHIND for host in self.hosts) else "patch cannot take that."
-        entry = self.first.entry
+        entry = self.entry
         locked = f"No release from OTP {entry and entry.version}, which the lock names, passes the audit of every host."
         return next(filter(None, reasons), locked if entry else "No release passes the audit of every host.")
 
