@@ -309,3 +309,11 @@ def test_a_host_whose_variables_have_new_build_options_is_not_given_that_build()
     fleet.facts["a"] = dataclasses.replace(fleet.facts["a"], request=spec)
     plan = planning.plan(fleet, world.answers(fleet))
     assert plan.hosts["a"].install.locked is None and [change.key for change in plan.lock_changes] == [KEY]
+
+
+@pytest.mark.parametrize("locked", [1, 2])
+def test_an_entry_that_was_rolled_back_and_is_not_this_runs_to_restore_is_pointed_out(locked):
+    world = exposed(*cluster("mq", 2), bad=True)
+    world.lock = Lock({KEY: entry(locked)})
+    for _night in range(2):
+        assert (f"{LOCK} names OTP 27.3.2, which was rolled back on mq1" in last_screen(patch(world))) == (locked == 2)

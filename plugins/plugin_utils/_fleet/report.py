@@ -12,7 +12,7 @@ from ...module_utils._otp.rollout.service import Health
 from .._audit import advice, text
 from .._audit.advice import Invocation, Remedy, listed
 from .._terminal import columns, printable
-from .fleet import Fleet
+from .fleet import Drift, Fleet, release_of
 from .plan import Action, FleetPlan, Kind
 from .progress import Outage, Progress
 from .verdict import Verdict
@@ -126,8 +126,24 @@ def _remedies(
     explained -= {one.host for one in verdicts if one.why and not one.outcome and one.before != one.after}
     return [
         *(Remedy(f"On {listed(names)}: {why}") for why, names in causes.items()),
+        *_bad_entries(fleet),
         *_pins(fleet, plan, moved),
         *advice.remedies(fleet.audit, invocation, {}, explained),
+    ]
+
+
+def _bad_entries(fleet: Fleet) -> list[Remedy]:
+    """patch restores only an entry that it has written in this run."""
+    bad = {
+        (host.facts.lock_path, host.entry.version): other
+        for name, host in fleet.hosts.items()
+        if host.entry and host.drift is Drift.HOST_IS_BEHIND
+        if (other := fleet.refused[name].get(release_of(host.entry)))
+    }
+    remedy = "Restore the file from version control, or the next site.yml tries that again."
+    return [
+        Remedy(f"{path} names OTP {version}, which was rolled back on {other}. {remedy}")
+        for (path, version), other in bad.items()
     ]
 
 
