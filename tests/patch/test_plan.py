@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.advice import Invocation
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet import planning, report, verdict
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.facts import ServiceSettings
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.groups import Group
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.plan import Action
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.progress import Outage
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._role.spec import InstallSpec
@@ -317,3 +318,9 @@ def test_an_entry_that_was_rolled_back_and_is_not_this_runs_to_restore_is_pointe
     world.lock = Lock({KEY: entry(locked)})
     for _night in range(2):
         assert (f"{LOCK} names OTP 27.3.2, which was rolled back on mq1" in last_screen(patch(world))) == (locked == 2)
+
+
+def test_the_fixes_are_not_ranked_again_for_each_host_that_cannot_get_them(monkeypatch):
+    calls, real = [], Group.tiers
+    monkeypatch.setattr(Group, "tiers", lambda *args: calls.append(args) or real(*args))
+    assert not exposed(*cluster("s", 20, is_full=True)).plan()[1].waves and len(calls) <= 3

@@ -195,9 +195,9 @@ class Group:
         if self.refusal:
             return self.refusal.message
         answers = {host.name: offers[host.name] for host in self.hosts if host.name in offers} or {"": Offers()}
-        reasons = []
+        reasons, tiers_with = [], functools.cache(self.tiers)
         for name, answer in answers.items():
-            tiers, why_none = self.tiers(answer.package)
+            tiers, why_none = tiers_with(answer.package)
 
             def method_of(fix: Fix, answer: Offers = answer) -> str | Why | None:
                 return self.method_of(fix) or (PACKAGE if fix == answer.package else answer.methods.get(fix))
@@ -211,7 +211,7 @@ class Group:
                 why_none or f"OTP {best} would fix it, and neither that nor another fix can be obtained. {detail}"
             )
         shared = self.run_elsewhere if CACHE in self.first.facts.request.methods and not self.is_frozen else []
-        fix = choose(self.tiers()[0], lambda one: SHARED if one in shared else None)
+        fix = choose(tiers_with(None)[0], lambda one: SHARED if one in shared else None)
         return Choice(fix, SHARED) if fix else reasons[-1]
 
     def moves(self, host: Host, fix: Fix) -> bool:
