@@ -325,3 +325,30 @@ def test_the_only_host_is_watched_too(cluster, directory, node):
     assert any("watching it for 60 s" in line for line in run.stdout)
     node.stop()
     assert "has died since it was found healthy" in said(cluster.play.result(run)) and node.is_settled_on(OLD)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param({"roles": [{"role": ROLE, "when": "inventory_hostname != 'db'"}]}, id="static"),
+        pytest.param({"tasks": [{"include_role": {"name": ROLE}, "when": "inventory_hostname != 'db'"}]}, id="dynamic"),
+        pytest.param(
+            {"pre_tasks": [{"meta": "end_host", "when": "inventory_hostname == 'db'"}], "roles": [ROLE]}, id="ended"
+        ),
+    ],
+)
+def test_a_host_that_the_play_keeps_out_of_the_role_holds_nobody_back(node, play, builds, directory, way):
+    hosts = {"db": {"ansible_connection": "local", "otp_home": directory / "db"}, "mq": node.vars()}
+    played = play([way], hosts=hosts, vars=prebuilt(builds, NEW))
+    assert node.is_settled_on(NEW) and table(played) == [["mq", NEW, NEW, "upgraded"]], played.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_host_that_is_lost_before_the_role_counts_as_unreachable(node, play, builds, allowed):
+    hosts = {"off": {"ansible_host": "127.0.0.1", "ansible_port": 9}, "mq": node.vars()}
+    variables = prebuilt(builds, NEW, otp_rollout_max_unreachable=allowed)
+    played = play.fails([{"pre_tasks": [{"ping": None}], "roles": [ROLE]}], hosts=hosts, vars=variables)
+    assert node.is_settled_on(NEW if allowed else OLD), played.output
+    assert ("raise otp_rollout_max_unreachable" in said(played)) == (not allowed)

@@ -110,12 +110,11 @@ class Member:
         config, cluster, progress = self.config, self.plan.cluster, self.run.progress
         if not cluster or cluster.name in progress.stops or not self.seen.target.get("tree"):
             return {}
-        is_last_batch = not self.remote.play.serial or self.run.seen(self.remote.task_vars["ansible_play_hosts"][-1])
         with self.recording():
             if (
                 self.seen.previous
                 and config.rollout_preset
-                and is_last_batch
+                and self.run.is_last_batch(self.remote)
                 and self.run.is_first(f"conclude {cluster.name}")
             ):
                 self.call("conclude")

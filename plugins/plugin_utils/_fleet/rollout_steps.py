@@ -89,18 +89,22 @@ def prepare(remote: Remote, args: Variables) -> Result:
 def schedule(remote: Remote, _args: Variables) -> Result:
     """Put the hosts of this batch in order. If one has failed by now, no other goes down."""
     run, variables = Run.of(remote), remote.task_vars
-    parts = {str(name): run.part(name) for name in variables["ansible_play_batch"]}
-    hosts = {name: part.plan for name, part in parts.items() if part}
+    batch = [str(name) for name in variables["ansible_play_batch"]]
+    hosts = {name: part.plan for name in batch if (part := run.part(name))}
     cluster = next((host.cluster for host in hosts.values() if host.cluster), Cluster())
-    gone = set(variables["ansible_play_hosts_all"]) - set(variables["ansible_play_hosts"])
+    gone = set(map(str, variables["ansible_play_hosts_all"])) - set(variables["ansible_play_hosts"])
+    unready = gone.union(batch) - (hosts.keys() - gone)
+    absent = {name for name in unready if not run.seen(name)}  # They have skipped the role, or left the play before it.
     with run.changing() as progress:
         lost = progress.lost.get(cluster.name, set())
-        for name in sorted((gone | (parts.keys() - hosts.keys())) - lost):
-            progress.stop(cluster, Outcome(Kind.NOT_REACHED, caused_by=str(name)))
+        for name in sorted(unready - absent - lost):
+            progress.stop(cluster, Outcome(Kind.NOT_REACHED, caused_by=name))
     if remote.check_mode:
         return {"has_work": False}
     if any(host.action is Action.ROLL for host in hosts.values()):
-        cluster = cluster._replace(outsiders=tuple(_outsiders(remote, run, {*parts, *lost})))
+        cluster = cluster._replace(
+            outsiders=tuple(_outsiders(remote, run, {*hosts, *unready, *lost} - absent, absent - lost))
+        )
         hosts = {name: dataclasses.replace(host, cluster=cluster) for name, host in hosts.items()}
     serving = [host for host in hosts.values() if host.action is Action.NONE and host.health is Health.UP]
     with run.changing() as progress:
@@ -130,7 +134,8 @@ def report(remote: Remote, _args: Variables) -> Result:
         seen = run.seen(name)
         rows.append(Row(name, seen, run.shared.read(Notes, name) or Notes(), progress.outcomes.get(name)))
     stop = next(iter(progress.stops.values()), None)
-    if stop or all(row.seen for row in rows):
+    if stop or run.is_last_batch(remote):
+        rows = [row for row in rows if stop or row.seen]
         Display().display(rollout_table.render(rows, stop and stop.caused_by, remote.check_mode))
     return {}
 
@@ -182,8 +187,8 @@ def _cluster(member: Member) -> Cluster:
     return Cluster(at_once=at_once, max_unreachable=config.rollout_max_unreachable, unit=unit, has_peers=has_peers)
 
 
-def _outsiders(remote: Remote, run: Run, batch: t.Container[str]) -> list[str]:
-    """Return the peers that no batch has asked yet, and the first and the latest of the hosts that are finished.
+def _outsiders(remote: Remote, run: Run, batch: t.Container[str], absent: set[str]) -> list[str]:
+    """Return the peers that no batch has asked yet or that are `absent`, and the first and the latest to finish.
 
     By default the peers are all the hosts that the play's pattern names, whatever --limit says.
     """
@@ -194,8 +199,9 @@ def _outsiders(remote: Remote, run: Run, batch: t.Container[str]) -> list[str]:
     if unknown := [name for name in given or () if name not in remote.task_vars["groups"]["all"]]:
         cause = f"otp_rollout_peers names {unknown[0]}, which is no host."
         raise BeamError(Code.INVALID_INPUT, cause, "Give inventory names.")
-    peers = dict.fromkeys([*in_play, *(patterns.hosts_named(remote, remote.pattern) if given is None else given)])
+    named = patterns.hosts_named(remote, remote.pattern) if given is None else given
+    peers = dict.fromkeys([*(name for name in in_play if name not in absent), *named])
     if run.is_first("visits"):
         return [name for name in peers if name not in batch]
     finished = [name for name in in_play if name not in batch and (seen := run.seen(name)) and seen.pids]
-    return list(dict.fromkeys([*finished[:1], *finished[-1:]]))
+    return list(dict.fromkeys([*finished[:1], *finished[-1:], *(name for name in peers if name in absent)]))

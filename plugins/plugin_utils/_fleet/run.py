@@ -90,6 +90,11 @@ class Run:
             asked.count += 1
         return asked.count == 1
 
+    def is_last_batch(self, remote: Remote) -> bool:
+        """Tell whether no `serial` batch is still to come, whatever the play's `order` is."""
+        batch = set(remote.task_vars["ansible_play_batch"])
+        return all(name in batch or self.seen(name) for name in reversed(remote.task_vars["ansible_play_hosts"]))
+
     def schedule(self, remote: Remote, plan: FleetPlan, claim_all: bool = False) -> Result:
         """Hand each host its steps. Returns what the role's tasks/waves.yml reads."""
         with self.changing() as progress:
