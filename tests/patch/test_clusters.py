@@ -6,6 +6,8 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.vms im
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.cases import cases
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.facts import HostFacts, ServiceSettings
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.fleet import Host
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.plan import Cluster
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._fleet.services import strictest
 
 from ..audit.test_reports import audit, runtime, surveyed  # noqa: F401  # pylint: disable=unused-import
 
@@ -51,3 +53,8 @@ def test_an_adoption_must_suit_a_release_that_boots_the_other_erlangs_applicatio
     host = surveyed("a", vms=vms_of(runtime(origin=Origin.PACKAGE), "a.service"), dependents={"releases": releases})
     (case,) = cases(audit(host).hosts[0])
     assert case.situation.borrowed == (("/srv/False", "kernel", "10.3"),)
+
+
+def test_the_first_hosts_variables_do_not_loosen_the_roles_cluster():
+    views = [Cluster(at_once=3, max_unreachable=2), Cluster(at_once=1, max_unreachable=0, unit=BROKER)]
+    assert strictest(views) == strictest(views[::-1]) == views[1]

@@ -19,7 +19,7 @@ from .._play import patterns
 from .._remote import Remote, Variables
 from .._role import inputs
 from .._role.spec import InstallSpec
-from . import rollout_table
+from . import rollout_table, services
 from .plan import Action, Cluster, FleetPlan, HostPlan, Kind, Outcome, Runtime, Service
 from .rolling import Member
 from .rollout_table import Notes, Row
@@ -91,7 +91,7 @@ def schedule(remote: Remote, _args: Variables) -> Result:
     run, variables = Run.of(remote), remote.task_vars
     batch = [str(name) for name in variables["ansible_play_batch"]]
     hosts = {name: part.plan for name in batch if (part := run.part(name))}
-    cluster = next((host.cluster for host in hosts.values() if host.cluster), Cluster())
+    cluster = services.strictest([host.cluster for host in hosts.values() if host.cluster] or [Cluster()])
     gone = set(map(str, variables["ansible_play_hosts_all"])) - set(variables["ansible_play_hosts"])
     unready = gone.union(batch) - (hosts.keys() - gone)
     absent = {name for name in unready if not run.seen(name)}  # They have skipped the role, or left the play before it.

@@ -76,6 +76,15 @@ def clusters_of(
     return clusters
 
 
+def strictest(views: t.Sequence[Cluster]) -> Cluster:
+    """Return the one cluster that suits what each of its hosts' variables say."""
+    return views[0]._replace(
+        at_once=min(one.at_once for one in views),
+        max_unreachable=min(one.max_unreachable for one in views),
+        unit=next((one.unit for one in views if one.unit), None),
+    )
+
+
 def _cluster(
     members: list[tuple[HostFacts, Service]], others: t.Mapping[str, frozenset[str]], lost: t.Container[str]
 ) -> Cluster:
