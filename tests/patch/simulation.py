@@ -98,6 +98,7 @@ class Machine:
     state: str = "up"  # or "dead" or "stopped"
     is_broken: bool = False  # Its service starts on no runtime.
     has_erlang: bool = True
+    is_managed: bool = True  # A rollout has recorded its unit, which is otherwise seen only while it has a VM.
     is_on: bool = True
     is_full: bool = False
     ignores: bool = False  # Its variables have an exception for the advisory.
@@ -129,7 +130,7 @@ class Machine:
         found.trees = [tree, *(_tree(number, False) for number in self.installed - {self.active})]
         found.rolled_back = frozenset((version(number), self.revision) for number in self.rolled_back)
         found.from_lock = self.from_lock
-        if self.unit:
+        if self.unit and self.is_managed:
             found.is_managed, found.managed_unit, found.service_unit = True, self.unit, self.unit
             found.service_state = _STATES[self.state]
         if self.turn is not None:
@@ -188,7 +189,8 @@ class World:
             if question.group is not None:
                 methods = {} if machine.is_full else dict.fromkeys(question.specs, "prebuilt")
                 offers = Offers(None, methods, "No space left on device." if machine.is_full else None)
-            found[name] = Answer(_HEALTH[machine.state] if question.service else None, None, offers)
+            crashed = machine.unit if machine.state == "dead" and machine.unit in question.units else None
+            found[name] = Answer(_HEALTH[machine.state] if question.service else None, None, offers, crashed)
         return found
 
     def plan(self, names=None, sees_lock=True):
@@ -197,7 +199,7 @@ class World:
 
     def begin_turn(self, machine, number):
         machine.was_up = machine.state == "up"
-        machine.turn = number
+        machine.turn, machine.is_managed = number, True
         if machine.was_up:
             self.outages.append((machine.name, number))
 

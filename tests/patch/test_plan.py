@@ -324,3 +324,9 @@ def test_the_fixes_are_not_ranked_again_for_each_host_that_cannot_get_them(monke
     calls, real = [], Group.tiers
     monkeypatch.setattr(Group, "tiers", lambda *args: calls.append(args) or real(*args))
     assert not exposed(*cluster("s", 20, is_full=True)).plan()[1].waves and len(calls) <= 3
+
+
+@pytest.mark.parametrize(("active", "order"), [(1, ["mq2", "mq1", "ci"]), (2, ["ci"])])
+def test_a_dead_member_is_found_by_the_others_unit_although_nothing_names_its_own(active, order):
+    dead = Machine("mq2", MQ, active=active, state="dead", is_managed=False)
+    assert turns(exposed(Machine("mq1", MQ, is_managed=False), dead, Machine("ci"), locked=False)) == order

@@ -19,6 +19,7 @@ from ...module_utils._core.versions import Wanted
 from ...module_utils._otp.methods.registry import PACKAGE
 from .._audit.cases import Case, cases, fix_of
 from .._audit.fixes import Fix
+from .._audit.inventory import ServiceState
 from .._audit.report import Audit, AuditedHost
 from .._lockfile.entries import Lock, LockedRuntime, RuntimeKey
 from .._role.spec import InstallSpec
@@ -157,6 +158,14 @@ class Fleet:
     # The inventory groups of each host that the playbook's pattern or a host's peers name, and --limit leaves out.
     outside: t.Mapping[str, frozenset[str]] = field(default_factory=dict)
     backports: t.Mapping[str, frozenset[str]] = field(default_factory=dict)  # of each locked package, by its digest
+
+    def with_dead(self, units: t.Mapping[str, str]) -> Fleet:
+        """Return the fleet in which each of these hosts is known to have this unit, which has died."""
+        facts = dict(self.facts)
+        for name, unit in units.items():
+            found = dataclasses.replace(facts[name].found, service_unit=unit, service_state=ServiceState.DOWN)
+            facts[name] = dataclasses.replace(facts[name], found=found)
+        return dataclasses.replace(self, facts=facts) if units else self
 
     @functools.cached_property
     def hosts(self) -> dict[str, Host]:

@@ -36,7 +36,7 @@ from .groups import Offers
 from .obtaining import Errand, Job
 from .plan import Action, FleetPlan, HostPlan, Kind, LockChange, Outcome
 from .planning import Answer, Question
-from .rolling import Member, as_error
+from .rolling import MODULE, Member, as_error
 from .run import Part, Run
 
 _MOST_ASKED = 3  # hosts of a group that say that they cannot get any fix
@@ -97,7 +97,7 @@ def ask(remote: Remote, _args: Variables) -> Result:
     """Answer the plan's question about this host."""
     shared, name = Run.of(remote).shared, str(remote.task_vars["inventory_hostname"])
     question, facts = shared.read(Question, name) or Question(), t.cast("HostFacts", shared.read(HostFacts, name))
-    health = refusal = offers = None
+    health = refusal = offers = crashed = None
     try:
         if question.service:
             member = _member(remote, facts, HostPlan(name, service=question.service))
@@ -107,13 +107,16 @@ def ask(remote: Remote, _args: Variables) -> Result:
                 )
             except BeamError as error:
                 refusal = Outcome.of(error)
+        if question.units:
+            request = {"step": "crashed", "units": list(question.units)}
+            crashed = remote.call(MODULE, home=facts.found.home, request=request)["unit"]
         if question.group is not None:
             with shared.changing(_Asked, question.group) as asked:
                 if not asked.has_fix and asked.refusals < _MOST_ASKED:
                     offers = _offers(remote, facts, question, asked)
-    except AnsibleError as error:
+    except (BeamError, AnsibleError) as error:
         refusal = Outcome.of(as_error(name, error))
-    shared.save(name, Answer(health, refusal, offers))
+    shared.save(name, Answer(health, refusal, offers, crashed))
     return {}
 
 

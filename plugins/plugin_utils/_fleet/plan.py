@@ -88,6 +88,10 @@ class Service(t.NamedTuple):
     preset: str | None = None
     restart: tuple[str, ...] = ()
 
+    @property
+    def units(self) -> list[str]:
+        return [name for name in self.names if name.endswith(".service")]
+
 
 class Cluster(t.NamedTuple):
     """Hosts that run one service, and so must not be down together."""

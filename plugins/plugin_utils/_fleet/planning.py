@@ -37,6 +37,7 @@ class Question:
     known: t.Mapping[Fix, str | Why] = field(default_factory=dict)
     specs: t.Mapping[Fix, InstallSpec] = field(default_factory=dict)  # for the fixes that are not known
     case: Case | None = None  # what is in use, if a package could fix it
+    units: t.Sequence[str] = ()  # For a host with no service in sight: has one of these died there?
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Answer:
     health: Health | None = None
     refusal: Outcome | None = None
     offers: Offers | None = None
+    crashed: str | None = None  # the unit
 
 
 def questions(fleet: Fleet) -> dict[str, Question]:
@@ -64,10 +66,16 @@ def questions(fleet: Fleet) -> dict[str, Question]:
                 question = Question(question.service, has_peers, group.first.name, tiers, known, specs, package)
             if may_move or host.lock is not None:
                 found[host.name] = question
+    # A dead member has no VM. Unless its variables or an earlier rollout name its unit, only the others can.
+    units = sorted({unit for one in found.values() if one.service for unit in one.service.units})
+    for name, host in fleet.hosts.items() if units else ():
+        if host.facts.found.runtimes and not host.service and not host.audited.problems:
+            found[name] = dataclasses.replace(found.get(name, Question()), units=units)
     return found
 
 
 def plan(fleet: Fleet, answers: t.Mapping[str, Answer]) -> FleetPlan:
+    fleet = fleet.with_dead({name: answer.crashed for name, answer in answers.items() if answer.crashed})
     offers = {name: answer.offers for name, answer in answers.items() if answer.offers}
     hosts = {name: _bystander(fleet, host, answers.get(name)) for name, host in fleet.hosts.items()}
     chosen = []

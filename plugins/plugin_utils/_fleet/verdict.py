@@ -39,7 +39,7 @@ def _forecast(host: Host, planned: HostPlan) -> Verdict:
     if planned.action is Action.SWITCH:
         action = "switch"
     else:
-        units = host.case.units or list(filter(None, [host.facts.found.service_unit]))
+        units = host.case.units or sorted(planned.service.units if planned.service else ())
         action = f"{'adopt' if host.case.is_foreign else 'roll out to'} {', '.join(units) or 'its VMs'}"
     how = "compile" if planned.method == SOURCE else f"take from {planned.method}"
     stay = [one for one in host.audited.runtimes if one.fails and one not in host.case.runtimes]

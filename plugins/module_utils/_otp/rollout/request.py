@@ -34,6 +34,8 @@ class RolloutRequest:
     probes: bool = False  # For `inspect` and `plan`: run the health command once, to learn the service's state.
     only_if_down: bool = False  # For `roll`: it has its turn ahead of the others only because its service is down.
 
+    units: t.Sequence[str] = ()  # For `crashed`: those that other hosts run.
+
     # These are for `confirm`.
     pids: t.Sequence[int] = ()  # the service's VMs, as last seen
     must_stay: t.Mapping[str, t.Any] | None = None  # the fields of a Footprint

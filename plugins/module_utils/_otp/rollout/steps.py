@@ -21,12 +21,15 @@ from .recipe import ServiceRecipe
 from .request import RolloutRequest
 from .service import Health, Service
 from .turn_job import TURN_STEPS, TurnJob
+from .unit import first_crashing
 
 
 def run(host: RolloutHost, request: RolloutRequest, job: str | None, wait: float) -> Result:
     """Carry out the step. A turn is a detached job, which is started or attached to, and awaited for `wait` seconds."""
     if request.step == "claim":
         return _claim(host, request)
+    if request.step == "crashed":
+        return {"unit": first_crashing(request.units)}
     recipe, turn = request.recipe, TurnJob(host.home, request.turn or os.urandom(8).hex())
     if request.step in TURN_STEPS and not host.host.check_mode:
         return turn.poll(lambda: _described(host, recipe, turn, request), job, wait)

@@ -10,6 +10,7 @@ from ..inspection import units
 from .commands import Command
 
 _SECONDS = {"y": 31557600, "month": 2629800, "w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+_CRASHING = ("failed", "activating")
 _SLACK = 30  # seconds, for systemd to report that a limit has passed
 _UNLIMITED = 3600  # seconds that we wait where a unit has no limit
 
@@ -43,10 +44,16 @@ class Unit(t.NamedTuple):
     @property
     def is_crashing(self) -> bool:
         """For a unit with no VM: whether it should run. `activating` is the pause between two automatic restarts."""
-        return self.state in ("failed", "activating")
+        return self.state in _CRASHING
 
     def systemctl(self, verb: str, seconds: float) -> None:
         Command(["systemctl", verb, "--", self.name]).run("restart", seconds)
+
+
+def first_crashing(names: t.Sequence[str]) -> str | None:
+    """Return the first of these units that the host has, and that should run but does not."""
+    shown = units.show(names, "Id", "LoadState", "ActiveState") if units.is_booted() else []
+    return next((one["Id"] for one in shown if one["LoadState"] == "loaded" and one["ActiveState"] in _CRASHING), None)
 
 
 def seconds_in(span: str) -> float:
