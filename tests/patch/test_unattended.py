@@ -69,3 +69,34 @@ def test_tags_are_refused_never_is_no_limit_and_a_second_run_has_its_own_state(p
     assert running_version(directory / "ci/home/current") == NEW and played.output.count("  switched") == 1
     assert last_table(played) == {"ci": [NEW, NEW, "passes"]}
     assert "Next: Nothing is left to do." in played.output
+
+
+DROPS = """
+import os
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.connection import local
+
+DOCUMENTATION = local.DOCUMENTATION.replace("name: local", "name: drops")
+
+
+class Connection(local.Connection):
+    def put_file(self, in_path, out_path):
+        if out_path.endswith("_otp_rollout_host.py"):
+            open("dropped", "w").close()
+        return super().put_file(in_path, out_path)
+
+    def exec_command(self, *args, **options):
+        if os.path.exists("dropped"):
+            raise AnsibleConnectionFailure("No route to host.")
+        return super().exec_command(*args, **options)
+"""
+
+
+@pytest.mark.slow
+def test_the_report_is_shown_if_the_only_host_is_lost_in_the_middle_of_a_module(play, service, builds, directory):
+    (directory / "plugins").mkdir()
+    (directory / "plugins/drops.py").write_text(DROPS)
+    host = {**service(Node(directory / "a"), OLD), "ansible_connection": "drops", "otp_reconnect_timeout": 0}
+    env = {"ANSIBLE_CONNECTION_PLUGINS": directory / "plugins", "ANSIBLE_PIPELINING": 0}
+    played = play.fails(PATCH, hosts={"a": host}, vars={**prebuilt(builds, "25.x"), **advisory(directory)}, env=env)
+    assert "Next: Find out why a could not be read" in played.output, played.output

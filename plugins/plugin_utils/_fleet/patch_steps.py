@@ -36,7 +36,7 @@ from .groups import Offers
 from .obtaining import Errand, Job
 from .plan import Action, FleetPlan, HostPlan, Kind, LockChange, Outcome
 from .planning import Answer, Question
-from .rolling import MODULE, Member, as_error
+from .rolling import MODULE, Member, caught
 from .run import Part, Run
 
 _MOST_ASKED = 3  # hosts of a group that say that they cannot get any fix
@@ -115,7 +115,7 @@ def ask(remote: Remote, _args: Variables) -> Result:
                 if not asked.has_fix and asked.refusals < _MOST_ASKED:
                     offers = _offers(remote, facts, question, asked)
     except (BeamError, AnsibleError) as error:
-        refusal = Outcome.of(as_error(name, error))
+        refusal = Outcome.of(caught(remote, error))
     shared.save(name, Answer(health, refusal, offers, crashed))
     return {}
 
@@ -183,8 +183,8 @@ def schedule(remote: Remote, _args: Variables) -> Result:
             ):
                 written.entries[change.name] = entry
                 diffs.append(diff)
-        except (BeamError, OSError) as caught:
-            error = _disk.explain(caught) if isinstance(caught, OSError) else caught
+        except (BeamError, OSError) as cause:
+            error = _disk.explain(cause) if isinstance(cause, OSError) else cause
             with run.changing() as progress:
                 for name in [one for one in change.hosts if made.hosts[one].action is not Action.NONE] or change.hosts:
                     progress.fail(made.hosts[name], error)
@@ -198,8 +198,10 @@ def read_again(remote: Remote, _args: Variables) -> Result:
     if run.seen(name):
         with contextlib.suppress(BeamError, AnsibleError):  # The failure is on record.
             changed = not run.progress.has_failed(name) and Member(remote, run).conclude().get("changed", False)
-        with contextlib.suppress(BeamError, AnsibleError):  # The survey has recorded it.
+        try:
             audit_survey.read_host(remote, run.shared, offers=False, for_patch=True)
+        except (BeamError, AnsibleError) as error:  # The survey has recorded it.
+            caught(remote, error)
     return {"changed": changed}
 
 

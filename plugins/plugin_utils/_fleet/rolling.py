@@ -23,10 +23,15 @@ from .run import Part, Run, Seen, Visits
 MODULE = "_otp_rollout_host"
 
 
-def as_error(name: str, error: BeamError | AnsibleError) -> BeamError:
+def caught(remote: Remote, error: BeamError | AnsibleError) -> BeamError:
+    """Return the error as ours, for a step that goes on after it."""
     if isinstance(error, AnsibleConnectionFailure):
-        return BeamError(Code.UNREACHABLE, f"{name} is unreachable: {error.message}")
-    return error if isinstance(error, BeamError) else BeamError(Code.INVALID_INPUT, error.message)
+        error = BeamError(Code.UNREACHABLE, f"{remote.name} is unreachable: {error.message}")
+    if not isinstance(error, BeamError):
+        return BeamError(Code.INVALID_INPUT, error.message)
+    if error.code is Code.UNREACHABLE:  # Or Ansible would connect to remove this, and then drop the task's host.
+        remote.action._connection._shell.tmpdir = None
+    return error
 
 
 class Member:
@@ -53,7 +58,7 @@ class Member:
             yield
         except (BeamError, AnsibleError) as error:
             with self.run.changing() as progress:
-                progress.fail(self.plan, as_error(self.name, error))
+                progress.fail(self.plan, caught(self.remote, error))
             raise
         finally:
             self.run.shared.save(self.name, self.seen)
@@ -219,6 +224,7 @@ def visit(remote: Remote, _args: Variables) -> Result:
             with run.changing() as progress:
                 progress.visit(cluster, outsider, chosen)
         except BeamError as error:
+            caught(remote, error)
             with run.changing() as progress:
                 if finished or error.code is Code.SUPERSEDED:
                     kind = Kind.SUPERSEDED if error.code is Code.SUPERSEDED else Kind.HELD_BACK
