@@ -99,4 +99,4 @@ def test_the_report_is_shown_if_the_only_host_is_lost_in_the_middle_of_a_module(
     host = {**service(Node(directory / "a"), OLD), "ansible_connection": "drops", "otp_reconnect_timeout": 0}
     env = {"ANSIBLE_CONNECTION_PLUGINS": directory / "plugins", "ANSIBLE_PIPELINING": 0}
     played = play.fails(PATCH, hosts={"a": host}, vars={**prebuilt(builds, "25.x"), **advisory(directory)}, env=env)
-    assert "Next: Find out why a could not be read" in played.output, played.output
+    assert "Next: Find out why a could not be read" in played.output and (directory / "dropped").exists(), played.output
