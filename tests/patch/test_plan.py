@@ -69,6 +69,8 @@ def test_a_quiet_night_asks_no_host_anything():
             ["a", "b c", "d"],
         ),
         ([Machine("a", MQ, settings=ServiceSettings(peers=("a", "b"))), Machine("b", "other.service")], ["a", "b"]),
+        ([Machine(name, f"chat@{name}.service") for name in "abc"], ["a", "b", "c"]),
+        ([Machine(name, f"rabbitmq{end}.service") for name, end in zip("abc", ["", "", "-server"])], ["a", "b", "c"]),
     ],
 )
 def test_the_dead_go_first_then_a_canary_then_clusters_side_by_side_and_hosts_with_no_service_last(machines, order):

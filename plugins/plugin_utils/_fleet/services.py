@@ -30,7 +30,9 @@ def service_of(facts: HostFacts, runtimes: t.Sequence[Deployed], failing: t.Sequ
     else:
         return None
     by_command = settings.has_restart or (found.is_managed and not found.managed_unit)
-    service = Service(frozenset([*running, *known, *([_BY_COMMAND] if by_command else [])]), health)
+    # Instances of one template, and RabbitMQ under any name, are likely to be one service.
+    kinds = ["RabbitMQ" if runs_rabbitmq(unit, vms) else unit.partition("@")[0] for unit in (*running, *known)]
+    service = Service(frozenset([*running, *known, *kinds, *([_BY_COMMAND] if by_command else [])]), health)
 
     first = [unit for unit in running if any(vm.unit == unit for one in failing for vm in one.vms)]
     units = known if health is not Health.UP or not vms or found.unfinished_turn else first or running
