@@ -76,7 +76,8 @@ def advisories(newest, fixed_in):
 
 @functools.cache
 def _spec(request, locked):
-    return InstallSpec(version=Wanted.parse(request), lock_file=str(LOCK) if locked else None, lock_chosen=locked)
+    spec = InstallSpec(version_chosen=bool(request), lock_file=str(LOCK) if locked else None, lock_chosen=locked)
+    return dataclasses.replace(spec, version=Wanted.parse(request)) if request else spec
 
 
 @functools.cache
@@ -102,7 +103,7 @@ class Machine:
     is_on: bool = True
     is_full: bool = False
     ignores: bool = False  # Its variables have an exception for the advisory.
-    request: str = REQUEST
+    request: str | None = REQUEST
     settings: ServiceSettings = field(default_factory=ServiceSettings)
     from_lock: bool = False
     installed: set = field(default_factory=set)

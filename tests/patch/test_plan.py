@@ -332,3 +332,10 @@ def test_the_fixes_are_not_ranked_again_for_each_host_that_cannot_get_them(monke
 def test_a_dead_member_is_found_by_the_others_unit_although_nothing_names_its_own(active, order):
     dead = Machine("mq2", MQ, active=active, state="dead", is_managed=False)
     assert turns(exposed(Machine("mq1", MQ, is_managed=False), dead, Machine("ci"), locked=False)) == order
+
+
+@pytest.mark.parametrize("is_exposed", [False, True])
+def test_a_reverted_lock_is_moved_up_although_the_inventory_has_no_version(is_exposed):
+    world = exposed(Machine("a", active=2, installed={1}, request=None))
+    world.release(fixes=is_exposed)
+    assert patch(world).passed and world.lock.runtimes == {KEY: entry(2 + is_exposed)}

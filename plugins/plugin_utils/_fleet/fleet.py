@@ -10,7 +10,7 @@ import typing as t
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils._core import platform
+from ...module_utils._core import order, platform
 from ...module_utils._core.errors import BeamError
 from ...module_utils._core.history import Release
 from ...module_utils._core.home import SYSTEM_HOME
@@ -96,12 +96,16 @@ class Host:
             return None
         if self.facts.request.version_chosen:
             return self.facts.request.version
-        tree = self.facts.found.active
-        keys = (
-            [key for key, entry in self.lock.runtimes.items() if tree and entry.digest == tree.digest]
-            if self.lock
-            else []
-        )
+        found, tree = self.facts.found, self.facts.found.active
+        if not self.lock or not tree:
+            return None
+        entries, digests = self.lock.runtimes.items(), {one.digest for one in found.trees}
+        keys = [key for key, entry in entries if entry.digest == tree.digest]
+        if not keys and found.from_lock:  # The file has lost that entry, and may name the runtime before it again.
+            earlier = [
+                (key, entry) for key, entry in entries if entry.digest in digests and is_older(entry, fix_of(tree))
+            ]
+            keys = [key for key, entry in earlier if order.major(entry.version) == order.major(tree.version)]
         return max((Wanted.parse(key.request) for key in keys), key=lambda one: not one.exact, default=None)
 
     @functools.cached_property
