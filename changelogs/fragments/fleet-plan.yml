@@ -35,6 +35,9 @@ minor_changes:
     creates the file.
   - patch playbook - a fix that ``otp_version`` names or includes comes first, and ``otp_audit_fail_on=never`` counts as 7.
 bugfixes:
+  - >-
+    otp_rollout role - a host that skips the role, or has left the play before it, counts as a peer. It used to stop the
+    rollout, even with exit status 0.
   - patch playbook - a service that has died is still a member of its cluster, and a timer's escript is no service.
   - patch playbook - a host's name may have a space or a colon, and it may run twice in one playbook.
   - patch playbook - a new host gets the runtime that the others run, even if no source lists that release yet.
