@@ -45,7 +45,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ..module_utils._core.errors import BeamError, Code
 from ..module_utils._core.intent import Consent
 from ..module_utils._core.system_links import LinkDirectories
-from ..module_utils._events import registry
+from ..module_utils._events import mailbox
 from ..module_utils._host import ownership
 from ..module_utils._host.arguments import SecretUrls, pick
 from ..module_utils._host.change import Change
@@ -89,7 +89,7 @@ def _act(module: AnsibleModule, home: Home, url: SecretUrls) -> Change:
 
     install = Install(host, params["activate"], pick(Consent, params), params["provide_packages"])
     change = install.at_once(request, stage, params["attempt"])
-    change.values["running"] = registry.has_handlers(home)
+    change.values["running"] = mailbox.has_handlers(home)
     return change
 
 

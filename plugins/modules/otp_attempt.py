@@ -216,7 +216,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._core import platform
 from ..module_utils._core.intent import Consent
 from ..module_utils._core.system_links import LinkDirectories
-from ..module_utils._events import outbox, registry
+from ..module_utils._events import mailbox, outbox
 from ..module_utils._host.arguments import WORDS, Params, pick
 from ..module_utils._host.change import Change
 from ..module_utils._host.home import Home
@@ -271,7 +271,7 @@ def _act(module: AnsibleModule, home: Home) -> Change:
     change = _change(
         Host(secured(module, home), module.check_mode, pick(LinkDirectories, module.params)), module.params
     )
-    change.values.setdefault("running", registry.has_handlers(home))
+    change.values.setdefault("running", mailbox.has_handlers(home))
     return change
 
 

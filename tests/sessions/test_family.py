@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
-from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.family import Family
+from ansible_collections.erlmcp.beam.plugins.module_utils._sessions.monitor import Family
 
 from ..support import until
 

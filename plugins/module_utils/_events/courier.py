@@ -16,8 +16,7 @@ from .._host.jobs import Job
 from .._host.supervisor import stop_asked
 from . import mailbox, transports
 from .event import Event
-from .mailbox import Delivery, Handler, Mailbox
-from .registry import handler_names
+from .mailbox import Delivery, Handler, Mailbox, handler_names
 
 RESTARTS = 5
 _SET_CHILD_SUBREAPER, _GET_CHILD_SUBREAPER = 36, 37

@@ -11,11 +11,10 @@ from .._core.errors import BeamError, Code
 from .._core.files import read_rebuildable
 from .._host import durable
 from .._host.arguments import Params
+from .._host.durable import write_record
 from .._host.home import Home
-from .._host.records import write_record
 from . import courier, mailbox, waiting
-from .mailbox import Handler, Mailbox
-from .registry import handler_names
+from .mailbox import Handler, Mailbox, handler_names
 from .transports import GRACE
 
 KINDS = ("argv", "function", "url", "socket")

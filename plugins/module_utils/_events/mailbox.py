@@ -1,6 +1,7 @@
-"""All that is stored for one handler: its settings, its pending and dead deliveries, and its counts.
+"""Which handlers a home has, and all that is stored for each: its settings, its deliveries and its counts.
 
-A delivery is one file, named so that the names sort in the order of delivery. Change them under lock().
+A delivery, pending or dead, is one file, named so that the names sort in the order of delivery. Change them under
+lock().
 """
 
 from __future__ import annotations
@@ -8,16 +9,17 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import os
+import syslog
 import typing as t
 from pathlib import Path
 
-from .._core.errors import BeamError
+from .._core.errors import BeamError, explain
 from .._core.files import read_note, read_rebuildable, read_record
 from .._host import clock, durable
+from .._host.durable import write_record
 from .._host.home import Home
 from .._host.locks import locked
 from .._host.notes import write_note
-from .._host.records import write_record
 from .event import Event
 
 PRIVATE_DIRECTORY, PRIVATE_FILE = 0o700, 0o600
@@ -67,6 +69,27 @@ def lock(home: Home) -> t.Iterator[None]:
     durable.make_dirs(home.root / "events", "events", PRIVATE_DIRECTORY)
     with locked(home.root / "events/lock"):
         yield
+
+
+def handler_names(home: Home) -> list[str]:
+    try:
+        files = os.listdir(home.root / "events/handlers")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # Only the home's owner has handlers.
+        return []
+    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+
+
+def has_handlers(home: Home) -> bool:
+    return bool(handler_names(home))
+
+
+@contextlib.contextmanager
+def log_errors(name: str) -> t.Iterator[None]:
+    """A fault in announcing must not undo or fail the work that is announced, so it goes to the system log."""
+    try:
+        yield
+    except Exception as error:
+        syslog.syslog(syslog.LOG_ERR, f"erlmcp.beam could not queue {name}: {explain(error).message!r}")
 
 
 def wants(handler: Handler, name: str) -> bool:

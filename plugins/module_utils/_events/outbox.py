@@ -1,4 +1,7 @@
-"""Announcing events. With no handler registered, nothing is stored or started."""
+"""Announcing events. With no handler registered, nothing is stored or started.
+
+An event is written down as an intent before its change, so that a run killed after the change loses none.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,17 @@ import os
 import typing as t
 from pathlib import Path
 
+from .._core.files import read_record
+from .._host import durable
+from .._host.durable import write_record
 from .._host.home import Home
-from . import courier, event, waiting
-from .intents import Intents
-from .registry import has_handlers, log_errors
+from . import courier, event, mailbox, waiting
+from .event import Event
+from .mailbox import handler_names, has_handlers, log_errors
 
 _LINKS = "links"  # The topic of the intents that the home's lock guards.
+
+Claims = list[tuple[Event, t.Any]]  # Each event, with what will prove that its change was made.
 
 
 class Proof(t.NamedTuple):
@@ -26,6 +34,43 @@ class Proof(t.NamedTuple):
         if self.target is None:
             return os.path.lexists(self.path) == self.present
         return (os.path.islink(self.path) and os.readlink(self.path) == self.target) == self.present
+
+
+class Intents:
+    """The intent of one topic. Callers hold a lock on the topic, so an intent that they find is a dead run's."""
+
+    def __init__(self, home: Home, topic: str, proven: t.Callable[[t.Any], bool]) -> None:
+        self._home = home
+        self._path = home.root / "events/intents" / f"{topic}.json"
+        self._proven = proven
+
+    def exist(self) -> bool:
+        return os.path.exists(self._path)
+
+    def settle(self, made: bool = False) -> None:
+        """Queue the events whose change was made, and drop the others."""
+        if self.exist() and (intent := read_record(self._path)):
+            courier.post(self._home, [event for event, proof in intent["claims"] if made or self._proven(proof)])
+            durable.remove(self._path, "intent")
+
+    @contextlib.contextmanager
+    def carried_out(self) -> t.Iterator[t.Callable[[Claims], None]]:
+        """Yield the function that declares the block's events, before it makes its change. Call settle() first."""
+        made = False
+        try:
+            yield self._declare
+            made = True
+        finally:
+            with log_errors(self._path.stem):  # The intent stays, for the next run.
+                self.settle(made)
+
+    def _declare(self, claims: Claims) -> None:
+        boxes = [mailbox.Mailbox(self._home, name) for name in handler_names(self._home)]
+        wanted = {event["id"] for box in boxes for event in box.wanted([event for event, _proof in claims])}
+        if claims := [claim for claim in claims if claim[0]["id"] in wanted]:
+            write_record(self._path, {"claims": claims}, "intent", mailbox.PRIVATE_FILE)
+        else:
+            durable.remove(self._path, "intent")
 
 
 def emit(home: Home, name: str, data: t.Mapping[str, object]) -> None:

@@ -9,8 +9,7 @@ from pathlib import Path
 from .._core.errors import BeamError, Code
 from .._host.home import Home
 from . import courier, mailbox
-from .mailbox import Mailbox
-from .registry import handler_names
+from .mailbox import Mailbox, handler_names
 
 Dead = list[tuple[Mailbox, Path]]
 

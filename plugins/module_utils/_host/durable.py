@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import os
 import shutil
 import stat
 import typing as t
 from pathlib import Path
 
+from .._core.files import FORMAT
 from .crash import crash_point
 from .processes import libc
 
@@ -126,6 +128,15 @@ def sync_tree(path: Path, what: str) -> None:
 
 def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.draft")
+
+
+def encode_record(record: t.Mapping[str, t.Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **record}, sort_keys=True).encode() + b"\n"
+
+
+def write_record(path: Path, record: t.Mapping[str, t.Any], what: str, mode: int = 0o644) -> None:
+    """Write a JSON file that carries the format version."""
+    write_file(path, encode_record(record), what, mode)
 
 
 def _rename(draft: Path, path: Path, what: str) -> None:

@@ -10,8 +10,8 @@ import typing as t
 
 from .._core.files import read_record
 from . import durable
+from .durable import write_record
 from .home import Home
-from .records import write_record
 
 
 def held_versions(home: Home) -> set[str]:

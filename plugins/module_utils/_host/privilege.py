@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .._core.owners import User, only_root_enters, others_write, owner_on_the_way, steps_to
 from . import bundle
-from .forked import in_child
+from .runner import in_child
 
 _T = t.TypeVar("_T")
 _NOBODY = 65534

@@ -1,12 +1,20 @@
-"""Running a program to its end, and collecting what it says. Long work that must be stoppable is the supervisor's."""
+"""Running a program or a function in a child process, to its end, and collecting what it says.
+
+Long work that must be stoppable is the supervisor's.
+"""
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
+
+from .._core.errors import BeamError, Code, explain
+
+_T = t.TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -63,3 +71,30 @@ def run(
     except subprocess.TimeoutExpired:
         return Finished(1, b"", f"{words[0]} did not finish in {timeout:g} s".encode(), timed_out=True)
     return Finished(done.returncode, done.stdout or b"", done.stderr or b"")
+
+
+def in_child(work: t.Callable[[], _T]) -> _T:
+    """Return what `work` returns, which must be JSON, or raise its error."""
+    reader, writer = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            os.close(reader)
+            try:
+                answer = json.dumps({"result": work()})
+            except Exception as error:
+                answer = json.dumps({"error": explain(error).as_record()})
+            with open(writer, "wb") as stream:
+                stream.write(f"{answer}\n".encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        reply = pipe.readline()
+    os.waitpid(pid, 0)
+    if not reply.endswith(b"\n"):
+        raise BeamError(Code.WORKER_CRASHED, "A process of this task was killed.", "Run again.")
+    parsed = json.loads(reply)
+    if "error" in parsed:
+        raise BeamError.from_result(parsed["error"])
+    return t.cast("_T", parsed["result"])

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from .._core.errors import BeamError, Code, explain
 from . import processes
-from .forked import in_child
+from .runner import in_child
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _WATCH_INTERVAL = 0.1

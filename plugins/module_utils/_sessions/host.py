@@ -7,8 +7,8 @@ import hashlib
 import typing as t
 
 from .._core.errors import BeamError, Code
-from .._events import courier, event, registry
-from .._events.intents import Claims, Intents
+from .._events import courier, event, mailbox
+from .._events.outbox import Claims, Intents
 from .._host import durable, holds
 from .._host.crash import crash_point
 from .._host.home import Home
@@ -44,7 +44,7 @@ class SessionHost:
 
     def resume(self, store: SessionStore) -> None:
         """Queue the events of a killed run, and restart stalled deliveries. Hold the lock."""
-        if not registry.has_handlers(self.home):
+        if not mailbox.has_handlers(self.home):
             return
         intents, stalled = self._intents(store), courier.stalled(self.home)
         self.recovered |= bool(stalled) or intents.exist()
@@ -61,7 +61,7 @@ class SessionHost:
             self.resume(store)
             if self.check_mode:
                 return store.change(ids, decide, check_mode=True)
-            announced = registry.has_handlers(self.home)
+            announced = mailbox.has_handlers(self.home)
             with self._intents(store).carried_out() as declare:
 
                 def declared(stored: Stored, now: int) -> Changes:

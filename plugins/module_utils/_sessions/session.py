@@ -10,7 +10,7 @@ from .._core.errors import BeamError, Code
 from .._core.files import parse_record
 from .._events.event import user_data
 from .._host.arguments import Params
-from .._host.records import encode_record
+from .._host.durable import encode_record
 
 SessionId = t.NewType("SessionId", str)
 ToolName = t.NewType("ToolName", str)

@@ -9,7 +9,7 @@ import typing as t
 from pathlib import Path
 
 from .._core.files import read_note
-from .._events import courier, event, registry
+from .._events import courier, event, mailbox
 from .._host.home import Home
 from .._host.jobs import Job
 from .._host.notes import write_note
@@ -115,8 +115,8 @@ class Tool:
         data.update({name: facts[name] for name in ("pid", "reason", "rc", "duration", "restarts", "memory")})
         # The id is the same whoever announces this exit, so a handler can tell a repeat.
         id = event.request_id(f"{facts['ref']}-{facts['restarts']}")
-        with registry.log_errors("tool.exited"):
-            if registry.has_handlers(self.home):
+        with mailbox.log_errors("tool.exited"):
+            if mailbox.has_handlers(self.home):
                 courier.post(self.home, [event.new(self.home, "tool.exited", data, id)])
 
     def erase(self) -> None:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import read_rebuildable
+from ...module_utils._host.durable import encode_record
 from ...module_utils._host.http import Client, chunks
-from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import redact
 from .._disk import cache_home
 from . import feeds

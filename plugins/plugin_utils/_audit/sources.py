@@ -16,7 +16,7 @@ from pathlib import Path
 from ...module_utils._core import order
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import parse_record
-from ...module_utils._host.records import encode_record
+from ...module_utils._host.durable import encode_record
 from ...module_utils._host.urls import redact
 from .. import _https
 from .._play.shared import once, run_dir

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.manifest import sha256_file
-from ...module_utils._host.records import encode_record
+from ...module_utils._host.durable import encode_record
 from ...module_utils._host.urls import redact
 from ...module_utils._otp.transfer.archive import MAX_BYTES
 from .._disk import cache_home

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import parse_record
-from ...module_utils._host.records import encode_record
+from ...module_utils._host.durable import encode_record
 
 MANIFEST_LIMIT = 2**20
 Identity = t.Mapping[str, object]

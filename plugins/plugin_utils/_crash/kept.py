@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import read_record
-from ...module_utils._host.records import encode_record
+from ...module_utils._host.durable import encode_record
 from .plan import Crash, invalid
 
 SNAPSHOT = "snapshot"

@@ -15,7 +15,7 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import read_record
 from ...module_utils._host import durable
-from ...module_utils._host.records import write_record
+from ...module_utils._host.durable import write_record
 
 WHAT = "handlers"  # in the labels of crash points
 

@@ -13,8 +13,8 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.manifest import sha256_file
 from ...module_utils._host import durable
 from ...module_utils._host.change import Result
+from ...module_utils._host.durable import encode_record
 from ...module_utils._host.locks import locked
-from ...module_utils._host.records import encode_record
 from ...module_utils._host.urls import is_public
 from .. import _disk
 from .._audit import sources

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ..._core.errors import BeamError, Code, explain
 from ..._core.tree import COPY, Tree
 from ..._core.versions import Wanted
+from ..._host.durable import write_record
 from ..._host.home import Home
-from ..._host.records import write_record
 from ..attempt.attempt import DOWNLOAD_GRACE, Attempt
 from ..attempt.staging import Filled
 from ..attempt.steps import JobStep, StepOptions

@@ -15,7 +15,7 @@ from ..._core.tree import OWN_DIRECTORY, Seal, Tree
 from ..._events.outbox import emit
 from ..._host import clock, durable
 from ..._host.change import Change
-from ..._host.records import write_record
+from ..._host.durable import write_record
 from ..._host.supervisor import stop_asked
 from ..model.options import EXPECTED
 from ..model.request import Request

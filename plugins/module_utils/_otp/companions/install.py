@@ -18,10 +18,10 @@ from ..._core.tree import OWN_DIRECTORY, Tree
 from ..._host import durable, privilege
 from ..._host.arguments import Params
 from ..._host.change import Change
+from ..._host.durable import write_record
 from ..._host.home import Home
 from ..._host.http import Client
 from ..._host.locks import locked
-from ..._host.records import write_record
 from ..._host.urls import redact
 from ..store import usage
 from ..store.store import Store

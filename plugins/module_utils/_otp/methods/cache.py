@@ -15,8 +15,8 @@ from ..._core import files, manifest, platform
 from ..._core.errors import BeamError, Code
 from ..._core.files import read_record
 from ..._core.tree import BUILT_BY_1_0, OWN_DIRECTORY, Build, Seal, Tree, is_numbered, placeholder
+from ..._host.durable import encode_record
 from ..._host.home import Home
-from ..._host.records import encode_record
 from ..._host.supervisor import capture
 from ..attempt.staging import Filled
 from ..model.provenance import Provenance

@@ -6,7 +6,7 @@ import shutil
 
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
-from ..._host.records import encode_record
+from ..._host.durable import encode_record
 from ..attempt.staging import Filled
 from ..model import backports
 from ..store.store import Store

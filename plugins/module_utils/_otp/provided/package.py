@@ -14,9 +14,9 @@ from ..._core.observe import PackageState
 from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.crash import crash_point
+from ..._host.durable import write_record
 from ..._host.home import Home
 from ..._host.locks import locked
-from ..._host.records import write_record
 from ..store.store import Store
 from .deb import Dpkg
 from .rpm import Rpm

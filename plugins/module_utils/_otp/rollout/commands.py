@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from ..._core.errors import BeamError, Code
 from ..._core.owners import User, owner_on_the_way
 from ..._host import privilege, processes, supervisor
-from ..._host.forked import in_child
+from ..._host.runner import in_child
 
 _KEPT = 2**20  # bytes of a command's output
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=.*", re.DOTALL)

@@ -17,9 +17,9 @@ from ..._core.files import read_note, read_rebuildable
 from ..._core.rollout_record import Commands, HostProgress, Phase, claim_file, lock_file, progress_file, service_file
 from ..._events import outbox
 from ..._host import durable
+from ..._host.durable import write_record
 from ..._host.home import Home
 from ..._host.notes import write_note
-from ..._host.records import write_record
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import typing as t
 from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
-from ..._events.mailbox import Mailbox, wants
-from ..._events.registry import handler_names
+from ..._events.mailbox import Mailbox, handler_names, wants
 from .adoption import Adoption
 from .commands import Command, until_it_passes
 from .host import RolloutHost

@@ -12,9 +12,9 @@ from pathlib import Path
 from ..._core.errors import BeamError, Code
 from ..._host import processes
 from ..._host.change import Result
-from ..._host.forked import in_child
 from ..._host.home import Home
 from ..._host.jobs import Job
+from ..._host.runner import in_child
 from . import systemd
 
 TURN_STEPS = ("finish", "roll", "roll_back")  # The steps of a rollout that run as this job.

@@ -16,8 +16,8 @@ from ..._events import outbox
 from ..._events.outbox import Proof
 from ..._host import durable
 from ..._host.change import Change
+from ..._host.durable import write_record
 from ..._host.home import Home
-from ..._host.records import write_record
 from . import history, report, state
 from .store import Store
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..._core.history import History, Release, history_file, read_history
 from ..._core.tree import Tree
+from ..._host.durable import write_record
 from ..._host.home import Home
-from ..._host.records import write_record
 
 
 def note_rollback(home: Home, tree: Tree) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..._core.store import STATE_FILE, Failure, State, SwitchIntent, read_state
 from ..._host import clock
+from ..._host.durable import write_record
 from ..._host.home import Home
-from ..._host.records import write_record
 
 
 def record(home: Home, version: str, status: str | None, failure: Failure | None = None) -> None:

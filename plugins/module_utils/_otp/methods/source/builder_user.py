@@ -11,7 +11,7 @@ from pathlib import Path
 from ...._core.errors import BeamError, Code
 from ...._core.owners import User
 from ...._host import privilege, processes
-from ...._host.forked import in_child
+from ...._host.runner import in_child
 
 # Debian's policy, systemd and Red Hat all leave the ids just below nobody's unassigned.
 _SPARE_IDS = range(65533, 65519, -1)

@@ -12,9 +12,9 @@ from ...._core.errors import BeamError, Code
 from ...._core.files import read_rebuildable
 from ...._events.outbox import emit
 from ...._host.change import Result
+from ...._host.durable import write_record
 from ...._host.home import Home
 from ...._host.http import Client
-from ...._host.records import write_record
 from ...._host.urls import redact
 from ...attempt.attempt import DOWNLOAD_GRACE
 from ...attempt.lease import Lease
