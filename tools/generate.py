@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from plugins.module_utils._otp.methods.registry import METHODS  # noqa: E402
-from plugins.module_utils._otp.model.option_table import TABLE  # noqa: E402
+from plugins.module_utils._otp.model.options import TABLE  # noqa: E402
 
 REGION = re.compile(r"^( *)# begin generated: ([\w ]+)\n.*?^ *# end generated\n", re.MULTILINE | re.DOTALL)
 

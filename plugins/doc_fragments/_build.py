@@ -3,7 +3,7 @@
 
 import json
 
-from ..module_utils._otp.model.option_table import TABLE
+from ..module_utils._otp.model.options import TABLE
 
 
 class ModuleDocFragment:

@@ -65,8 +65,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _module
 from ..module_utils._otp.methods.source.compiler import dependencies
-from ..module_utils._otp.model.option_table import BUILD_OPTIONS
-from ..module_utils._otp.model.options import BuildOptions
+from ..module_utils._otp.model.options import BUILD_OPTIONS, BuildOptions
 
 
 def main() -> None:

@@ -8,8 +8,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.co
     CompileJob,
     compile_otp,
 )
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.option_table import BUILD_OPTIONS
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import BuildOptions
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import BUILD_OPTIONS, BuildOptions
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
 
 from ..support import need

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.compiler.capacity import auto_jobs
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.compiler.schedule import auto_jobs
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.compiler.toolchain import check
 
 from ..support import need

@@ -20,8 +20,7 @@ from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.versions import Wanted
 from ...module_utils._host.arguments import WORDS, Option, OptionType, url_list
 from ...module_utils._otp.methods.registry import METHODS
-from ...module_utils._otp.model.option_table import BUILD_OPTIONS
-from ...module_utils._otp.model.options import BuildOptions
+from ...module_utils._otp.model.options import BUILD_OPTIONS, BuildOptions
 from ...module_utils._otp.model.request import REQUEST_OPTIONS
 from .._play.config import load, spec_of
 from .._play.shared import SharedState, run_dir

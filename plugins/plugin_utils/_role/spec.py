@@ -17,8 +17,7 @@ from ...module_utils._core.tree import Recipe
 from ...module_utils._core.versions import Wanted, is_fork
 from ...module_utils._otp.methods.registry import CACHE, IMAGE, PACKAGE, PREBUILT, SOURCE
 from ...module_utils._otp.model.images import ImageName
-from ...module_utils._otp.model.option_table import BUILD_OPTIONS
-from ...module_utils._otp.model.options import BuildOptions
+from ...module_utils._otp.model.options import BUILD_OPTIONS, BuildOptions
 from ...module_utils._otp.model.request import Request, patch_hash, sha256_of
 from .._lockfile.entries import LockedRuntime
 from .._play.config import Arguments, controller_ca

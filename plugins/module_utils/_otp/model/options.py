@@ -1,4 +1,8 @@
-"""What a user can ask of a build, checked and reduced to one canonical form."""
+"""What a user can ask of a build: the table of its options, and their one canonical form.
+
+The modules' argument specs and documentation are made from TABLE, and `make docs` writes it into the role.
+To add an option, add a row there and its effect to BuildOptions.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,7 @@ import re
 import typing as t
 
 from ..._core.errors import BeamError, Code
-from ..._host.arguments import Params
-from .option_table import BUILD_OPTIONS
+from ..._host.arguments import FLAGS, WORDS, Option, Params
 
 # The options that differ from the defaults, as JSON. Request digests and cache keys are made from this.
 Identity = dict[str, object]
@@ -34,6 +37,62 @@ _OUR_FLAGS = re.compile(r"--(prefix|exec[-_]prefix|bindir|libdir|srcdir|help|ver
 _OUR_VARIABLES = re.compile(r"ERL_TOP|ERL_ROOTDIR|DESTDIR|(INSTALL|EXTRA)_PREFIX|(GNU)?MAKEFLAGS|ERL_EPMD_.*|ERLMCP_.*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _ERLC_VARIABLES = ("ERL_COMPILER_OPTIONS", "ERL_COMPILE_FLAGS", "ERLC_FLAGS", "ERL_DETERMINISTIC")
+
+_TARGET = re.compile(r'^(?:\+\+\+|---|\*\*\*) "?[^/\s]*/([^\t\r\n"]+)', re.MULTILINE)
+_NATIVE = (".c", ".h", ".cc", ".cpp", ".hpp", ".md")
+
+
+class BuildOption(t.NamedTuple):
+    spec: Option
+    description: list[str]
+
+
+def _switch(*description: str) -> BuildOption:
+    return BuildOption({"type": "bool", "default": False}, list(description))
+
+
+TABLE = {
+    "build_flags": BuildOption(
+        {"type": FLAGS, "elements": "str", "default": ["--without-javac", "--without-odbc", "--without-wx"]},
+        [
+            "Flags for OTP's C(configure). They replace the default. An item may hold several, separated by spaces.",
+            "C(--without-APPLICATION) is the same as naming it in O(build_skip).",
+            "C(--with-wx), C(--with-odbc) and C(--with-javac) make the build fail where that cannot be built.",
+        ],
+    ),
+    "build_skip": BuildOption(
+        {"type": WORDS, "elements": "str", "default": []},
+        [
+            "Applications to leave out. Those that depend on them are left out too.",
+            "An unknown or essential application is refused.",
+        ],
+    ),
+    "build_profile": BuildOption(
+        {"type": "str", "choices": ["full", "server"], "default": "full"},
+        ["V(server) leaves out the graphical, telecom, FTP, test and analysis applications, and builds sooner."],
+    ),
+    "build_openssl": BuildOption(
+        {"type": "path"},
+        ["The prefix, on the host, of an OpenSSL to use in place of the system's. It must stay there."],
+    ),
+    "build_env": BuildOption(
+        {"type": "dict", "default": {}},
+        [
+            "Variables for the build, such as C(CC), C(CXX), C(CFLAGS) and C(LDFLAGS).",
+            "Of the host's own environment, only C(PATH) reaches the build.",
+            "They are recorded with the install, so put no secret here.",
+        ],
+    ),
+    "build_debug_symbols": _switch("Compile the emulator and the native libraries with C(-g)."),
+    "build_emulators": BuildOption(
+        {"type": WORDS, "elements": "str", "choices": ["debug", "lcnt"], "default": []},
+        ["Emulators to build beside the normal one. Start one with C(erl -emu_type lcnt)."],
+    ),
+    "build_docs": _switch("Build and install the documentation chunks that the shell's C(h/1) and editors read."),
+    "build_plt": _switch("Build a Dialyzer PLT of the core applications, as C(lib/erlang/dialyzer/otp.plt)."),
+}
+
+BUILD_OPTIONS = {name: option.spec for name, option in TABLE.items()}
 
 
 class BuildOptions(t.NamedTuple):
@@ -126,6 +185,16 @@ class BuildOptions(t.NamedTuple):
 
 # What a default build has beside the essential ones. It has no Java, and newer OTPs have dropped the other two.
 EXPECTED = frozenset(DEPENDANTS) - {*BuildOptions().skip, "jinterface", "hipe", "erl_docgen"}
+
+
+def patched_files(texts: t.Iterable[str]) -> list[str]:
+    """Return the files that patches change, relative to the top of the source."""
+    return sorted({name.strip() for text in texts for name in _TARGET.findall(text)} - {"dev/null"})
+
+
+def changes_erlang_code(options: BuildOptions, patched: t.Iterable[str]) -> bool:
+    """Whether the modules that come compiled with the source are out of date."""
+    return options.changes_erlang_code or any(not name.endswith(_NATIVE) for name in patched)
 
 
 def _invalid(option: str, message: str) -> BeamError:

@@ -12,9 +12,7 @@ from ..._core.errors import BeamError, Code
 from ..._core.tree import Build, Match, Recipe, Seal, Tree
 from ..._core.versions import Wanted, exact
 from ..._host.arguments import FLAGS, WORDS, Option, Params
-from .option_table import BUILD_OPTIONS
-from .options import BuildOptions
-from .patched import changes_erlang_code, patched_files
+from .options import BUILD_OPTIONS, BuildOptions, changes_erlang_code, patched_files
 from .pins import PINS
 
 # Every probe tries these.

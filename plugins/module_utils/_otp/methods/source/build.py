@@ -30,8 +30,8 @@ from ..method import Method
 from ..registry import SOURCE
 from . import builder_user, container, fetch
 from .compiler import patches, toolchain
-from .compiler.capacity import auto_jobs
 from .compiler.run import CompileJob, compile_otp
+from .compiler.schedule import auto_jobs
 
 _TREE_MB = 300
 

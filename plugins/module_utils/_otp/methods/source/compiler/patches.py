@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ....._core.errors import BeamError, Code
 from ....._host import runner
-from ....model.patched import patched_files
+from ....model.options import patched_files
 
 
 def apply(top: Path, texts: t.Sequence[str], log: t.BinaryIO) -> list[str]:

@@ -12,7 +12,7 @@ import tempfile
 import typing as t
 from pathlib import Path
 
-from .environment import compilers
+from .toolchain import compilers
 
 # With a list of headers from -MD, a miss costs no second run of the preprocessor.
 _WRAPPER = """#!/bin/sh

@@ -11,11 +11,9 @@ import typing as t
 from pathlib import Path
 
 from ....._core.errors import BeamError, Code, explain
-from ....model.options import DEPENDANTS, BuildOptions
-from ....model.patched import changes_erlang_code
+from ....model.options import DEPENDANTS, BuildOptions, changes_erlang_code
 from . import output, patches, pool, reproducible, reuse, schedule
-from .environment import environment, openssl_prefix, program
-from .toolchain import compatibility_flags
+from .toolchain import compatibility_flags, environment, openssl_prefix, program
 
 _PLT_APPLICATIONS = ("erts", "kernel", "stdlib", "crypto", "public_key", "ssl")
 _OPEN_FILES = 4096

@@ -1,9 +1,15 @@
-"""Whether this host can build a version of OTP. It is found out by compiling: package names mislead."""
+"""The environment in which OTP is built, and whether this host can build a version in it.
+
+That is found out by compiling: package names mislead.
+"""
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+import shutil
+import sys
 import tempfile
 import typing as t
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +17,9 @@ from pathlib import Path
 
 from ....._core import versions
 from ....._core.errors import BeamError, Code
-from ....._host import runner
+from ....._host import processes, runner
 from ....model.options import BuildOptions
 from . import packages
-from .environment import compilers, environment, openssl_prefix, program
 
 _MAIN = "int main(void) { return 0; }\n"
 _CURSES = "#include <curses.h>\n#include <term.h>\nint main(void) { return tgetent(0, 0); }\n"
@@ -23,6 +28,38 @@ _OPENSSL_MAJOR = "#include <openssl/opensslv.h>\nmajor=OPENSSL_VERSION_MAJOR\n"
 _CXX = "#include <cstdlib>\nint main() { if constexpr (true) return EXIT_SUCCESS; }\n"
 # What OTP's generators load. The perl of a minimal system has only some.
 _PERL = "use strict; use warnings; use vars; use constant; use File::Basename; use File::Copy;\n"
+
+
+def environment(options: BuildOptions, scratch: Path) -> dict[str, str]:
+    """Return the allow-listed environment in which the toolchain is probed and OTP is built."""
+    path = [directory for directory in os.environ.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(directory)]
+    env = {"PATH": os.pathsep.join(path), "HOME": str(scratch), "TMPDIR": str(scratch), "LC_ALL": "C"}
+    env.update(options.env)
+    env.setdefault("CXXFLAGS", re.sub(r"(^|\s)-std=\S+", "", env.get("CFLAGS", "")))
+    for name in ("CFLAGS", "CXXFLAGS"):
+        # configure's own default has -g, which costs a third of the C compiler's time. It insists on an -O.
+        flags = env.get(name, "")
+        optimise = [] if re.search(r"(^|\s)-O", flags) else ["-O2"]
+        env[name] = " ".join([*optimise, *(["-g"] if options.debug_symbols else []), flags.strip()]).strip()
+    return {**env, **processes.marker()}
+
+
+def program(env: dict[str, str], *names: str) -> str | None:
+    """The first of these that is on the build's PATH."""
+    return next((name for name in names if shutil.which(name, path=env["PATH"])), None)
+
+
+def compilers(env: dict[str, str]) -> tuple[str, str]:
+    """The C and C++ commands that configure will choose."""
+    c = env.get("CC") or program(env, "gcc", "cc", "clang") or "gcc"
+    return c, env.get("CXX") or program(env, "g++", "c++", "clang++") or "g++"
+
+
+def openssl_prefix(options: BuildOptions) -> str | None:
+    """macOS has no OpenSSL of its own, so Homebrew's is the default there."""
+    if options.openssl or sys.platform != "darwin":
+        return options.openssl
+    return next(filter(os.path.isdir, ("/opt/homebrew/opt/openssl@3", "/usr/local/opt/openssl@3")), None)
 
 
 class _TestProgram:
