@@ -13,8 +13,7 @@ from ..._host.crash import crash_point
 from ..inspection import packaging
 from ..inspection.packaging import Revision
 from ..inspection.view import View
-from ..provided.apt_check import GONE
-from ..provided.deb import RIVALS, Dpkg
+from ..provided.deb import GONE, RIVALS, Dpkg
 from ..provided.spec import NAME, PackageSpec, call
 
 _FIELDS = "${Package}\t${source:Package}\t${db:Status-Want}\t${db:Status-Status}\t${Depends},${Recommends}\n"

@@ -18,8 +18,7 @@ from ..store.state import Failure
 from ..store.store import Store
 from ..verify.verify import Requirements, verify
 from . import recovery
-from .lease import Lease, LeaseNote, job_named
-from .status import status_of
+from .lease import Lease, LeaseNote, job_named, status_of
 
 # Seconds between SIGTERM and SIGKILL. Any other worker has the supervisor's 5.
 DOWNLOAD_GRACE = 10

@@ -1,4 +1,7 @@
-"""The lease of an attempt in flight. It tells others what not to sweep; it never makes them wait."""
+"""The lease of an attempt in flight, and the status of the version that it installs.
+
+A lease tells others what not to sweep; it never makes them wait.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,22 @@ from pathlib import Path
 from ..._core.errors import Code
 from ..._core.files import read_note
 from ..._core.home import listed, notes_dir
+from ..._core.store import read_state
 from ..._core.tree import Name, is_name
 from ..._host import clock, processes
 from ..._host.home import Home
 from ..._host.jobs import Job
 from ..._host.notes import write_note
 from ..store.state import Failure
+from ..store.store import Store
 
 LEASE = 1800  # seconds
+
+_INTERRUPTED: Failure = {
+    "phase": "state",
+    "error": str(Code.INTERRUPTED),
+    "msg": "The run that was installing it did not finish.",
+}
 
 
 class LeaseNote(t.TypedDict, total=False):
@@ -104,3 +115,22 @@ class Lease:
     def _path(self) -> Path:
         Name.parse(self.attempt)  # Refuses anything that is not an id, such as a path.
         return notes_dir(self.home) / f"attempt-{self.attempt}"
+
+
+class VersionStatus(t.NamedTuple):
+    status: str  # installing, installed, failed or not_installed
+    failure: Failure | None  # of its last attempt
+
+
+def status_of(home: Home, version: str) -> VersionStatus:
+    """Work out a version's status from the store, the state file and the leases."""
+    entry = read_state(home)["versions"].get(version, {})
+    deaths = [lease.cause_of_death() for lease in Lease.all_of(home) if lease.name.version == version]
+    if None in deaths and entry.get("status") != "failed":
+        return VersionStatus("installing", None)
+    failure = entry.get("failure") or next(filter(None, deaths), None)
+    if any(tree.version == version for tree in Store(home).published()):
+        return VersionStatus("installed", failure)
+    if failure or entry.get("status") == "installing":
+        return VersionStatus("failed", failure or _INTERRUPTED)
+    return VersionStatus("not_installed", None)

@@ -17,8 +17,7 @@ from ..._host.home import Home
 from ..._host.locks import locked
 from ..store import apply, state
 from ..store.store import Store
-from .lease import Lease, job_named
-from .status import status_of
+from .lease import Lease, job_named, status_of
 
 _UNVERIFIED_STAYS = 7 * 24 * 3600  # seconds
 

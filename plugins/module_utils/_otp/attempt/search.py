@@ -19,8 +19,7 @@ from ..store.store import Store
 from ..verify.verify import Requirements, verify
 from . import preflight, recovery
 from .attempt import Attempt
-from .lease import LeaseNote
-from .status import status_of
+from .lease import LeaseNote, status_of
 
 
 class Revisions(t.Protocol):

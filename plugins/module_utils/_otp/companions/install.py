@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import typing as t
 import zipfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from ..._core import manifest, versions
 from ..._core.errors import BeamError, Code
 from ..._core.files import read_rebuildable
+from ..._core.system_links import COMPANIONS
 from ..._core.tree import OWN_DIRECTORY, Tree
 from ..._host import durable, privilege
 from ..._host.arguments import Params
@@ -28,8 +30,30 @@ from ..store.store import Store
 from ..transfer import archive
 from ..transfer.download import Checksum, download
 from ..verify.verify import author_of_runtime
-from . import launchers
 from .releases import Release
+
+# Both links are resolved once: a switch while the program runs changes nothing under it.
+_LAUNCHER = """#!/bin/sh
+# Written by erlmcp.beam; edits are overwritten.
+home={home}
+real() {{ CDPATH= cd -P -- "$1" 2>/dev/null && pwd -P; }}
+erl=$(command -v erl) && otp=$(real "${{erl%/*}}") || otp=
+case $otp in "$home"/store/*) ;; *) otp=$(real "$home/current") ;; esac
+if [ -z "$otp" ]; then
+  echo "{program}: no OTP is active in $home." >&2
+  exit 127
+fi
+otp=${{otp#"$home"/store/}}
+otp=${{otp%%/*}}
+major=${{otp%%.*}}
+if ! tree=$(real "$home/companions/{name}-otp-$major"); then
+  echo "{program}: {name} is not installed for OTP $major. Run the role erlmcp.beam.otp with otp_{name}_version." >&2
+  exit 127
+fi
+PATH=$home/store/$otp/bin:$tree/bin:$PATH
+export PATH
+exec "$tree/bin/{program}" "$@"
+"""
 
 
 class CompanionSeal(t.TypedDict, total=False):
@@ -90,10 +114,10 @@ def ensure(home: Home, params: Params, check_mode: bool) -> Change:
         return Change(_remove(slot, check_mode), {"otp_major": major}, before, {"version": None})
 
     release = Release.from_params(params, major)
-    changed, warnings = not slot.holds(release) or bool(launchers.outdated(home, slot.name)), []
+    changed, warnings = not slot.holds(release) or bool(_outdated_launchers(home, slot.name)), []
     if otp and not check_mode and (changed or (_leftovers(home) and not home.is_read_only())):
         with _changing(home):
-            missing, outdated = not slot.holds(release), launchers.outdated(home, slot.name)
+            missing, outdated = not slot.holds(release), _outdated_launchers(home, slot.name)
             if missing:
                 warnings = _install(slot, release, otp, Client(params["ca_path"]))
             for path, text in outdated.items():
@@ -101,6 +125,23 @@ def ensure(home: Home, params: Params, check_mode: bool) -> Change:
             changed = missing or bool(outdated)
     values = {"version": release.version, "otp_major": major, "path": str(slot.link)}
     return Change(changed, values, before, {"version": release.version}, warnings)
+
+
+def _launchers(home: Home, name: str) -> dict[Path, bytes]:
+    """Return the programs in companions/bin. Each picks, when it is run, the install for the OTP in use.
+
+    So a switch of OTP needs no second step, and can never leave an Elixir on a major that it was not installed for.
+    """
+    quoted = shlex.quote(str(home.root))
+    return {
+        home.root / "companions/bin" / program: os.fsencode(_LAUNCHER.format(home=quoted, name=name, program=program))
+        for program in COMPANIONS[name]
+    }
+
+
+def _outdated_launchers(home: Home, name: str) -> dict[Path, bytes]:
+    wanted = _launchers(home, name)
+    return {path: text for path, text in wanted.items() if not os.access(path, os.X_OK) or path.read_bytes() != text}
 
 
 def _major_of(wanted: versions.Wanted | None) -> int | None:
@@ -139,7 +180,7 @@ def _install(slot: _Slot, release: Release, otp: Tree, client: Client) -> list[s
 
 def _remove(slot: _Slot, check_mode: bool) -> bool:
     others = [link for link in slot.link.parent.glob(f"{slot.name}-otp-*") if link != slot.link]
-    paths = [slot.link, *([] if others else launchers.launchers(slot.home, slot.name))]
+    paths = [slot.link, *([] if others else _launchers(slot.home, slot.name))]
     changed = any(map(os.path.lexists, paths))
     if not check_mode and (changed or _leftovers(slot.home)):
         with _changing(slot.home):

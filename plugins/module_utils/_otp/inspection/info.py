@@ -20,8 +20,7 @@ from ..._core.versions import Wanted
 from ..._host import locks
 from ..._host.change import Result
 from ..._host.home import Home
-from ..attempt.lease import Lease, job_named
-from ..attempt.status import status_of
+from ..attempt.lease import Lease, job_named, status_of
 from ..methods import revisions
 from ..store.store import Store
 from ..verify.verify import drift, last_pass

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import re
 import tempfile
 import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._host import locks
-from . import apt_check, epmd_units
+from . import epmd_units
 from .spec import NAME, SUMMARY, Installed, PackageSpec, call
 
 RIVALS = ("erlang-base", "erlang-base-hipe", "esl-erlang")
@@ -18,6 +19,11 @@ _IN_BASE = ("compiler", "erts", "kernel", "sasl", "stdlib")
 _FIELDS = "${Package}\t${db:Status-Status}\t${Version}\n"
 _PIN_FILE = f"etc/apt/preferences.d/{NAME}"  # It is no conffile, so that it goes when the package is removed.
 _LOCK_PATIENCE = 300  # seconds
+
+GONE = ("not-installed", "config-files")  # dpkg still lists such packages, and apt would take them for available.
+_STATUS = re.compile(r"^Status: .* (\S+)$", re.MULTILINE)
+_FAULTY = re.compile(r"^ (\S+) : (.*\n(?:  .*\n)*)", re.MULTILINE)
+_UNMET = re.compile(r"^Package (\S+) version .* has an unmet dep:\n((?: .*\n)+)", re.MULTILINE)
 
 
 class _Package(t.NamedTuple):
@@ -76,7 +82,7 @@ class Dpkg:
 
     def broken_by(self, spec: PackageSpec | None) -> list[str]:
         going = spec.replaces if spec else ()
-        return apt_check.broken_by(self.database, _control(spec) if spec else None, going)
+        return _broken_by(self.database, _control(spec) if spec else None, going)
 
     def install(self, spec: PackageSpec) -> None:
         # The packages that it is installed over may conflict with the names that it provides, as esl-erlang does.
@@ -103,7 +109,7 @@ class Dpkg:
     def _packages(self) -> list[_Package]:
         listing = call(["dpkg-query", f"--admindir={self.database}", "--show", f"--showformat={_FIELDS}"]).text
         packages = (_Package(*line.split("\t")) for line in listing.splitlines())
-        return [package for package in packages if package.status not in apt_check.GONE]
+        return [package for package in packages if package.status not in GONE]
 
     def _build(self, spec: PackageSpec, scratch: Path) -> Path:
         top = scratch / "package"
@@ -132,6 +138,52 @@ class Dpkg:
             locks.acquire(lambda: _try_lock(frontend) and _try_lock(inner), seconds, holder)
             fcntl.lockf(inner, fcntl.LOCK_UN)
             yield Dpkg(self.root, has_lock=True)
+
+
+def _broken_by(database: Path, control: str | None, going: t.Sequence[str] = ()) -> list[str]:
+    """A sentence for each package that breaks if the provided package gets this control file, or with None goes.
+
+    apt decides, and is shown dpkg's database as it would be. `going` are other packages that are removed with ours.
+    """
+    listing = call(["dpkg-query", f"--admindir={database}", "--status"]).text
+    now = [entry for entry in listing.split("\n\n") if (status := _STATUS.search(entry)) and status[1] not in GONE]
+    removed = tuple(f"Package: {name}\n" for name in (NAME, *going))
+    others = [entry for entry in now if not entry.startswith(removed)]
+    entries = [*others, f"{control}Status: install ok installed"] if control else others
+    after = _unmet(entries)
+    before = _unmet(now) if after else {}  # What is broken already is not our doing.
+    sentences = []
+    for package, needs in sorted(after.items()):
+        if lost := [need for need in needs if need not in before.get(package, ())]:
+            more = f" and {len(lost) - 3} more" if len(lost) > 3 else ""
+            sentences.append(f"The package {package} needs {', '.join(lost[:3])}{more}.")
+    return [*sentences, *(_objections(entries) if going else ())]
+
+
+def _unmet(entries: list[str]) -> dict[str, list[str]]:
+    """Return each package's unmet dependencies."""
+    said = _ask_apt(entries, ["apt-cache", "--important", "unmet"], check=True)
+    return {name: re.findall(r"Depends: (.*)", lines) for name, lines in _UNMET.findall(said)}
+
+
+def _objections(entries: list[str]) -> list[str]:
+    """Return a sentence for each package that cannot be installed beside a name that the provided package has."""
+    said = _ask_apt(entries, ["apt-get", "-oDebug::NoLocking=1", "check"], check=False)
+    return [
+        f"The package {package} cannot be installed beside {name}."
+        for package, relations in _FAULTY.findall(said)
+        for name in re.findall(r"(?:Conflicts|Breaks): (erlang-[a-z0-9-]+)", relations)
+    ]
+
+
+def _ask_apt(entries: list[str], argv: list[str], check: bool) -> str:
+    """Return the output of one of apt's tools, for which these are all the packages that there are."""
+    with tempfile.TemporaryDirectory(prefix="erlmcp-") as scratch:
+        status = Path(scratch, "status")
+        status.write_text("".join(f"{entry.strip()}\n\n" for entry in entries), "utf-8")
+        settings = [f"Dir::State::status={status}", "Dir::Cache::pkgcache=", "Dir::Cache::srcpkgcache="]
+        settings += ["Dir::Etc::sourcelist=/dev/null", "Dir::Etc::sourceparts=/dev/null"]
+        return call([*argv, *(f"-o{setting}" for setting in settings)], check).text
 
 
 def _try_lock(stream: t.IO[str]) -> bool:

@@ -1,4 +1,7 @@
-"""Making a plan's changes in the home. This is the only code that moves its links and writes its scripts."""
+"""Making a plan's changes in the home, and reporting them.
+
+This is the only code that moves the home's links and writes its scripts.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,22 @@ import os
 import typing as t
 
 from ..._core.errors import BeamError, Code, explain
-from ..._core.intent import Actor, Intent, Use
+from ..._core.intent import Actor, Intent, Prune, Use
 from ..._core.observe import Observed, observe
-from ..._core.plan import HomeChange, Plan, Publish, Remember, RemoveTree, Switch, WriteScript, plan
-from ..._core.store import SwitchIntent
+from ..._core.plan import (
+    HomeChange,
+    Plan,
+    Publish,
+    Remember,
+    RemoveTree,
+    SetPackage,
+    SetSystemLink,
+    Switch,
+    WriteScript,
+    plan,
+)
+from ..._core.store import Links, ReadOnlyStore, SwitchIntent
+from ..._core.system_links import Found
 from ..._core.tree import Tree
 from ..._events import outbox
 from ..._events.outbox import Proof
@@ -18,7 +33,7 @@ from ..._host import durable
 from ..._host.change import Change
 from ..._host.durable import write_record
 from ..._host.home import Home
-from . import history, report, state
+from . import history, state
 from .store import Store
 
 
@@ -38,10 +53,41 @@ def apply(home: Home, intent: Intent, look: t.Callable[[Home], Observed] = obser
 def publish(home: Home, tree: Tree, check_mode: bool) -> Change:
     """Publish a tree without activating it, which needs nothing outside the home."""
     intent, observed = Use(tree, activate=False), observe(home)
-    change = report.of(intent, plan(intent, observed), observed)
+    change = report_of(intent, plan(intent, observed), observed)
     if change.changed and not check_mode:
         change.warnings += apply(home, intent)
     return change
+
+
+def report_of(intent: Intent, plan: Plan, observed: Observed) -> Change:
+    """Return a plan as a module reports it: `changed`, the return values and the diff."""
+    store = ReadOnlyStore(observed.home)
+    change = Change(bool(plan.changes), {}, _targets(plan.before), _targets(plan.after), list(plan.warnings))
+    for one in plan.changes:
+        if isinstance(one, WriteScript):
+            change.after[str(one.path)] = "removed" if one.text is None else "written"
+        elif isinstance(one, SetSystemLink):
+            change.after[str(one.link.path)] = "removed" if one.wanted is Found.ABSENT else "written"
+        elif isinstance(one, Remember):
+            change.before["history"], change.after["history"] = observed.history.as_record(), one.history.as_record()
+        elif isinstance(one, SetPackage):
+            change.after["package"] = one.tree.version if one.tree else "removed"
+    if isinstance(intent, Use):
+        change.values.update(store.describe(intent.tree), replaces=plan.replaced and plan.replaced.version)
+        if intent.actor is Actor.SWITCH:
+            previous = plan.after.get("previous")
+            change.values["previous"] = previous and previous.version
+        return change
+    change.values["removed"] = [store.describe(tree) for tree in plan.removed]
+    change.before["removable"] = [tree.target for tree in plan.removed]
+    change.after["removable"] = []
+    if isinstance(intent, Prune):
+        change.values["kept"] = [{**store.describe(tree), "reason": reason} for tree, reason in plan.kept.items()]
+    return change
+
+
+def _targets(links: Links) -> dict[str, object]:
+    return {name: tree.target for name, tree in sorted(links.items())}
 
 
 def _carry_out(store: Store, planned: Plan, urgent: bool) -> list[str]:

@@ -27,7 +27,7 @@ from ..._host.holds import held_versions
 from ..._host.home import Home
 from ..inspection.dependents import observe_dependents
 from ..provided.package import ProvidedPackage
-from ..store import apply, report, usage
+from ..store import apply, usage
 from ..store.store import Store
 
 _T = t.TypeVar("_T")
@@ -62,12 +62,12 @@ class Host:
     def predict(self, intent: Intent) -> Change:
         """What change() would do. Raises if it would refuse."""
         observed = self._observe(intent)
-        return report.of(intent, plan(intent, observed), observed)
+        return apply.report_of(intent, plan(intent, observed), observed)
 
     def change(self, intent: Intent, home_too: bool = True) -> Change:
         observed = self._observe(intent)
         planned = plan(intent, observed)
-        change = report.of(intent, planned, observed)
+        change = apply.report_of(intent, planned, observed)
         if self.check_mode:
             return change
 

@@ -1,9 +1,10 @@
-"""Ask a runtime what it is and what it can do, in one boot that the environment cannot fool."""
+"""Ask a runtime what it is and what it can do, in boots that the environment cannot fool."""
 
 from __future__ import annotations
 
 import os
 import resource
+import shutil
 import signal
 import tempfile
 import typing as t
@@ -88,6 +89,13 @@ _PROGRAM = """
     Say(finished, "yes"),
     halt()."""
 
+_BUNDLED_APPLICATIONS = ("kernel", "stdlib", "crypto")
+_BUNDLED_PROGRAM = """
+    <<_:32/binary>> = crypto:hash(sha256, <<>>),
+    case file:read_file("/proc/self/maps") of {ok, Maps} -> io:put_chars(Maps); _ -> ok end,
+    io:format("~nbundle_works~n"),
+    halt()."""
+
 
 def refuse_interrupted(ended: Captured, what: str, timeout: float) -> None:
     """Raise `verify_inconclusive` if a VM that gave no answer was timed out, starved or stopped by another process."""
@@ -151,3 +159,29 @@ def probe(prefix: Path, timeout: float, flags: t.Sequence[str] = ()) -> VmReport
         "failures": {name: why for name, why in failures.items() if name not in PROBED_FEATURES},
         "mapped": sorted({path for path in said.get("mapped", ()) if ".so" in os.path.basename(path)}),
     }
+
+
+def can_be_bundled(prefix: Path, report: VmReport, timeout: float, flags: t.Sequence[str], near: Path) -> bool:
+    """Try the feature `bundling`: whether a release that includes this runtime's ERTS has crypto.
+
+    `mix release` and `rebar3 release` copy the emulator and the applications, and nothing that lies beside them. This
+    runs such a copy, which goes below `near` if the temporary directory is noexec.
+    """
+    root, erts = Path(report["root"]), f"erts-{report['erts']}"
+    noexec = os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
+    with tempfile.TemporaryDirectory(prefix=".erlmcp-", dir=near if noexec else None) as release:
+        parts = [root / erts / "bin"]
+        for application in _BUNDLED_APPLICATIONS:
+            parts += [*root.glob(f"lib/{application}-*/ebin"), *root.glob(f"lib/{application}-*/priv")]
+        for part in parts:
+            shutil.copytree(part, release / part.relative_to(root), ignore_dangling_symlinks=True)
+        shutil.copy(root / "bin/no_dot_erlang.boot", release)
+        bindir = f"{release}/{erts}/bin"
+        env = {"ROOTDIR": release, "BINDIR": bindir, "EMU": "beam", "PROGNAME": "erl", "HOME": release}
+        env.update(PATH=os.defpath, ERL_CRASH_DUMP_SECONDS="0")
+        argv = [f"{bindir}/erlexec", *flags, "+S", "1:1", "+Q", "1024", "+fnu", "-noinput"]
+        ended = capture([*argv, "-boot", f"{release}/no_dot_erlang", "-eval", _BUNDLED_PROGRAM], env, timeout, release)
+    if "\nbundle_works\n" not in ended.output:
+        refuse_interrupted(ended, f"The copy of {prefix}", timeout)
+        return False
+    return f" {prefix}/" not in ended.output  # A library that it loads from here would be missing on another host.

@@ -22,7 +22,7 @@ from ..._host.home import Home
 from ..._host.notes import write_note
 from ..model.options import BuildOptions
 from ..model.request import BUNDLING, Request
-from . import bundling, probe
+from . import probe
 
 
 class Verdict(t.TypedDict):
@@ -118,9 +118,7 @@ def _boot(home: Home, prefix: Path, required: Requirements) -> VmReport:
     def boot() -> VmReport:
         report = probe.probe(prefix, required.timeout, flags)
         if BUNDLING in required.features:
-            report["features"][BUNDLING] = bundling.can_be_bundled(
-                prefix, report, required.timeout, flags, home.run_dir
-            )
+            report["features"][BUNDLING] = probe.can_be_bundled(prefix, report, required.timeout, flags, home.run_dir)
         return report
 
     return privilege.run_as(author_of_runtime(prefix), boot)
