@@ -16,9 +16,9 @@ from ..module_utils._otp.model.request import CACHE_OPTIONS, DIRECTORY_OPTIONS, 
 from ..plugin_utils import _artifacts
 from ..plugin_utils._cache.cache import Cache
 from ..plugin_utils._cache.layout import Identity, UnusableCopy
+from ..plugin_utils._play.config import validated
 from ..plugin_utils._play.shared import run_dir
 from ..plugin_utils._remote import Action, Remote, Variables
-from ..plugin_utils._validation import validated
 
 _STATE: Option = {"type": "str", "choices": ["published", "installed"], "default": "published"}
 

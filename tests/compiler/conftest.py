@@ -9,7 +9,7 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.methods.source.co
     compile_otp,
 )
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import BUILD_OPTIONS, BuildOptions
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._play.config import validated
 
 from ..support import need
 from ..support.machine import script

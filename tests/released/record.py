@@ -40,7 +40,7 @@ _PLAYBOOK_VARIABLE = r"\b(?:crash_test|otp_audit|otp_lock|otp_bundle)_\w+|otp_st
 KEYS = """
 import json, sys
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.request import REQUEST_OPTIONS, Request
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._play.config import validated
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._artifacts import identity_of
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache, key_of
 from pathlib import Path

@@ -10,7 +10,7 @@ import redis
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.request import REQUEST_OPTIONS, Request
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._artifacts import identity_of
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._cache.cache import Cache, key_of
-from ansible_collections.erlmcp.beam.plugins.plugin_utils._validation import validated
+from ansible_collections.erlmcp.beam.plugins.plugin_utils._play.config import validated
 
 from ..events.support import until_idle
 from ..sessions.support import Redis

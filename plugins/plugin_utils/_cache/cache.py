@@ -19,7 +19,7 @@ from ...module_utils._host.durable import encode_record
 from ...module_utils._host.urls import redact
 from ...module_utils._otp.transfer.archive import MAX_BYTES
 from .._disk import cache_home
-from .._play.shared import once
+from .._play.shared import SharedState, once
 from .bucket import Bucket
 from .directory import Directory
 from .layout import (
@@ -36,8 +36,6 @@ from .layout import (
 )
 from .signing import OwnSigner, Signer, is_signed, read_trusted
 from .web import Web
-
-__all__ = ["Cache", "CacheEntry", "key_of"]
 
 
 @dataclass(frozen=True)
@@ -229,6 +227,34 @@ class Cache:
             if error.code == Code.LOCK_TIMEOUT:
                 raise unavailable(self.location, error.message) from None
             raise
+
+
+class _Outage(t.NamedTuple):
+    message: str
+
+
+@dataclass(frozen=True)
+class Outages:
+    """A cache that is down costs time and nothing else. It gets one warning, and the play does not wait for it again."""
+
+    shared: SharedState
+    warn: t.Callable[[str], None]
+
+    def why_down(self, cache: Cache | None) -> str:
+        """Return the message of the cache's outage. Empty if it has had none."""
+        outage = self.shared.read(_Outage, cache.key) if cache else None
+        return outage.message if outage else ""
+
+    @contextlib.contextmanager
+    def tolerated(self, cache: Cache | None) -> t.Iterator[Cache | None]:
+        """Yield the cache, or None if it is known to be down. An outage ends the block with a warning."""
+        try:
+            yield None if self.why_down(cache) else cache
+        except BeamError as error:
+            if not cache or error.code is not Code.CACHE_UNAVAILABLE:
+                raise
+            self.warn(error.message)
+            self.shared.save(cache.key, _Outage(error.message))
 
 
 def _store_at(location: str, endpoint_url: str | None, ca_path: str | None) -> ObjectStore:

@@ -1,4 +1,7 @@
-"""A file system of our own on a loop device: it can be full, and it can lose power."""
+"""A trial's work directory: copying and removing it, and giving it a file system of our own.
+
+That is on a loop device, so it can be full, and it can lose power.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,21 @@ _SHUT_DOWN, _FLUSH_LOG, _FLUSH_NOTHING = 0x8004587D, 1, 2
 _NEW_MOUNT_NAMESPACE = 0x20000
 # Without ext4's favours to programs that forget fsync, and without its commit every five seconds.
 _OPTIONS = "loop,data=writeback,noauto_da_alloc,commit=3600,noinit_itable"
+
+
+def remove(directory: Path) -> None:
+    """Remove a directory of ours, but nothing that a step has mounted inside it."""
+    command = ["rm", "-rf", *(["--one-file-system"] if sys.platform == "linux" else ["-x"]), str(directory)]
+    if directory.exists() and runner.run(command).code:
+        runner.run(["chmod", "-R", "u+rwX", directory])
+        runner.run(command)
+
+
+def copy(source: Path, target: Path) -> None:
+    clone = "--reflink=auto" if sys.platform == "linux" else "-c"
+    done = runner.run(["cp", "-a", clone, f"{source}/.", target])
+    if done.code:
+        raise BeamError(Code.IO_ERROR, f"Cannot copy {source}: {done.complaint}. Check the space and the rights.")
 
 
 class Disk:

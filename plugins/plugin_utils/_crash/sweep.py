@@ -16,10 +16,9 @@ from ...module_utils._core.errors import BeamError, Code
 from . import containers, disk
 from .children import Child, tail
 from .compare import is_ignored, without_noise
-from .directories import remove
+from .disk import remove
 from .hosts import Hosts
-from .kept import KeptTrial
-from .outcome import CLEAN_AGAIN, Outcome
+from .outcome import CLEAN_AGAIN, KeptTrial, Outcome
 from .plan import Plan, invalid
 from .points import Point, points_of
 from .report import Report

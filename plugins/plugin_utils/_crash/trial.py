@@ -20,11 +20,9 @@ from . import boundary, relay, tasks
 from .children import Child, tail
 from .compare import State, differences, never_ran
 from .containers import Containers
-from .directories import copy, remove
-from .disk import Disk, hide_mounts
+from .disk import Disk, copy, hide_mounts, remove
 from .hosts import Hosts
-from .kept import SNAPSHOT, KeptTrial
-from .outcome import Outcome
+from .outcome import SNAPSHOT, KeptTrial, Outcome
 from .plan import Crash, Plan, Step
 from .points import Point, points_of, unfinished_tasks
 from .probes import Probe

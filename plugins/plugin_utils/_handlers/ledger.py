@@ -16,10 +16,9 @@ from ansible.playbook.task_include import TaskInclude
 from ...module_utils._core.errors import BeamError
 from . import inventories
 from .account import Account, Ending, HandlerRun
-from .journal import Contents, Journal, Notification, Origin, Writer, mark_of
+from .journal import Contents, Journal, Notification, Origin, RunLocks, Writer, mark_of
 from .matching import HandlerId, is_about_the_host
 from .plays import Plays
-from .runs import RunLocks
 
 
 class Started(t.NamedTuple):

@@ -9,8 +9,7 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from .. import _artifacts
 from .._artifacts import Artifact
-from .._cache.cache import Cache, CacheEntry
-from .._cache.outages import Outages
+from .._cache.cache import Cache, CacheEntry, Outages
 from .entries import LockedRuntime
 
 

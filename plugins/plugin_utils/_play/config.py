@@ -6,8 +6,10 @@ import dataclasses
 import os
 import typing as t
 
-from ...module_utils._host.arguments import Option
-from .._validation import validated
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._host.arguments import Option, Params
 
 Arguments = dict[str, object]  # of a module
 
@@ -35,6 +37,14 @@ def load(spec: t.Mapping[str, Option], value_of: t.Callable[[str], object]) -> d
     """The validated values, by their fields' names."""
     given = {name: value for name in spec if (value := value_of(name)) != ""}
     return {name.removeprefix("otp_"): value for name, value in validated(spec, given).items()}
+
+
+def validated(spec: t.Mapping[str, Option], values: t.Mapping[str, object]) -> Params:
+    """Return the values as a module would get them, by Ansible's own validator. None counts as unset."""
+    result = ArgumentSpecValidator(dict(spec)).validate({name: one for name, one in values.items() if one is not None})
+    if result.error_messages:
+        raise BeamError(Code.INVALID_INPUT, f"{result.error_messages[0].rstrip('.')}.", "Correct it.")
+    return t.cast("Params", result.validated_parameters)
 
 
 def controller_ca(controller_ca_path: str | None, ca_path: str | None) -> str | None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from .._cache.cache import Cache
-from .._cache.outages import Outages
+from .._cache.cache import Cache, Outages
 from .._lockfile.artifacts import LockedArtifacts
 from .._lockfile.bundle import Bundle
 from .context import RoleContext

@@ -13,9 +13,8 @@ from ...module_utils._otp.methods.registry import CACHE, SOURCE
 from ...module_utils._otp.model.provenance import Provenance
 from .. import _artifacts
 from .._artifacts import Artifact, collect, identity_of
-from .._cache.cache import Cache, CacheEntry
+from .._cache.cache import Cache, CacheEntry, Outages
 from .._cache.layout import UnusableCopy
-from .._cache.outages import Outages
 from . import caches, origins
 from .context import RoleContext
 from .fleet import Claim, Fleet, HostState, Why
