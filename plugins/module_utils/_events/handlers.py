@@ -11,7 +11,6 @@ from .._core.errors import BeamError, Code
 from .._core.files import read_rebuildable
 from .._host import durable
 from .._host.arguments import Params
-from .._host.durable import write_record
 from .._host.home import Home
 from . import courier, mailbox, waiting
 from .mailbox import Handler, Mailbox, handler_names
@@ -38,7 +37,7 @@ def register(home: Home, name: str, params: t.Mapping[str, t.Any], check_mode: b
         with mailbox.lock(home):
             if not box.handler_file.exists():
                 durable.remove(box.directory, "mailbox")  # A removal was cut short.
-            write_record(box.handler_file, wanted, "handler", mailbox.PRIVATE_FILE)
+            durable.write_record(box.handler_file, wanted, "handler", mailbox.PRIVATE_FILE)
     return {"changed": old != wanted, "diff": {"before": _shown(old), "after": _shown(wanted)}}
 
 

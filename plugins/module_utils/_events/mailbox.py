@@ -16,7 +16,6 @@ from pathlib import Path
 from .._core.errors import BeamError, explain
 from .._core.files import read_note, read_rebuildable, read_record
 from .._host import clock, durable
-from .._host.durable import write_record
 from .._host.home import Home
 from .._host.locks import locked
 from .._host.notes import write_note
@@ -160,7 +159,7 @@ class Mailbox:
         return t.cast("Delivery", {"event": None, "attempts": 0, **(read_rebuildable(path) or {})})
 
     def write(self, path: Path, delivery: Delivery) -> None:
-        write_record(path, delivery, "delivery", PRIVATE_FILE)
+        durable.write_record(path, delivery, "delivery", PRIVATE_FILE)
 
     def add(self, events: t.Sequence[Event]) -> None:
         """Queue the events that are not queued yet. Those that find no room are kept as dead."""
@@ -207,4 +206,4 @@ class Mailbox:
             counts["last_seconds"] = round(seconds, 3)
             counts["total_seconds"] = round(counts["total_seconds"] + seconds, 3)
             counts["longest_seconds"] = max(counts["longest_seconds"], counts["last_seconds"])
-        write_record(self.directory / "counts.json", counts, "counts", PRIVATE_FILE)
+        durable.write_record(self.directory / "counts.json", counts, "counts", PRIVATE_FILE)

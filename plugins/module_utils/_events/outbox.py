@@ -12,7 +12,6 @@ from pathlib import Path
 
 from .._core.files import read_record
 from .._host import durable
-from .._host.durable import write_record
 from .._host.home import Home
 from . import courier, event, mailbox, waiting
 from .event import Event
@@ -68,7 +67,7 @@ class Intents:
         boxes = [mailbox.Mailbox(self._home, name) for name in handler_names(self._home)]
         wanted = {event["id"] for box in boxes for event in box.wanted([event for event, _proof in claims])}
         if claims := [claim for claim in claims if claim[0]["id"] in wanted]:
-            write_record(self._path, {"claims": claims}, "intent", mailbox.PRIVATE_FILE)
+            durable.write_record(self._path, {"claims": claims}, "intent", mailbox.PRIVATE_FILE)
         else:
             durable.remove(self._path, "intent")
 

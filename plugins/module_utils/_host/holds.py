@@ -10,7 +10,6 @@ import typing as t
 
 from .._core.files import read_record
 from . import durable
-from .durable import write_record
 from .home import Home
 
 
@@ -36,7 +35,7 @@ def of(home: Home, holder: str) -> dict[str, set[str]]:
 def replace(home: Home, holder: str, version: str, ids: t.Collection[str]) -> None:
     path = home.root / "holds" / version / holder
     if ids:
-        write_record(path, {"ids": sorted(ids)}, "hold", 0o600)
+        durable.write_record(path, {"ids": sorted(ids)}, "hold", 0o600)
     else:
         durable.remove(path, "hold")
         with contextlib.suppress(OSError):  # Another store holds it too.

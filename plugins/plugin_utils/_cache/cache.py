@@ -235,7 +235,7 @@ class _Outage(t.NamedTuple):
 
 @dataclass(frozen=True)
 class Outages:
-    """A cache that is down costs time and nothing else. It gets one warning, and the play does not wait for it again."""
+    """A cache that is down costs only time. It gets one warning, and the play does not wait for it again."""
 
     shared: SharedState
     warn: t.Callable[[str], None]

@@ -17,7 +17,6 @@ from pathlib import Path
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._core.files import read_record
 from ...module_utils._host import durable
-from ...module_utils._host.durable import write_record
 from ...module_utils._host.locks import locked
 
 WHAT = "handlers"  # in the labels of crash points
@@ -71,7 +70,7 @@ class Journal:
         if not path.exists():  # Each item of a loop may notify the same name.
             durable.make_dirs(self.top, WHAT, 0o700)
             record = {"playbook": self.playbook, "host": self.host, "play": play, "name": name, "by_hand": by_hand}
-            write_record(path, {**record, **writer._asdict(), **origin._asdict()}, WHAT, 0o600)
+            durable.write_record(path, {**record, **writer._asdict(), **origin._asdict()}, WHAT, 0o600)
         return Notification(name, play, writer, origin, by_hand, path)
 
     def remove(self, notification: Notification) -> None:

@@ -15,7 +15,6 @@ from ..._core.tree import OWN_DIRECTORY, Seal, Tree
 from ..._events.outbox import emit
 from ..._host import clock, durable
 from ..._host.change import Change
-from ..._host.durable import write_record
 from ..._host.supervisor import stop_asked
 from ..model.options import EXPECTED
 from ..model.request import Request
@@ -109,7 +108,7 @@ class Staging:
         _normalise(tree)
         _link_programs(tree)
         listing = manifest.describe(tree)
-        write_record(tree.manifest, listing, "manifest")
+        durable.write_record(tree.manifest, listing, "manifest")
         self._refuse_other_digest(tree)
         return Seal(
             version=self.request.version,
@@ -158,11 +157,11 @@ class Staging:
                 raise BeamError(Code.ABORTED, "The install was aborted.", "Run again to start it again.") from None
             if error.code is Code.VERIFY_INCONCLUSIVE:
                 durable.sync_tree(tree.path, "tree")
-                write_record(tree.unverified, seal.as_record(), "unverified")
+                durable.write_record(tree.unverified, seal.as_record(), "unverified")
                 error.remedy = "The build is kept: run again, and it is verified. Or raise the timeout."
             raise
         durable.sync_tree(tree.path, "tree")
-        write_record(tree.seal, seal.as_record(), "seal")
+        durable.write_record(tree.seal, seal.as_record(), "seal")
         durable.remove(tree.unverified, "unverified")
 
 

@@ -20,7 +20,6 @@ from ..._core.tree import OWN_DIRECTORY, Tree
 from ..._host import durable, privilege
 from ..._host.arguments import Params
 from ..._host.change import Change
-from ..._host.durable import write_record
 from ..._host.home import Home
 from ..._host.http import Client
 from ..._host.locks import locked
@@ -168,11 +167,11 @@ def _install(slot: _Slot, release: Release, otp: Tree, client: Client) -> list[s
     otp_seal = otp.record()
     flags = (otp_seal and otp_seal.verify_flags) or ()
     warnings = privilege.run_as(author_of_runtime(otp.path), lambda: release.verify(tree.path, otp.path, flags))
-    write_record(tree.manifest, manifest.describe(tree), "companion-manifest")
+    durable.write_record(tree.manifest, manifest.describe(tree), "companion-manifest")
     seal = CompanionSeal(version=release.version, sha256=checksum.sha256)
     if release.built_for != slot.otp_major:
         seal["built_for"] = release.built_for
-    write_record(tree.seal, seal, "companion-seal")
+    durable.write_record(tree.seal, seal, "companion-seal")
     durable.sync_tree(tree.path, "companion")
     durable.replace_link(slot.link, f"store/{tree.path.name}", "companion")
     return warnings

@@ -38,7 +38,7 @@ _OUR_VARIABLES = re.compile(r"ERL_TOP|ERL_ROOTDIR|DESTDIR|(INSTALL|EXTRA)_PREFIX
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _ERLC_VARIABLES = ("ERL_COMPILER_OPTIONS", "ERL_COMPILE_FLAGS", "ERLC_FLAGS", "ERL_DETERMINISTIC")
 
-_TARGET = re.compile(r'^(?:\+\+\+|---|\*\*\*) "?[^/\s]*/([^\t\r\n"]+)', re.MULTILINE)
+_PATCHED_FILE = re.compile(r'^(?:\+\+\+|---|\*\*\*) "?[^/\s]*/([^\t\r\n"]+)', re.MULTILINE)
 _NATIVE = (".c", ".h", ".cc", ".cpp", ".hpp", ".md")
 
 
@@ -189,7 +189,7 @@ EXPECTED = frozenset(DEPENDANTS) - {*BuildOptions().skip, "jinterface", "hipe", 
 
 def patched_files(texts: t.Iterable[str]) -> list[str]:
     """Return the files that patches change, relative to the top of the source."""
-    return sorted({name.strip() for text in texts for name in _TARGET.findall(text)} - {"dev/null"})
+    return sorted({name.strip() for text in texts for name in _PATCHED_FILE.findall(text)} - {"dev/null"})
 
 
 def changes_erlang_code(options: BuildOptions, patched: t.Iterable[str]) -> bool:

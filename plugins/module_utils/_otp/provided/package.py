@@ -14,7 +14,6 @@ from ..._core.observe import PackageState
 from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.crash import crash_point
-from ..._host.durable import write_record
 from ..._host.home import Home
 from ..._host.locks import locked
 from ..store.store import Store
@@ -58,7 +57,7 @@ class ProvidedPackage:
     def record(self, inherited: Inheritance, exchanging: bool = False) -> None:
         fields = {**inherited._asdict(), "exchanging": exchanging}
         with self.home.lock():
-            write_record(self.mark, {name: value for name, value in fields.items() if value}, "provided")
+            durable.write_record(self.mark, {name: value for name, value in fields.items() if value}, "provided")
 
     def spec_for(self, tree: Tree) -> PackageSpec:
         return dataclasses.replace(PackageSpec.of(self.home, tree), inherited=self.inherited)

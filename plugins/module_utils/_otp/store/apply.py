@@ -31,7 +31,6 @@ from ..._events import outbox
 from ..._events.outbox import Proof
 from ..._host import durable
 from ..._host.change import Change
-from ..._host.durable import write_record
 from ..._host.home import Home
 from . import history, state
 from .store import Store
@@ -144,7 +143,7 @@ def _make(store: Store, change: HomeChange, urgent: bool) -> None:
 def _publish(store: Store, tree: Tree, urgent: bool) -> None:
     home, link = store.home, store.home.link(tree.version)
     if not tree.mark.exists():
-        write_record(tree.mark, {}, "mark")
+        durable.write_record(tree.mark, {}, "mark")
     with outbox.announcing(home, "otp.installed", store.describe(tree), Proof(link, tree.target), urgent):
         durable.replace_link(link, tree.target, "version")
 
