@@ -84,12 +84,15 @@ def parse_record(data: bytes, origin: str) -> dict[str, t.Any]:
         record = None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise BeamError(Code.CORRUPT_STATE, f"{origin} is corrupt.", "Restore it from a backup, or move it away.")
-    found = record.pop("format")
-    if found > FORMAT:
-        raise BeamError(
-            Code.NEWER_FORMAT, f"{origin} has format {found}, and this release knows {FORMAT}.", "Upgrade erlmcp.beam."
-        )
+    refuse_newer_format(origin, record.pop("format"))
     return record
+
+
+def refuse_newer_format(origin: str, found: int, known: int = FORMAT) -> None:
+    if found > known:
+        raise BeamError(
+            Code.NEWER_FORMAT, f"{origin} has format {found}, and this release knows {known}.", "Upgrade erlmcp.beam."
+        )
 
 
 def read_note(path: Path) -> t.Any:

@@ -8,6 +8,7 @@ import sys
 import typing as t
 
 from .._core.errors import BeamError, Code
+from .._core.files import refuse_newer_format
 from .._core.versions import numbers
 from .session import SessionId
 from .store import SessionStore, Swap
@@ -92,12 +93,8 @@ class _RedisStore(SessionStore):
             questions.type(key)
         found, *types = questions.execute()
         found = found or b"%d" % _FORMAT
-        if found.isdigit() and int(found) > _FORMAT:
-            raise BeamError(
-                Code.NEWER_FORMAT,
-                f"{self.name} has format {int(found)}, and this release knows {_FORMAT}.",
-                "Upgrade erlmcp.beam.",
-            )
+        if found.isdigit():
+            refuse_newer_format(self.name, int(found), _FORMAT)
         if not found.isdigit() or any(
             kind.decode() not in (ours, "none") for kind, ours in zip(types, _TYPES.values())
         ):

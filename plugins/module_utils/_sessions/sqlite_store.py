@@ -11,6 +11,7 @@ import typing as t
 from pathlib import Path
 
 from .._core.errors import BeamError, Code
+from .._core.files import refuse_newer_format
 from .._core.home import SHARED_MEMORY
 from .._host import durable
 from .._host.home import Home
@@ -60,12 +61,7 @@ class _SqliteStore(SessionStore):
         self.name = str(path)
         self._db = connection
         found = connection.execute("PRAGMA user_version").fetchone()[0]
-        if found > _FORMAT:
-            raise BeamError(
-                Code.NEWER_FORMAT,
-                f"{path} has format {found}, and this release knows {_FORMAT}.",
-                "Upgrade erlmcp.beam.",
-            )
+        refuse_newer_format(self.name, found, _FORMAT)
         if found < _FORMAT:
             raise sqlite3.DatabaseError("it is not a session store")
 

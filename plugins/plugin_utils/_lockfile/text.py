@@ -13,7 +13,7 @@ import yaml
 
 from ...module_utils._core import platform
 from ...module_utils._core.errors import BeamError, Code
-from ...module_utils._core.files import FORMAT
+from ...module_utils._core.files import FORMAT, refuse_newer_format
 from ...module_utils._core.system_links import COMPANIONS
 from ...module_utils._core.versions import Wanted, is_version
 from ...module_utils._otp.methods.registry import CACHE, METHODS
@@ -121,9 +121,7 @@ class _Reader:
         number = self._text()
         if not re.fullmatch(r"[1-9][0-9]{0,8}", number):
             raise ValueError(f"line {self.line} has no format number")
-        if int(number) > FORMAT:
-            cause = f"{self.origin} has format {number}, and this release knows {FORMAT}."
-            raise BeamError(Code.NEWER_FORMAT, cause, "Upgrade erlmcp.beam.")
+        refuse_newer_format(self.origin, int(number))
         return int(number)
 
     def _section(self, section: _Section) -> dict[t.Any, t.Any]:
