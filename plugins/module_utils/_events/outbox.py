@@ -72,11 +72,11 @@ class Intents:
             durable.remove(self._path, "intent")
 
 
-def emit(home: Home, name: str, data: t.Mapping[str, object]) -> None:
+def emit(home: Home, name: str, data: t.Mapping[str, object], id: event.RequestId | None = None) -> None:
     """Queue an event for the handlers that want it. Never waits for them, and never fails. Not for workers."""
     with log_errors(name):
         if has_handlers(home):
-            courier.post(home, [event.new(home, name, data)])
+            courier.post(home, [event.new(home, name, data, id)])
 
 
 @contextlib.contextmanager
@@ -106,11 +106,14 @@ def announcing(
         emit(home, name, data)
 
 
-def resume(home: Home, check_mode: bool = False) -> bool:
-    """Finish what dead runs left, and say whether there was any. Hold the home's lock, except in check mode."""
+def resume(home: Home, check_mode: bool = False, intents: Intents | None = None) -> bool:
+    """Finish what dead runs left, and say whether there was any.
+
+    Except in check mode, hold the lock on the topic of `intents`. By default that is the home's lock.
+    """
     if not has_handlers(home):
         return False
-    intents = Intents(home, _LINKS, _proven)
+    intents = intents or Intents(home, _LINKS, _proven)
     stalled = courier.stalled(home)
     found = bool(stalled) or intents.exist()
     if not check_mode:

@@ -7,7 +7,7 @@ import hashlib
 import typing as t
 
 from .._core.errors import BeamError, Code
-from .._events import courier, event, mailbox
+from .._events import event, mailbox, outbox
 from .._events.outbox import Claims, Intents
 from .._host import durable, holds
 from .._host.crash import crash_point
@@ -44,14 +44,7 @@ class SessionHost:
 
     def resume(self, store: SessionStore) -> None:
         """Queue the events of a killed run, and restart stalled deliveries. Hold the lock."""
-        if not mailbox.has_handlers(self.home):
-            return
-        intents, stalled = self._intents(store), courier.stalled(self.home)
-        self.recovered |= bool(stalled) or intents.exist()
-        if not self.check_mode:
-            intents.settle()
-            for name in stalled:
-                courier.wake(self.home, name)
+        self.recovered |= outbox.resume(self.home, self.check_mode, self._intents(store))
 
     def change(
         self, store: SessionStore, ids: t.Sequence[SessionId], decide: t.Callable[[Stored, int], Changes]

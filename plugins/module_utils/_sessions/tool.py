@@ -9,7 +9,7 @@ import typing as t
 from pathlib import Path
 
 from .._core.files import read_note
-from .._events import courier, event, mailbox
+from .._events import event, outbox
 from .._host.home import Home
 from .._host.jobs import Job
 from .._host.notes import write_note
@@ -114,10 +114,7 @@ class Tool:
         data = {**self.identity(facts["ref"]), "restarting": restarting}
         data.update({name: facts[name] for name in ("pid", "reason", "rc", "duration", "restarts", "memory")})
         # The id is the same whoever announces this exit, so a handler can tell a repeat.
-        id = event.request_id(f"{facts['ref']}-{facts['restarts']}")
-        with mailbox.log_errors("tool.exited"):
-            if mailbox.has_handlers(self.home):
-                courier.post(self.home, [event.new(self.home, "tool.exited", data, id)])
+        outbox.emit(self.home, "tool.exited", data, event.request_id(f"{facts['ref']}-{facts['restarts']}"))
 
     def erase(self) -> None:
         self.job.forget()
