@@ -188,7 +188,8 @@ class Cache:
                     "The signing key is not among the trusted keys, so every later run would refuse what it signs.",
                     "Add its public key to trusted_keys (otp_artifact_trusted_keys in the role).",
                 )
-            self._refuse_to_replace_newer(identity, origin)
+            if earlier := self._envelope(identity):
+                CacheEntry.in_envelope(earlier, origin)  # This raises if a newer release wrote it.
             self._store.publish(entry, file, seal(manifest, signature))
         return entry
 
@@ -199,14 +200,6 @@ class Cache:
     def _is_trusted(self, manifest: bytes, signature: str) -> bool:
         own = self._signer.public_keys() if self._signer and isinstance(self._store, Directory) else []
         return is_signed(manifest, signature, self._trusted + own)
-
-    def _refuse_to_replace_newer(self, identity: Identity, origin: str) -> None:
-        try:
-            if envelope := self._envelope(identity):
-                CacheEntry.parse(unseal(envelope, origin)[0], origin)
-        except BeamError as error:
-            if error.code != Code.CORRUPT_STATE:
-                raise
 
     def _origin(self, name: str) -> str:
         return f"{self.location.rstrip('/')}/{name}"

@@ -7,10 +7,10 @@ import typing as t
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils._core.errors import BeamError, Code
+from ...module_utils._core.errors import BeamError
 from ...module_utils._host import durable
 from ...module_utils._host.locks import locked
-from .layout import CacheEntry, pour, read_chunks, unseal
+from .layout import CacheEntry, pour, read_chunks
 
 # Another run may have found an entry just before we replaced it, and still want its artifact.
 _REPLACED_STAYS = 24 * 3600
@@ -62,16 +62,10 @@ class Directory:
 
     def _artifact_of(self, manifest: Path) -> Path | None:
         try:
-            return (
-                self.root
-                / CacheEntry.parse(unseal(manifest.read_bytes(), str(manifest))[0], str(manifest)).artifact_name
-            )
+            entry = CacheEntry.in_envelope(manifest.read_bytes(), str(manifest))
         except FileNotFoundError:
             return None
-        except BeamError as error:
-            if error.code == Code.CORRUPT_STATE:
-                return None
-            raise
+        return self.root / entry.artifact_name if entry else None
 
 
 def _replaced_mark(artifact: Path) -> Path:

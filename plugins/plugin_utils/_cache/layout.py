@@ -75,6 +75,16 @@ class CacheEntry:
             raise BeamError(Code.CORRUPT_STATE, f"{origin} is not a manifest.", "Remove it from the cache.")
         return cls(t.cast("SignedManifest", found))
 
+    @classmethod
+    def in_envelope(cls, envelope: bytes, origin: str) -> CacheEntry | None:
+        """Read an entry without checking its signature. None if it is damaged. Raises `newer_format`."""
+        try:
+            return cls.parse(unseal(envelope, origin)[0], origin)
+        except BeamError as error:
+            if error.code != Code.CORRUPT_STATE:
+                raise
+            return None
+
 
 def key_of(identity: Identity) -> str:
     """A name for all that decides what a build contains. It begins with the version, for people."""

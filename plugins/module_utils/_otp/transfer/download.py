@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 import typing as t
@@ -66,7 +65,7 @@ def download(
                 partial.unlink()
                 return None
             durable.remove(path, "download")
-            url = _from_mirrors(client, urls, partial, checksum, report)
+            url = _try_mirrors(urls, lambda mirror: _fill(client, mirror, partial, checksum, report))
         except Exception:
             partial.unlink(missing_ok=True)
             raise
@@ -83,15 +82,7 @@ def refuse_absent(client: Client, urls: t.Sequence[str]) -> None:
         path = local_path(url)
         (_open_local(path) if path else client.open(url, {"Range": "bytes=0-0"})).close()
 
-    failures = []
-    for url in urls:
-        try:
-            return client.retrying(url, functools.partial(touch, url))
-        except BeamError as error:
-            if error.code != Code.DOWNLOAD_FAILED:
-                raise
-            failures.append(error.message)
-    raise BeamError(Code.DOWNLOAD_FAILED, " ".join(failures))
+    _try_mirrors(urls, lambda url: client.retrying(url, lambda: touch(url)))
 
 
 def local_path(url: str) -> Path | None:
@@ -112,28 +103,30 @@ def read_text(client: Client, url: str) -> str:
     return client.text(url)
 
 
-def _from_mirrors(
-    client: Client, urls: t.Sequence[str], partial: Path, checksum: Checksum, report: t.Callable[..., None]
-) -> str:
+def _try_mirrors(urls: t.Sequence[str], work: t.Callable[[str], None]) -> str:
+    """Return the first mirror for which `work` does not raise `download_failed`."""
     failures = []
     for url in urls:
-        transfer = _Transfer(client, url, partial, report)
         try:
-            client.retrying(url, transfer.run)
-            found = sha256_file(partial)
-            if found != checksum.sha256 and transfer.resumed:  # The parts may be of two different files.
-                partial.write_bytes(b"")
-                client.retrying(url, transfer.run)
-                found = sha256_file(partial)
+            work(url)
+            return url
         except BeamError as error:
             if error.code != Code.DOWNLOAD_FAILED:
                 raise
             failures.append(error.message)
-            continue
-        if found != checksum.sha256:
-            raise _mismatch(url, partial, found, checksum)
-        return url
     raise BeamError(Code.DOWNLOAD_FAILED, " ".join(failures))
+
+
+def _fill(client: Client, url: str, partial: Path, checksum: Checksum, report: t.Callable[..., None]) -> None:
+    transfer = _Transfer(client, url, partial, report)
+    client.retrying(url, transfer.run)
+    found = sha256_file(partial)
+    if found != checksum.sha256 and transfer.resumed:  # The parts may be of two different files.
+        partial.write_bytes(b"")
+        client.retrying(url, transfer.run)
+        found = sha256_file(partial)
+    if found != checksum.sha256:
+        raise _mismatch(url, partial, found, checksum)
 
 
 class _Transfer:
