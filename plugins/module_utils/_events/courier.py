@@ -104,7 +104,7 @@ class Courier:
                     # Said under the lock, so that whoever queues next starts another courier.
                     job(self.home, self.box.name).report(leaving=True)
                     return
-                path = self._next(handler)
+                path = self._next()
                 if path and not path.exists():  # It has been delivered, or given up.
                     self._queue.remove(path.name)
                     continue
@@ -127,7 +127,7 @@ class Courier:
             self._queue = collections.deque(sorted(self.box.pending_names()))
             self._arrivals = arrivals
 
-    def _next(self, handler: Handler) -> Path | None:
+    def _next(self) -> Path | None:
         now = time.monotonic()
         paths = (self.box.directory / "pending" / name for name in self._queue)
         return next((path for path in paths if self.not_before.get(path, now) <= now), None)

@@ -15,7 +15,7 @@ import typing as t
 from pathlib import Path
 
 from ...module_utils._core.errors import BeamError, Code, explain
-from ...module_utils._host import crash, processes
+from ...module_utils._host import crash, processes, supervisor
 from . import boundary, relay, tasks
 from .children import Child, tail
 from .compare import State, differences, never_ran
@@ -28,7 +28,6 @@ from .points import Point, points_of, unfinished_tasks
 from .probes import Probe
 from .tasks import Status, TaskRecord, Trigger, read_records
 
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _MESSAGE_LENGTH = 300
 _UNDER_TEST = ("run", "recover", "rerun")  # the steps that get the caller's tags
 _FAILED = {
@@ -61,8 +60,8 @@ class Trial:
         """With `kept`, only verify a copy of its snapshot."""
         began = time.monotonic()
         signal.signal(signal.SIGTERM, give_up)
-        processes.libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGTERM, 0, 0, 0)
-        processes.libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        supervisor.die_with_parent()
+        supervisor.adopt_orphans()
         with self._noting_failure(), contextlib.ExitStack() as stack:
             self._prepare(stack)
             with self._noting_failure():

@@ -53,7 +53,7 @@ class WayBack:
         try:
             _Copy(self, attempt).install(check_mode=False)
             tree = attempt.tree_to_commit()
-            with store.lock():  # With no link, since `otp-<version>` may be the new runtime's.
+            with self.home.lock():  # With no link, since `otp-<version>` may be the new runtime's.
                 write_record(tree.mark, {}, "mark")
         except (BeamError, OSError) as caught:
             error = explain(caught)

@@ -48,7 +48,7 @@ class Attempt:
         return Store(self.home)
 
     def open(self, note: LeaseNote) -> None:
-        with self.store.lock():
+        with self.home.lock():
             apply.catch_up(self.store)
             self.lease.renew({**note, "job": None})  # Before the sweep, which then keeps what we can adopt.
             try:
@@ -81,7 +81,7 @@ class Attempt:
     def close(self, tree: Tree) -> list[str]:
         """End the attempt, once its tree is published. Returns warnings."""
         name = self.lease.name
-        with self.store.lock():
+        with self.home.lock():
             self.lease.end()
             # An idle attempt at this request is a dead run's, or will find the tree and needs nothing else kept.
             for other in Lease.all_of(self.home):
@@ -120,7 +120,7 @@ class Attempt:
         shared = {name for lease in others for name in lease.jobs()}
         for name in self.lease.jobs() - shared:
             job_named(home, name).stop(BUILD_GRACE)
-        with self.store.lock():
+        with self.home.lock():
             self.lease.end()
             recovery.sweep(home)  # First, because on a full disk this makes the room for the record.
             if any(lease.name.version == version and lease.is_working() for lease in others):

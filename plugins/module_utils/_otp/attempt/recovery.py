@@ -30,14 +30,14 @@ def recover(home: Home, check_mode: bool = False) -> bool:
         return False
     if check_mode:
         return outbox.resume(home, check_mode=True) or store.unfinished_switch() is not None
-    with store.lock():
+    with home.lock():
         changed = apply.catch_up(store)
         sweep(home)
     return changed
 
 
 def sweep(home: Home) -> None:
-    """Call with the store's lock held."""
+    """Call with the home's lock held."""
     store = Store(home)
     unpublished = store.unpublished()  # Listed first: whatever makes a tree is running, or leased, before it exists.
     leases = Lease.all_of(home)

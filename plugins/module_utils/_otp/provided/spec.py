@@ -43,11 +43,10 @@ class PackageSpec:
     @classmethod
     def of(cls, home: Home, tree: Tree) -> PackageSpec:
         root = tree.path / "lib/erlang"
-        applications = {path.stem for path in root.glob("lib/*/ebin/*.app")}
         offered = tuple(name for name in OTP_PROGRAMS if (tree.path / "bin" / name).exists())
         headers = any(root.glob("erts-*/include/erl_nif.h")) or (root / "usr/include/erl_nif.h").exists()
         activation = any(b"sockets from systemd" in path.read_bytes() for path in root.glob("erts-*/bin/epmd"))
-        return cls(home, tree.version, tuple(sorted(applications)), offered, headers, activation)
+        return cls(home, tree.version, tuple(sorted(tree.applications())), offered, headers, activation)
 
     @property
     def version(self) -> str:

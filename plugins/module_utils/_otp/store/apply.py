@@ -41,7 +41,7 @@ def apply(home: Home, intent: Intent, look: t.Callable[[Home], Observed] = obser
     store = Store(home)
     # A rollout must be able to go back on a disk that the new version has filled.
     urgent = isinstance(intent, Use) and intent.actor is Actor.RECORDED
-    with store.lock():
+    with home.lock():
         with unless_full(urgent or not isinstance(intent, Use)):
             catch_up(store)
         if isinstance(intent, Use) and not intent.tree.record():
@@ -105,7 +105,7 @@ def _carry_out(store: Store, planned: Plan, urgent: bool) -> list[str]:
 
 
 def catch_up(store: Store) -> bool:
-    """Settle what earlier runs intended, before any link changes again. Hold the store's lock."""
+    """Settle what earlier runs intended, before any link changes again. Hold the home's lock."""
     resumed = outbox.resume(store.home)
     return _finish_switch(store) or resumed
 

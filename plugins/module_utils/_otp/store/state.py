@@ -1,4 +1,4 @@
-"""Changing the state file. Hold the store's lock."""
+"""Changing the state file. Hold the home's lock."""
 
 from __future__ import annotations
 

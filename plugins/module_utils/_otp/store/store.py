@@ -1,4 +1,4 @@
-"""Making and discarding the store's trees. Hold its lock to change it."""
+"""Making and discarding the store's trees. Hold the home's lock to change it."""
 
 from __future__ import annotations
 
@@ -22,9 +22,6 @@ class Found(t.NamedTuple):
 @dataclass(frozen=True)
 class Store(ReadOnlyStore):
     home: Home
-
-    def lock(self) -> t.ContextManager[None]:
-        return self.home.lock()
 
     def find(
         self, matches: t.Callable[[Tree, Seal], bool], check: t.Callable[[Tree], object], unpublished: bool = False

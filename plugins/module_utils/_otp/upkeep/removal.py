@@ -61,7 +61,7 @@ def _clear(home: Home, check_mode: bool) -> Change:
     before = {"files": [*map(str, files), *(str(tree.path) for tree in unverified)], "failures": failed}
     change = Change(bool(files or failed or unverified), before={**before}, after={"files": [], "failures": []})
     if change.changed and not check_mode:
-        with store.lock():
+        with home.lock():
             refuse_while_installing(home)
             for path in files:
                 durable.remove(path, "download")
