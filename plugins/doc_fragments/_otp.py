@@ -3,6 +3,18 @@
 
 from __future__ import annotations
 
+import json
+
+from ..module_utils._otp.methods.registry import METHODS, SOURCE
+from ..module_utils._otp.model.options import TABLE
+
+_METHOD = {
+    "description": "Where the build comes from. Only V(cache) can honour build options.",
+    "type": "str",
+    "required": True,
+    "choices": {name: summary for name, summary in METHODS.items() if name != SOURCE},
+}
+
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
@@ -137,3 +149,9 @@ options:
     description: A PEM file on the controller with the CAs to trust for the cache.
     type: str
 """
+
+    # These two are made from the tables that the code itself uses.
+    BUILD: str = json.dumps(
+        {"options": {name: {**option.spec, "description": option.description} for name, option in TABLE.items()}}
+    )
+    METHOD: str = json.dumps({"options": {"method": _METHOD}})

@@ -16,7 +16,7 @@ extends_documentation_fragment:
   - erlmcp.beam._otp
   - erlmcp.beam._otp.request
   - erlmcp.beam._otp.cache
-  - erlmcp.beam._build
+  - erlmcp.beam._otp.build
 options:
   state:
     description: What to do.

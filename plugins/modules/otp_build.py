@@ -17,7 +17,7 @@ extends_documentation_fragment:
   - erlmcp.beam._otp
   - erlmcp.beam._otp.request
   - erlmcp.beam._otp.step
-  - erlmcp.beam._build
+  - erlmcp.beam._otp.build
 options:
   src:
     description: The source on the host. A release or tag archive; gzip, xz or plain tar.

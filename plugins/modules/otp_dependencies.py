@@ -37,7 +37,7 @@ options:
     version_added: 2.0.0
 extends_documentation_fragment:
   - erlmcp.beam._common
-  - erlmcp.beam._build
+  - erlmcp.beam._otp.build
 """
 
 EXAMPLES = r"""

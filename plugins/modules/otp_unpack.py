@@ -18,8 +18,8 @@ extends_documentation_fragment:
   - erlmcp.beam._otp.request
   - erlmcp.beam._otp.step
   - erlmcp.beam._otp.client
-  - erlmcp.beam._build
-  - erlmcp.beam._method
+  - erlmcp.beam._otp.build
+  - erlmcp.beam._otp.method
 options:
   url:
     description:

@@ -3,7 +3,7 @@ import random
 
 import pytest
 import yaml
-from ansible_collections.erlmcp.beam.plugins.doc_fragments._build import ModuleDocFragment
+from ansible_collections.erlmcp.beam.plugins.doc_fragments._otp import ModuleDocFragment
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.options import (
     BUILD_OPTIONS,
@@ -130,6 +130,6 @@ def test_an_identity_from_a_newer_release_is_refused():
 
 
 def test_the_documentation_agrees_with_the_argument_spec():
-    documented = yaml.safe_load(ModuleDocFragment.DOCUMENTATION)["options"]
+    documented = yaml.safe_load(ModuleDocFragment.BUILD)["options"]
     assert all(entry.pop("description") for entry in documented.values())
     assert documented == BUILD_OPTIONS
