@@ -4,7 +4,7 @@ import random
 
 import pytest
 from ansible_collections.erlmcp.beam.plugins.module_utils._core import order
-from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility import ELIXIR, RABBITMQ
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import ELIXIR, RABBITMQ
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import fixes, table
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.fixes import Fix, Situation
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.matching import Matcher, Subject

@@ -3,8 +3,8 @@
 import dataclasses
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._core.compatibility import RABBITMQ
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.errors import BeamError
+from ansible_collections.erlmcp.beam.plugins.module_utils._core.rules import RABBITMQ
 from ansible_collections.erlmcp.beam.plugins.module_utils._core.tree import Tree
 from ansible_collections.erlmcp.beam.plugins.module_utils._host.home import Home
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection.dependents import observe_dependents

@@ -6,7 +6,7 @@ import typing as t
 from dataclasses import dataclass
 
 from ...module_utils._core import order, platform
-from ...module_utils._core.compatibility import ELIXIR, RABBITMQ
+from ...module_utils._core.rules import ELIXIR, RABBITMQ
 from ...module_utils._core.tree import Recipe
 from ...module_utils._otp.inspection.runtime import Origin
 from ...module_utils._otp.methods.registry import PACKAGE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing as t
 
 from ...module_utils._core import order
-from ...module_utils._core.compatibility import ELIXIR, RABBITMQ, Dependent
+from ...module_utils._core.rules import ELIXIR, RABBITMQ, Dependent
 from .matching import Subject
 from .report import Assessor
 
