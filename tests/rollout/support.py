@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
+from ansible_collections.erlmcp.beam.plugins.module_utils._host.locks import locked
 
 from ..support import sh
 from ..support.otp import runtime
@@ -103,7 +104,7 @@ _CLOSING = """
 """
 _CONTROL = """#!/bin/sh
 cd "$(dirname "$0")"
-echo "$(basename "$PWD") $1" >> ../log
+flock .. sh -c 'echo "$0" >> ../log' "$(basename "$PWD") $1"
 if [ -e "fail-$1" ]; then echo "cannot $1"; exit 3; fi
 while [ -e "hold-$1" ]; do sleep 0.1; done
 case $1 in
@@ -190,8 +191,9 @@ def _version_in(path):
 def log(directory):
     """The commands that the fleet's services got, with repeated tries as one. Reading empties it."""
     path = Path(directory, "log")
-    # It is moved away first, or a line that a command adds meanwhile would be lost.
-    lines = path.replace(path.with_suffix(".read")).read_text().splitlines() if path.exists() else []
+    with locked(Path(directory), create=False):  # Or a line that a command adds meanwhile would be lost.
+        lines = path.read_text().splitlines() if path.exists() else []
+        path.unlink(missing_ok=True)
     return [line for line, before in zip(lines, [None, *lines]) if line != before]
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import hashlib
 import os
 import time
 import typing as t
@@ -81,7 +82,8 @@ def reading_settings(remote: Remote, shared: SharedState, *reports: str) -> t.It
     except (BeamError, AnsibleError) as error:
         shared.save(name, _RunSettings({}, error.message))
         raise
-    shared.save(name, _RunSettings(values))
+    # They are only compared, and an address may hold a token.
+    shared.save(name, _RunSettings({key: hashlib.sha256(repr(one).encode()).digest() for key, one in values.items()}))
 
 
 def fleet(remote: Remote, shared: SharedState) -> list[Surveyed]:

@@ -173,20 +173,20 @@ def schedule(remote: Remote, _args: Variables) -> Result:
     fleet, made = t.cast("Fleet", run.shared.read(Fleet, "")), t.cast("FleetPlan", run.shared.read(FleetPlan, ""))
     written, diffs = _Written(), []
     for change in made.lock_changes:
-        progress, entry = run.progress, obtaining.job_named(remote, change.name).entry
+        progress, job = run.progress, obtaining.job_named(remote, change.name)
         ready = [name for name in change.hosts if progress.may_go(made.hosts[name])]
+        movers = [name for name in change.hosts if made.hosts[name].action is not Action.NONE]
         try:
-            if (
-                entry
-                and lock_changes.is_wanted(change, fleet, entry, ready)
-                and (diff := _swap(change, change.before, entry))
-            ):
-                written.entries[change.name] = entry
+            if not job.entry and not movers:  # A host that was to move has this failure on record already.
+                raise BeamError(Code.NOT_LOCKED, f"{change.path} could not be brought up to date. {job.failure}")
+            is_wanted = job.entry and lock_changes.is_wanted(change, fleet, job.entry, ready)
+            if job.entry and is_wanted and (diff := _swap(change, change.before, job.entry)):
+                written.entries[change.name] = job.entry
                 diffs.append(diff)
         except (BeamError, OSError) as cause:
             error = _disk.explain(cause) if isinstance(cause, OSError) else cause
             with run.changing() as progress:
-                for name in [one for one in change.hosts if made.hosts[one].action is not Action.NONE] or change.hosts:
+                for name in movers or change.hosts:
                     progress.fail(made.hosts[name], error)
     run.shared.save("", written)
     return {**run.schedule(remote, made), "changed": bool(diffs), "diff": diffs}
