@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ..support import need, processes_of, sh
+from ..support import need, processes_of, sh, until
 from ..support.errors import refused
 from ..support.machine import script
 from ..support.otp import runtime
@@ -64,7 +64,8 @@ def test_one_vm_compiles_many_applications_and_ends_with_the_build(tree, directo
     files = {f"lib/{app}/src/{app}{n}.erl": module(f"{app}{n}", n) for app in ("stdlib", "ssl") for n in range(3)}
     build = tree({**files, "lib/ssl/Makefile": APP, "lib/ssl/src/noisy.erl": module("noisy", "X = 1, 2")})
     build(jobs=1)
-    assert len(vms(build)) == 1 and processes_of(directory) == []
+    assert len(vms(build)) == 1 and int(vms(build)[0]) not in processes_of(directory)
+    until(lambda: not processes_of(directory), 10)  # The VM's erl_child_setup ends a moment after it.
     assert value(build, "ssl2") == "2"
     assert "variable 'X' is unused" in build.log.read_text()
     assert any(report["progress"].endswith("%") for report in build.reports)
