@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._locking import lock, requests
 
-from ..patch.simulation import KEY, Lock, Machine, World, entry, version
+from ..patch.simulation import KEY, LOCK, Lock, Machine, World, entry, version
 
 ELSEWHERE = KEY._replace(platform=KEY.platform.replace("debian 13", "debian 12"))
 
@@ -22,7 +22,8 @@ ELSEWHERE = KEY._replace(platform=KEY.platform.replace("debian 13", "debian 12")
     ],
 )
 def test_an_entry_follows_the_hosts_up_and_never_down(locked, active, chosen):
-    (group,) = requests.by_entry(World([Machine("old"), Machine("a", active=active)]).survey().facts.values()).values()
+    fleet = World([Machine("old"), Machine("a", active=active)]).survey()
+    group = requests.by_entry(fleet.facts.values())[LOCK, KEY]
     found = lock.version_to_lock(Lock({key: entry(number) for key, number in locked.items()}), group)
     assert found == (chosen and version(chosen))
 

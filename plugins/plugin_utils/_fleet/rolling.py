@@ -238,7 +238,7 @@ def visit(remote: Remote, _args: Variables) -> Result:
 def _claim_outsider(remote: Remote, run: Run, cluster: Cluster) -> Outsider:
     request = {"step": "claim", "claim": run.progress.claim, "probes": True, "service": cluster.unit}
     found = remote.call(MODULE, home=remote.variable_of(remote.name, "otp_home") or None, request=request)
-    rolled_back = {(version, revision) for version, revision in found["rolled_back"]}
+    rolled_back = {(release[0], release[1]) for release in found["rolled_back"]}
     return Outsider(remote.name, found["interrupted"], found["is_dead"], rolled_back)
 
 
