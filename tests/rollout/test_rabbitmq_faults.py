@@ -77,7 +77,9 @@ def test_no_node_goes_down_while_a_member_is_down_or_the_cluster_is_partitioned(
     brokers, (first, _second, last) = old_brokers, old_brokers.hosts
     quickly = {"otp_rollout_adopt": True, "otp_rollout_timeout": 10}
     last.run("rabbitmqctl", "stop_app")
-    assert "down or drained: rabbit@host3" in brokers.roll("25.2.8", fails=None, **quickly)
+    assert f"The rollout stopped at {last.name}." in brokers.roll("25.2.8", fails=True, **quickly)  # It goes first.
+    without_it = f"--limit=!{last.name}"
+    assert "down or drained: rabbit@host3" in brokers.roll("25.2.8", without_it, fails=None, **quickly)
     last.run("rabbitmqctl", "start_app")
 
     # The nodes meet again at once, but Mnesia does not heal by itself.
