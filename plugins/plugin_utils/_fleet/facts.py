@@ -35,6 +35,7 @@ class HostFacts:
     lock_path: Path | None = None  # of its lock file, or else of its bundle
     origins: str = ""  # A hash of where its runtimes come from.
     earlier_turn: Outcome | None = None  # how the turn ended that an earlier run had left unfinished
+    was_on: str = ""  # the versions that were in use before this run finished that turn
 
     @property
     def name(self) -> str:

@@ -72,7 +72,8 @@ def read_host(remote: Remote, _args: Variables) -> Result:
         ended = Outcome(Kind(member.call("finish", job=member.call("read")["host"]["turn"])["outcome"]))
     except BeamError as error:
         ended = Outcome.of(error)
-    facts = dataclasses.replace(survey.read_host(remote), earlier_turn=ended)
+    was_on = ", ".join(dict.fromkeys(str(one.version) for one in facts.found.runtimes if one.in_use and not one.epmd))
+    facts = dataclasses.replace(survey.read_host(remote), earlier_turn=ended, was_on=was_on)
     member.run.shared.save(facts.name, facts)
     return {"changed": True}
 

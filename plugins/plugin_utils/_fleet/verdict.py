@@ -52,9 +52,11 @@ def _ended(before: Host, planned: HostPlan, outcome: Outcome | None, after: Host
     earlier = before.facts.earlier_turn
     if not outcome and planned.action is not Action.NONE:
         outcome = Outcome(Kind.NOT_REACHED, "The run ended before this host's turn.")
-    if not outcome and earlier and not earlier.is_success and not planned.blocked:
+    if not outcome and not planned.blocked:
         outcome = earlier
     verdict = _as_found(before, after, outcome or planned.blocked)
+    if outcome and before.facts.was_on:
+        verdict = verdict._replace(before=before.facts.was_on)
     if verdict.outcome or not outcome or outcome.kind is Kind.UNCHANGED:
         return verdict
     if after.audited.problems:
