@@ -21,7 +21,7 @@ LAYERS = """
     module_utils/_otp/methods
     module_utils/_otp/inspection
     module_utils/_otp/upkeep
-    module_utils/_otp/adoption
+    module_utils/_otp/adoption module_utils/_otp/relink
     module_utils/_otp/rollout
     modules doc_fragments
     plugin_utils/_disk

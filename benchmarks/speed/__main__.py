@@ -16,7 +16,7 @@ sys.path.insert(0, str(COLLECTIONS))
 
 from tests.support.release import release_archive
 
-from . import audit, background, builds, crash_test, fleet, plays, report, upkeep
+from . import audit, background, builds, crash_test, fleet, plays, relink, report, upkeep
 from .bench import Bench, machine
 
 CASES = {
@@ -27,7 +27,7 @@ CASES = {
         *(builds.tag_ccache, builds.tag_rebuild, background.tools, background.deliveries),
         *(audit.audit_ssh, audit.packages, audit.scale),
         *(upkeep.locked, upkeep.downloads, upkeep.outage, upkeep.killed_turn),
-        *(fleet.patch_three, fleet.rollout_scale, crash_test.crash_test),
+        *(fleet.patch_three, fleet.rollout_scale, crash_test.crash_test, relink.relink),
     )
 }
 

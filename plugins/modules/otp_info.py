@@ -211,6 +211,11 @@ vms:
       description: Whether that changelog lacks older entries, which may name more backports.
       type: bool
       version_added: 3.0.0
+    relinked:
+      description: Whether it is a release that has been relinked to a managed tree. Then C(applications) has only those
+        that the release boots.
+      type: bool
+      version_added: 3.0.0
 epmd:
   description: Every running C(epmd), with the keys of RV(vms). Its only application is C(erts). Null on a system with
     no C(/proc).
@@ -268,10 +273,19 @@ releases:
 dependents:
   description: What another version of OTP would have to suit. C(rabbitmq) and C(system_elixir) are versions, and
     C(elixir) has the managed one for each OTP major. C(releases) are those with no ERTS of their own, each with its
-    C(root) and the exact C(applications) that it takes from a runtime. C(ours) says whether that is a managed one.
+    C(root) and the exact C(applications) that it takes from a runtime. C(ours) says whether that is a managed one,
+    C(running) whether a VM runs the release, and C(in_unit) whether a unit starts it.
   returned: always
   type: dict
   version_added: 2.0.0
+relinks:
+  description: If a release has ever been relinked from this home, the releases that the service would start now. Each
+    has its C(root); the C(version) of OTP to which it is relinked, which is null once a deploy has undone that; and
+    C(can_boot), which is false if the OTP that it needs is not there.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 3.0.0
 rollout:
   description:
     - C(managed) says whether rollouts manage a service here, and C(unit) is its unit, if it has one.

@@ -21,12 +21,12 @@ from .packages import apt_repository
 OLD, NEW, BAD = "25.1", "25.2.3", "25.3"
 
 
-def publish(directory, version, root=None, without=()):
+def publish(directory, version, root=None, without=(), installed_in="/usr/lib/erlang"):
     """Offer a real runtime under this label, as the method `prebuilt` reads it. `without` are patterns to leave out."""
     top = directory / f"OTP-{version}"
     shutil.copytree(root or runtime(), top, ignore_dangling_symlinks=True, ignore=shutil.ignore_patterns(*without))
     next(top.glob("releases/*/OTP_VERSION")).write_text(version + "\n")
-    (top / "Install").write_text('sed -i "s;/usr/lib/erlang;$2;" bin/erl erts-*/bin/erl\n')
+    (top / "Install").write_text(f'sed -i "s;{installed_in};$2;" bin/erl erts-*/bin/erl\n')
     tarball = directory / f"{top.name}.tar.gz"
     sh("tar", "-I", "gzip -1", "-cf", tarball, "-C", directory, top.name)
     shutil.rmtree(top)

@@ -69,6 +69,7 @@ class Code(str, enum.Enum):
     VERIFY_INCONCLUSIVE = "verify_inconclusive"
 
     # Rollouts and provided packages
+    CANNOT_RELINK = "cannot_relink"
     COMMAND_FAILED = "command_failed"
     DEADLINE = "deadline"
     HALF_DONE = "half_done"

@@ -40,7 +40,8 @@ class Observed:
     # Only for a removal.
     users_links: Links = field(default_factory=dict)
     next_previous: Tree | None = None  # what `previous` becomes once an interrupted switch is finished
-    in_use: t.Mapping[Tree, str] = field(default_factory=dict)  # by a process or a session, with the reason
+    in_use: t.Mapping[Tree, str] = field(default_factory=dict)  # by a process, a session or a release, with the reason
+    built_on: t.Mapping[Tree, str] = field(default_factory=dict)  # A prune keeps these for the next relink.
 
     # Outside the home. The task's own user reads these, and the home's owner may be unable to.
     system_links: t.Sequence[LinkState] = ()

@@ -145,7 +145,9 @@ def _plan_use(use: Use, observed: Observed) -> Plan:
 def _history_after(use: Use, observed: Observed) -> History:
     """Return what the home remembers once the tree is active."""
     new, old = Release.of(use.tree, observed.seals.get(use.tree)), observed.active
-    history = observed.history.without_rollback(new)
+    # A release can be rolled back from the active runtime. A run that merely finds that active has not tried it again.
+    is_tried = use.tree != old or use.actor in (Actor.RECORDED, Actor.SWITCH)
+    history = observed.history.without_rollback(new) if is_tried else observed.history
     # A rollout also goes back for causes that are not the runtime's, so it records its rollbacks itself.
     if old and use.actor is not Actor.RECORDED and new.is_older_than(left := Release.of(old, observed.seals[old])):
         history = history.with_rollback(left)
@@ -174,7 +176,7 @@ def _plan_prune(prune: Prune, observed: Observed) -> Plan:
     for tree in linked:
         if any(wanted.accepts(tree.version) for wanted in prune.keep_versions):
             kept[tree] = "named in keep_versions"
-    kept.update(needed(observed))
+    kept.update({**observed.built_on, **needed(observed)})
     if observed.next_previous:
         kept[observed.next_previous] = "previous"
     for name, reason in (("previous", "previous"), ("current", "active")):

@@ -1,6 +1,6 @@
 """What a home records about rollouts: the one that is under way, and the service that they manage.
 
-The home's owner can write these files. They name trees and a unit, and no command ever comes from them.
+The home's owner can write these files. They name trees, releases and a unit, and no command ever comes from them.
 """
 
 from __future__ import annotations
@@ -45,6 +45,8 @@ class HostProgress:
     # For a refresh, the pid and the start of each VM that must end. Its `previous` is its target, and it never rolls
     # back. A release that does not know this key thus brings the service up on the right tree.
     refreshes: t.Sequence[tuple[int, str]] = ()
+    releases: t.Sequence[str] = ()  # The roots of the releases that the turn relinks.
+    undoes_relinks: bool = False  # It gives those releases their own boot files back instead.
 
     @property
     def destination(self) -> Tree | None:
@@ -66,11 +68,15 @@ class HostProgress:
             "adopted_from": self.adopted_from,
             "needs_resume": self.needs_resume,
             "refreshes": self.refreshes,
+            "releases": self.releases,
+            "undoes_relinks": self.undoes_relinks,
         }
 
 
 class ManagedService(t.NamedTuple):
     unit: str | None  # None for every VM of the home that is not a session's.
+    # If its last rollout could relink, the paths through which it starts its releases. A deploy may move a link in one.
+    release_paths: t.Sequence[str] = ()
 
 
 class Commands(t.NamedTuple):
@@ -119,6 +125,8 @@ def read_progress(home: ReadOnlyHome) -> HostProgress | None:
             adopted_from=str(record["adopted_from"]) if record.get("adopted_from") else None,
             needs_resume=bool(record.get("needs_resume")),
             refreshes=tuple((int(pid), str(started)) for pid, started in record.get("refreshes", ())),
+            releases=tuple(map(str, record.get("releases", ()))),
+            undoes_relinks=bool(record.get("undoes_relinks")),
         )
     except (BeamError, KeyError, TypeError, ValueError):
         remedy = "Resume the service if it is drained, and remove that file."
@@ -129,7 +137,9 @@ def read_service(home: ReadOnlyHome) -> ManagedService | None:
     """None unless a rollout has moved a service here."""
     record = read_rebuildable(service_file(home))
     if record is not None:
-        return ManagedService(record.get("unit")) if record.get("managed") else None
+        paths = record.get("release_paths")
+        service = ManagedService(record.get("unit"), tuple(map(str, paths)) if isinstance(paths, list) else ())
+        return service if record.get("managed") else None
     # 1.1.0 wrote no record. It left these two files on a host that it took part in upgrading.
     return ManagedService(None) if lock_file(home).exists() and claim_file(home).exists() else None
 

@@ -74,6 +74,17 @@ def publish_file(draft: Path, path: Path, what: str) -> None:
     _rename(draft, path, what)
 
 
+def publish_directory(draft: Path, path: Path, what: str) -> None:
+    """Give a small, finished directory its final name, unless another run has just made the same one."""
+    crash_point(f"{what}:sync")
+    _sync_each(draft)
+    try:
+        _rename(draft, path, what)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+
+
 def replace_link(path: Path, target: str, what: str) -> None:
     draft = draft_of(path)
     crash_point(f"{what}:link")
@@ -122,10 +133,7 @@ def sync_tree(path: Path, what: str) -> None:
     with opened(path, os.O_RDONLY) as descriptor:
         synced = libc("syncfs", descriptor)
     if not synced:
-        for directory, _directories, names in os.walk(path):
-            for name in (*names, "."):
-                if not Path(directory, name).is_symlink():
-                    _sync(Path(directory, name))
+        _sync_each(path)
     crash_point(f"{what}:synced")
 
 
@@ -162,6 +170,13 @@ def _rename(draft: Path, path: Path, what: str) -> None:
 def _sync(path: Path) -> None:
     with opened(path, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
+
+
+def _sync_each(top: Path) -> None:
+    for directory, _directories, names in os.walk(top):
+        for name in (*names, "."):
+            if not Path(directory, name).is_symlink():
+                _sync(Path(directory, name))
 
 
 def _remove_directory(path: Path) -> None:

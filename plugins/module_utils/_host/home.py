@@ -25,7 +25,7 @@ CACHE_LAYOUT: Layout = {
     "otp-manager.state": None,
     ".otp-manager.state.draft": None,
 }
-_RECORDS = ("rollout.json", "service.json", "provided.json", "history.json")
+_RECORDS = ("rollout.json", "service.json", "provided.json", "history.json", "relinks.json")
 _TOP_FILES = ("current", "previous", "otp-[0-9]*", "env.sh", "env.fish", *_RECORDS)
 _ONE_HOME: Layout = {
     **dict.fromkeys(_TOP_FILES),

@@ -78,6 +78,7 @@ def remarks(one: Assessed) -> list[str]:
     revision = runtime.revision or ""
     from_image = revision.startswith("sha256:")
     said = ["container" if runtime.container else _KINDS[runtime.origin]]
+    said.append("relinked" if runtime.relinked else "relink undone" if _is_undone(one) else "")
     said.append(f"image {revision.removeprefix('sha256:')[:12]}" if from_image else revision)
     if any(vm.restart_needed for vm in runtime.lasting_vms):
         said.append("restart needed")
@@ -106,6 +107,10 @@ def remarks(one: Assessed) -> list[str]:
     return [remark for remark in said if remark]
 
 
+def _is_undone(one: Assessed) -> bool:
+    return one.runtime.active and one.runtime.origin is Origin.RELEASE and one.fails
+
+
 def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Container[str] = ()) -> list[Remedy]:
     """`settled` are the hosts for whose own home `patch` has said all that there is to say."""
     known: dict[object, list[_Step]] = {}
@@ -130,6 +135,7 @@ def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Co
         others = [one for one in host.runtimes if one not in rebuilt]
         steps += [_Step(said) for one in others if (said := _follow_up(one, one in covered))]
         steps += rebuilding
+        steps += _relinking(host, assessor, invocation) if host.name not in settled else []
         steps += [step for one in host.runtimes if one not in covered for step in _restarts(host, one, invocation)]
         steps += [_Step(_cut_changelog(one)) for one in host.runtimes if one.fails and one.runtime.changelog_cut]
         for step in dict.fromkeys(steps):
@@ -156,6 +162,17 @@ def _for_releases(host: AuditedHost) -> tuple[list[_Step], list[Assessed]]:
         if release.in_use and not one.judged.covered and one.fail_on is not None:
             steps.append(_Step(package_advice.NO_DATA))
     return steps, rebuilt
+
+
+def _relinking(host: AuditedHost, assessor: Assessor, invocation: Invocation) -> list[_Step]:
+    """Return the command that relinks, if a release keeps the host from a fix that a patch of its major has."""
+    case = next((one for one in cases(host, relinks=True) if one.relinks and one.has_releases), None)
+    if not case or not any(one.fails for one in case.runtimes) or host.unfinished_turn:
+        return []
+    if not fixes.candidates(assessor, [case.situation], case.at_hand).fixes:
+        return []
+    what = "Until a release is rebuilt, relink it to a fixed OTP. This fixes no Hex package:"
+    return [_Step(what, (_PATCH, "-e", "otp_rollout_relink=true", *_access(case, invocation)))]
 
 
 def needs_fix(assessor: Assessor, case: Case) -> bool:

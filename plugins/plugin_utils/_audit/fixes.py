@@ -31,6 +31,7 @@ class Situation(t.NamedTuple):
     left_out: frozenset[str] = frozenset()  # the applications that its build options leave out
     dependents: tuple[tuple[str, str], ...] = ()  # the name and version of RabbitMQ and Elixir
     borrowed: tuple[tuple[str, str, str], ...] = ()  # a release's root, with an application and version that it boots
+    relinked: tuple[str, ...] = ()  # the roots of the releases that only another relink moves to a new runtime
 
 
 class Fix(t.NamedTuple):
@@ -111,8 +112,11 @@ def _objections(assessor: Assessor, situation: Situation, fix: Fix) -> t.Iterato
         if not _unsupported(product, version, situation.version):
             yield from _unsupported(product, version, fix.version)
     applications = assessor.matcher.facts.releases.get(fix.version)
+    relink = "Or set otp_rollout_relink=true"
+    for root in situation.relinked if fix.version != situation.version else ():
+        yield f"The release in {root} is relinked. Build it again on OTP {fix.version}. {relink} to relink it again."
     for root, name, version in situation.borrowed if fix.version != situation.version else ():
-        remedy = f"Build it again on OTP {fix.version}, and deploy the two together."
+        remedy = f"Build it again on OTP {fix.version}, and deploy the two together. {relink} for its unit."
         if not applications:
             yield (
                 f"The release in {root} has no ERTS of its own. No source lists the applications of OTP {fix.version}, "
@@ -145,6 +149,8 @@ class Case:
     runtimes: t.Sequence[Assessed]
     other_home: str | None = None  # Root also reads the homes of users, and a command reaches only one.
     is_foreign: bool = False  # It needs an adoption.
+    relinks: bool = False  # The service's turn relinks its releases.
+    has_restart: bool = False  # A command restarts the service, which may thus have no unit.
 
     @property
     def model(self) -> Managed | None:
@@ -173,6 +179,19 @@ class Case:
     def has_vms(self) -> bool:
         return any(one.runtime.lasting_vms for one in self.runtimes)
 
+    @property
+    def has_releases(self) -> bool:
+        """Whether a built release decides which OTP the service boots."""
+        has_own_otp = any(one.runtime.relinked or not one.runtime.home for one in self.runtimes if not self.is_foreign)
+        return has_own_otp or bool(self.host.found.relinked) or any(map(self._is_restarted, self._borrowers))
+
+    @property
+    def _borrowers(self) -> list[t.Mapping[str, t.Any]]:
+        return [one for one in self.host.found.dependents.releases if one["ours"] != self.is_foreign]
+
+    def _is_restarted(self, release: t.Mapping[str, t.Any]) -> bool:
+        return bool(release["in_unit"] or (release["running"] and self.has_restart))
+
     def runs_rabbitmq(self, unit: str) -> bool:
         return runs_rabbitmq(unit, [vm for one in self.runtimes for vm in one.runtime.vms])
 
@@ -181,13 +200,15 @@ class Case:
         version, found = self.versions[-1], self.host.found.dependents
         elixir = found.elixir.get(str(order.major(version))) or found.system_elixir
         dependents = [(RABBITMQ.name, found.rabbitmq), (ELIXIR.name, elixir)]
-        releases = [one for one in found.releases if one["ours"] != self.is_foreign]
+        releases = [one for one in self._borrowers if not (self.relinks and self._is_restarted(one))]
+        is_pinned = not (self.relinks or self.is_foreign or self.other_home)
         borrowed = [(one["root"], *pair) for one in releases for pair in one["applications"].items()]
         return Situation(
             version,
             frozenset(BuildOptions.from_identity(self.recipe.get("build", {})).skip if self.recipe else ()),
             tuple((name, number) for name, number in dependents if number),
             tuple(sorted(borrowed)) if self.model or self.is_foreign else (),
+            tuple(one.root for one in self.host.found.relinked) if is_pinned else (),
         )
 
     @property
@@ -216,19 +237,38 @@ def fix_of(tree: Managed) -> Fix:
     return Fix(tree.version, tree.revision if tree.method == PACKAGE else None, frozenset(tree.backports or ()))
 
 
-def cases(host: AuditedHost) -> list[Case]:
-    """Whether they fail or not. Containers, bundled releases and epmd are in none."""
+def cases(host: AuditedHost, relinks: bool = False, has_restart: bool = False) -> list[Case]:
+    """Group the runtimes in use, whether they fail or not.
+
+    Containers and epmd are in no case. A release with its own ERTS is in one only if `relinks` is set.
+    """
     homes: dict[str | None, list[Assessed]] = {None: []} if host.found.interrupted else {}
-    foreign = []
+    foreign, bundled = [], []
     for one in host.runtimes:
         runtime = one.runtime
         if not runtime.in_use or runtime.epmd or runtime.container or not one.exposure.release or is_held(one):
             continue
         if runtime.origin is Origin.OURS:
             homes.setdefault(None if runtime.home == host.home else runtime.home, []).append(one)
-        elif runtime.origin is not Origin.RELEASE:
-            foreign.append(Case(host, [one], is_foreign=True))
-    return [*(Case(host, runtimes, home) for home, runtimes in homes.items()), *foreign]
+        elif runtime.origin is Origin.RELEASE:
+            bundled.append(one)
+        else:
+            foreign.append(Case(host, [one], is_foreign=True, relinks=relinks, has_restart=has_restart))
+    if relinks and (joining := _joining(bundled, homes.get(None, []))):
+        homes.setdefault(None, []).extend(joining)
+    own = [Case(host, runtimes, home, False, relinks and not home, has_restart) for home, runtimes in homes.items()]
+    return [*own, *foreign]
+
+
+def _joining(bundled: t.Sequence[Assessed], own: t.Sequence[Assessed]) -> list[Assessed]:
+    """Return the releases that a new runtime in the host's home can serve. A home has one major at a time.
+
+    One that passes the audit joins only if it may be the service, since nothing else of the home runs.
+    """
+    wanted = [one for one in bundled if one.fails or not any(other.runtime.vms for other in own)]
+    first = [*own, *sorted(wanted, key=lambda one: not one.fails)][:1]
+    majors = {order.major(str(one.exposure.release)) for one in first}
+    return [one for one in wanted if order.major(str(one.exposure.release)) in majors]
 
 
 def is_held(one: Assessed) -> bool:

@@ -65,7 +65,7 @@ class UnfinishedTurn(t.NamedTuple):
 
 class Use(enum.Enum):
     RUNNING = "running"
-    ACTIVE = "active"  # `current` points to it, so it is what would run next.
+    ACTIVE = "active"  # It is what would run next: `current` points to it, or a deploy has undone a relink.
     INACTIVE = "inactive"
     ON_DISK = "on disk"  # Unmanaged, and not running.
 
@@ -102,6 +102,7 @@ class Deployed:
     digest: str | None = None  # of a managed tree
     active: bool = False
     vms: list[Node] = field(default_factory=list)
+    relinked: bool = False  # It is a release that boots one of our trees.
     epmd: bool = False  # Only its epmd runs, and that is what `vms` has.
 
     @classmethod
@@ -116,15 +117,16 @@ class Deployed:
             None if backports is None else list(backports),
             bool(found.get("container")),
             bool(found.get("changelog_cut")),
+            relinked=bool(found.get("relinked")),
         )
 
     @property
     def use(self) -> Use:
         if self.vms:
             return Use.RUNNING
-        if self.origin is not Origin.OURS:
-            return Use.ON_DISK
-        return Use.ACTIVE if self.active else Use.INACTIVE
+        if self.active:
+            return Use.ACTIVE
+        return Use.INACTIVE if self.origin is Origin.OURS else Use.ON_DISK
 
     @property
     def home(self) -> str | None:
@@ -201,6 +203,14 @@ class Dependents(t.NamedTuple):
     releases: t.Sequence[t.Mapping[str, t.Any]] = ()  # each with its `root`, and the `applications` that it borrows
 
 
+class Relinked(t.NamedTuple):
+    """A release that the service would start, on a host that has had a relink."""
+
+    root: str
+    version: str | None  # of the OTP to which it is relinked. None if a deploy has undone that.
+    can_boot: bool
+
+
 class Managed(t.NamedTuple):
     """A tree in the home."""
 
@@ -236,6 +246,7 @@ class Surveyed:
     is_managed: bool = False  # Rollouts manage a service here, with or without a unit.
     service_state: ServiceState | None = None  # of the unit that its variables name, or else of the managed service
     service_unit: str | None = None  # The full name of the unit that the state is about.
+    relinks: list[Relinked] = field(default_factory=list)
     read_at: float | None = field(default=None, compare=False)  # In seconds since the epoch.
 
     @property
@@ -247,8 +258,23 @@ class Surveyed:
         return self.service_state is ServiceState.DOWN
 
     @property
+    def relinked(self) -> list[Relinked]:
+        return [one for one in self.relinks if one.version]
+
+    @property
+    def unbootable(self) -> list[str]:
+        """The roots of the releases that the service's next start would fail on."""
+        return [one.root for one in self.relinks if not one.can_boot]
+
+    @property
     def service_advice(self) -> str | None:
         """Say what is wrong with the service whatever its runtime is, if anything, and what to do."""
+        if self.unbootable and not self.unfinished_turn:
+            return (
+                f"The release in {self.unbootable[0]} cannot boot. A deploy has undone its relink, or the runtime "
+                "that it was relinked to is gone. Run erlmcp.beam.patch with otp_rollout_relink=true, or deploy a "
+                "build for the active OTP."
+            )
         if self.unfinished_turn or not self.is_down:
             return self.unfinished_turn.advice if self.unfinished_turn else None
         if self.service_unit:
@@ -280,6 +306,7 @@ class Surveyed:
         host.service_state = ServiceState(rollout["service_state"]) if rollout.get("service_state") else None
         host.service_unit, host.from_lock = rollout.get("service_unit"), bool(info.get("from_lock"))
         host.rolled_back = frozenset(Release(**one) for one in info.get("rolled_back", ()))
+        host.relinks = [Relinked(**one) for one in info.get("relinks", ())]
         host.interrupted = next((tree for tree in host.trees if tree.tree == rollout["interrupted"]), None)
         host.unfinished_turn = UnfinishedTurn.parse(rollout)
         known: dict[object, Deployed] = {}
@@ -287,7 +314,7 @@ class Surveyed:
         def add(found: t.Mapping[str, t.Any]) -> Deployed:
             one = Deployed.parse(found)
             # A VM whose files were replaced has the same root as the new files, and is not the same runtime.
-            return known.setdefault((one.root, one.container, one.revision, one.subject), one)
+            return known.setdefault((one.root, one.container, one.revision, one.subject, one.relinked), one)
 
         for found in [*info["installs"], *info["runtimes"]]:
             runtime = add(found)

@@ -105,7 +105,7 @@ class AuditedHost:
             return "not_covered"
         if self.unfinished_turn:
             return "unfinished"
-        if self.found.is_down:
+        if self.found.is_down or self.found.unbootable:
             return "down"
         return "clean" if self.in_use else "unused"
 
@@ -150,7 +150,7 @@ class AuditedHost:
     def fails_without_packages(self) -> bool:
         """This is what `patch` judges by, since only a new build fixes a package."""
         is_exposed = any(one.exposed for one in self.runtimes)
-        has_trouble = bool(self.problems or self.unfinished_turn) or self.found.is_down
+        has_trouble = bool(self.problems or self.unfinished_turn) or self.found.is_down or bool(self.found.unbootable)
         return has_trouble or self.stale or self.doubtful or is_exposed
 
 

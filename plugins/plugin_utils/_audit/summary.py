@@ -89,6 +89,7 @@ def _host_json(host: AuditedHost) -> dict[str, object]:
         "stale": host.stale,
         "rolled_back": [one._asdict() for one in sorted(host.found.rolled_back, key=str)],
         "from_lock": host.found.from_lock,
+        "relinks": [one._asdict() for one in host.found.relinks],
         "runtimes": [_runtime_json(host, one) for one in host.runtimes],
         "releases": [one.as_json() for one in host.releases],
     }
@@ -103,6 +104,7 @@ def _runtime_json(host: AuditedHost, one: Assessed) -> dict[str, object]:
         "origin": runtime.origin.value,
         "container": runtime.container,
         "epmd": runtime.epmd,
+        "relinked": runtime.relinked,
         "state": runtime.use.value,
         "active": runtime.active,
         "digest": runtime.digest,

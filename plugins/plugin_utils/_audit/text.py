@@ -51,6 +51,8 @@ def verdict(audit: Audit) -> str:
         said += f" In an unfinished rollout: {unfinished}."
     if down := sum(host.found.is_down for host in audit.hosts):
         said += f" With a service that is down: {down}."
+    if unbootable := sum(bool(host.found.unbootable) for host in audit.hosts):
+        said += f" With a release that cannot boot: {unbootable}."
     if stale := sum(host.stale for host in audit.hosts):
         said += f" The data is too old to pass {'any host' if stale == total else f'{stale} of them'}."
     elif uncovered := sum(
@@ -112,6 +114,7 @@ def _rows(host: AuditedHost) -> list[list[object]]:
         rows.append(
             [host.name, None, "down", None, None, None, f"{host.found.service_unit or 'its service'} has no VM"]
         )
+    rows += [[host.name, None, "cannot boot", None, None, None, root] for root in host.found.unbootable]
     return rows or [[host.name, None, "no Erlang found", None, None, None, None]]
 
 

@@ -64,7 +64,8 @@ class Host:
 
     @functools.cached_property
     def cases(self) -> list[Case]:
-        return [] if self.audited.problems else cases(self.audited)
+        settings = self.facts.settings
+        return [] if self.audited.problems else cases(self.audited, settings.relinks, settings.has_restart)
 
     @functools.cached_property
     def case(self) -> Case | None:
@@ -96,7 +97,17 @@ class Host:
 
     @property
     def needs_fix(self) -> bool:
-        return self.is_exposed or bool(self.excluded_in_use)
+        return self.is_exposed or bool(self.excluded_in_use) or self.must_relink
+
+    @property
+    def must_relink(self) -> bool:
+        """Whether a deploy has left its release unable to boot, and this run may mend that."""
+        return self.facts.settings.relinks and bool(self.facts.found.unbootable)
+
+    @property
+    def relinks(self) -> bool:
+        """Whether a new runtime would reach its service through a relink."""
+        return self.must_relink or bool(self.case and self.case.relinks and self.case.has_releases)
 
     @functools.cached_property
     def vms_to_refresh(self) -> list[Node]:

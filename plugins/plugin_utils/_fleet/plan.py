@@ -31,6 +31,7 @@ class ServiceSettings(t.NamedTuple):
     batch: int = 1
     max_unreachable: int = 0
     refreshes: bool = False
+    relinks: bool = False
 
 
 @dataclass(frozen=True)

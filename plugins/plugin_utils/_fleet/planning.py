@@ -72,7 +72,7 @@ def questions(fleet: Fleet) -> dict[str, Question]:
     # A dead member has no VM. Unless its variables or an earlier rollout name its unit, only the others can.
     units = sorted({unit for one in found.values() if one.service for unit in one.service.units})
     for name, host in fleet.hosts.items() if units else ():
-        if host.facts.found.runtimes and not host.service and not host.audited.problems:
+        if (host.facts.found.runtimes or host.facts.settings.relinks) and not (host.service or host.audited.problems):
             found[name] = dataclasses.replace(found.get(name, Question()), units=units)
     return found
 
@@ -201,6 +201,8 @@ def _why(host: Host) -> str:
         return listed([f"{one.id} ({one.score or 'no score'})" for one in worst], 3)
     if failing:
         return "a runtime that the data does not cover"
+    if host.must_relink:
+        return "a deploy that has undone its relink"
     return f"OTP {host.excluded_in_use[0]} is in otp_exclude" if host.excluded_in_use else "its lock entry"
 
 

@@ -62,6 +62,7 @@ def _forecast(host: Host, planned: HostPlan) -> Verdict:
     else:
         units = host.case.units or sorted(planned.service.units if planned.service else ())
         verb = "refresh" if planned.refreshes else "adopt" if host.case.is_foreign else "roll out to"
+        verb = "relink" if host.relinks and planned.moves else verb
         action = f"{verb} {', '.join(units) or 'its VMs'}"
     if planned.moves:
         action = f"{'compile' if planned.method == SOURCE else f'take from {planned.method}'}, {action}"
@@ -90,6 +91,8 @@ def _ended(before: Host, planned: HostPlan, outcome: Outcome | None, after: Host
         return verdict
     moved = "adopted" if before.case and before.case.is_foreign else "rolled out"
     done = outcome.kind.value if outcome.kind in (Kind.SWITCHED, Kind.REFRESHED) else moved
+    if set(after.facts.found.relinked) - set(before.facts.found.relinked):
+        done = "relinked"
     return verdict._replace(result=f"{done}; still fails" if verdict.why else done)
 
 

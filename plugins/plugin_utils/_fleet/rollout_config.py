@@ -7,8 +7,11 @@ import logging
 import typing as t
 from dataclasses import dataclass
 
+from ansible.module_utils.parsing.convert_bool import boolean
+
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.arguments import WORDS, Option
+from ...module_utils._otp.model.reports import RelinkMode
 from ...module_utils._otp.rollout.recipe import COMMANDS, PRESETS, ServiceRecipe, argv_of
 from .._play.config import Arguments, load, spec_of
 from .._remote import Remote
@@ -18,6 +21,8 @@ from .plan import Service, ServiceSettings
 _SPEC_BY_NAME: dict[str, Option] = {
     "rollout_preset": {"type": "str", "choices": list(PRESETS)},
     "rollout_peers": {"type": WORDS},
+    "rollout_relink": {"type": "raw", "default": False},
+    "rollout_relink_trust": {"type": WORDS, "default": []},
     "rollout_max_unreachable": {"type": "int", "default": 0},
     "rollout_pause": {"type": "float", "default": 0},
     "rollout_timeout": {"type": "float", "default": ServiceRecipe.timeout},
@@ -47,6 +52,8 @@ class RolloutConfig:
     rollout_deadline: float | None
     rollout_refresh: bool
     rollout_adopt: bool
+    rollout_relink: RelinkMode
+    rollout_relink_trust: list[str]
 
     commands: Arguments  # by their purposes
     memory: Arguments  # the purposes that the variables have a command for, and those that they set to none
@@ -65,6 +72,7 @@ class RolloutConfig:
             if values[name] is not None and not values[name] >= least:  # This refuses NaN too.
                 raise BeamError(Code.INVALID_INPUT, f"otp_{name} is {values[name]}.", f"Give {least} or more.")
         commands: Arguments = {purpose: _command(purpose, values.pop(f"rollout_{purpose}")) for purpose in COMMANDS}
+        values["rollout_relink"] = _relink_mode(values["rollout_relink"])
         no_preset = remote.variable("otp_rollout_preset") == ""
         memory: Arguments = {
             "has": [purpose for purpose in COMMANDS if commands[purpose]],
@@ -92,6 +100,7 @@ class RolloutConfig:
             peers=None if self.rollout_peers is None else tuple(self.rollout_peers),
             adopts=self.rollout_adopt,
             refreshes=self.rollout_refresh,
+            relinks=self.rollout_relink is RelinkMode.ON,
             batch=self.rollout_batch or 1,
             max_unreachable=self.rollout_max_unreachable,
         )
@@ -113,6 +122,8 @@ class RolloutConfig:
             "timeout": self.rollout_timeout,
             "adopt": self.rollout_adopt,
             "refresh": self.rollout_refresh,
+            "relink": self.rollout_relink.value,
+            "relink_trust": self.rollout_relink_trust,
             "max_down": self.rollout_max_unreachable,
             "provide_packages": self.provide_packages,
             "commands": self.commands,
@@ -133,6 +144,15 @@ def known_peers(remote: Remote, peers: t.Iterable[str]) -> list[str]:
         cause = f"otp_rollout_peers names {unknown[0]}, which is no host."
         raise BeamError(Code.INVALID_INPUT, cause, "Give inventory names.")
     return names
+
+
+def _relink_mode(value: object) -> RelinkMode:
+    if str(value).strip().lower() == RelinkMode.UNDO.value:
+        return RelinkMode.UNDO
+    try:
+        return RelinkMode.ON if boolean(value) else RelinkMode.OFF
+    except TypeError:
+        raise BeamError(Code.INVALID_INPUT, f"otp_rollout_relink is {value!r}.", "Give true, false or undo.") from None
 
 
 def _command(purpose: str, value: object) -> list[str]:

@@ -17,7 +17,7 @@ from ansible.utils.display import Display
 from ...module_utils._core import behaviour_changes
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._host.change import Result
-from ...module_utils._otp.model.reports import Health, Need
+from ...module_utils._otp.model.reports import Health, Need, RelinkMode
 from .._play import awx, patterns
 from .._remote import Remote, Variables
 from .._role import inputs
@@ -47,6 +47,7 @@ class Notes:
     settled_on: str | None = None  # the active tree, if the service ran that at the start
     rollback: tuple[str, str] | None = None  # the tree and the message, if this run saw an earlier turn roll back
     need: Need | None = None  # None until the host has installed the version, and is fit for it.
+    relinks: RelinkMode = RelinkMode.OFF  # what happens to a built release
     known_changes: t.Sequence[str] = ()  # a sentence for each change of behaviour that its move crosses
     packages: t.Sequence[str] = ()  # those that an adoption removes
     stops_too: t.Sequence[str] = ()  # the other units that an adoption stops, and starts again
@@ -75,6 +76,8 @@ def render_table(rows: list[Row], stopped_at: str | None, check_mode: bool) -> s
 
 
 def _notes(notes: Notes) -> t.Iterator[str]:
+    if notes.relinks is not RelinkMode.OFF:
+        yield "a release would be relinked." if notes.relinks is RelinkMode.ON else "a relink would be undone."
     if notes.packages:
         yield f"these packages would go: {', '.join(notes.packages)}."
     if notes.stops_too:
@@ -136,6 +139,7 @@ def prepare(remote: Remote, args: Variables) -> Result:
         action = _ACTIONS[notes.need]
         seen.pids = view["pids"] if found["is_active"] and action is not Action.ROLL else []
         notes.packages, notes.stops_too = found.get("packages", ()), found.get("stops_too", ())
+        notes.relinks = member.config.rollout_relink if found.get("relinks") else RelinkMode.OFF
         left = filter(None, [one.rstrip("*") for one in view["versions"]] or [view["active"]])
         notes.known_changes = [line for one in left for line in behaviour_changes.notes(one, version)]
         member.run.shared.save(member.name, notes)

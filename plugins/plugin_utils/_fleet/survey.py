@@ -12,6 +12,7 @@ from ansible.errors import AnsibleError
 from ...module_utils._core.errors import BeamError, Code
 from ...module_utils._otp.methods.registry import PACKAGE
 from ...module_utils._otp.model.provenance import provenance_in
+from ...module_utils._otp.model.reports import RelinkMode
 from .._audit import survey
 from .._audit.inventory import Surveyed
 from .._audit.settings import AuditPolicy
@@ -37,7 +38,10 @@ def read_host(remote: Remote, for_patch: bool = True) -> HostFacts:
     try:
         context = RoleContext.of(remote, spec=inputs.from_variables(remote))
         outcome.misspelt_variables(context)
-        spec, settings = context.spec, RolloutConfig.of(remote).settings
+        spec, config = context.spec, RolloutConfig.of(remote)
+        if config.rollout_relink is RelinkMode.UNDO:
+            cause = "otp_rollout_relink is undo, which only a rollout does."
+            raise BeamError(Code.INVALID_INPUT, cause, "Run erlmcp.beam.rollout with it, or set it to true or false.")
         is_frozen = _is_frozen(remote, spec)
     except (BeamError, AnsibleError) as error:
         shared.save(name, dataclasses.replace(found, problems=[error.message]))
@@ -47,7 +51,7 @@ def read_host(remote: Remote, for_patch: bool = True) -> HostFacts:
     facts = HostFacts(
         found,
         spec,
-        settings,
+        config.settings,
         facts.groups,
         file.path_of(lock) if lock else None,
         hashlib.sha256(origins.encode()).hexdigest(),

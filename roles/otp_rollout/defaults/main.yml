@@ -12,6 +12,8 @@ otp_rollout_pause: 0
 otp_rollout_deadline: null
 otp_rollout_refresh: false
 otp_rollout_adopt: false
+otp_rollout_relink: false
+otp_rollout_relink_trust: []
 otp_rollout_batch: null
 otp_rollout_peers: null
 otp_rollout_max_unreachable: 0

@@ -57,6 +57,19 @@ argument_specs:
         type: bool
         default: false
         version_added: 2.0.0
+      otp_rollout_relink:
+        description: V(true) gives the service's Mix or relx release new boot files, so that it runs a later patch of its
+          OTP without being rebuilt. V(undo) gives the release its own boot files back.
+        type: raw
+        default: false
+        version_added: 3.0.0
+      otp_rollout_relink_trust:
+        description: The names of releases that you have built yourself, on an unchanged OTP. They are relinked even if no
+          build of that OTP is installed to compare them with, or if they are in a deb or an rpm.
+        type: list
+        elements: str
+        default: []
+        version_added: 3.0.0
       otp_rollout_batch:
         description: How many hosts may be down at once, after the first. By default one, or the whole batch of a play with C(serial).
         type: int

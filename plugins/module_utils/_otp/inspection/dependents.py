@@ -51,21 +51,33 @@ def named_in(shown: t.Mapping[str, str]) -> list[str]:
 
 def started_through(paths: t.Sequence[str]) -> list[str]:
     """Return the roots of the releases that a command with these paths starts, itself or through a script."""
+    return _roots_among(leading_to_releases(paths))
+
+
+def leading_to_releases(paths: t.Sequence[str]) -> list[str]:
+    """Return those of a command's paths that lead into a release, or else those in its scripts that do."""
+    if direct := [path for path in paths if _roots_among([path])]:
+        return direct
     scripts = units.texts_of(filter(os.path.isabs, paths))
-    return _roots_among(paths) or _roots_among(units.paths_in("\n".join(scripts.values())))
+    return [path for path in units.paths_in("\n".join(scripts.values())) if _roots_among([path])]
 
 
 def _roots_among(paths: t.Iterable[str]) -> list[str]:
-    """Return the roots of the releases to which these paths lead, if they borrow applications."""
+    """Return the roots of the releases to which these paths lead."""
     view = View()
     real = [Path(found) for path in paths if os.path.isabs(path) and (found := view.resolve(path))]
     above = dict.fromkeys(str(one) for path in real for one in [path, *path.parents][: _DEEPEST + 1])
-    return [root for root in above if view.is_dir(f"{root}/releases") and runtime.borrowed(view, root)]
+    return [root for root in above if view.is_dir(f"{root}/releases") and runtime.is_release(view, root)]
 
 
 def needs_of(root: str, lent: t.Container[str], boot: str | None = None) -> dict[str, str]:
     """Return the version that a release needs of each application that a runtime lends it."""
     return {name: version for name, version in runtime.borrowed(View(), root, boot).items() if name in lent}
+
+
+def boots_on(root: str, tree: Tree) -> bool:
+    """Tell whether a tree has all of OTP that a release borrows from the active runtime."""
+    return needs_of(root, runtime.PART_OF_OTP).items() <= runtime.applications_of(tree).items()
 
 
 def observe_dependents(

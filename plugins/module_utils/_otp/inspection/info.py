@@ -22,7 +22,7 @@ from ..._host.home import Home
 from ..attempt.lease import Lease, job_named, status_of
 from ..methods import clients
 from ..model.reports import Origin
-from . import procfs, releases, runtime, services, vms
+from . import procfs, releases, relinked, relinks, runtime, services, vms
 from .dependents import booted_by, named_in, needs_of, versions_of_dependents
 from .runtime import Runtime
 from .view import View, as_text
@@ -77,9 +77,11 @@ def answer(default: Home, options: t.Mapping[str, t.Any]) -> Result:
     ]
     if shadow:
         warnings.append(f"{shadow} comes before the managed one on PATH. Source {home.root}/env.sh first.")
-    runtimes = _runtimes(homes, [*(_root_of(other["erl"]) for other in others), *searched.roots])
+    next_to_start = relinked.next_to_start(home, managed)
+    on_disk = [*(_root_of(other["erl"]) for other in others), *searched.roots]
+    runtimes = _runtimes(homes, on_disk, next_to_start)
     state = services.ServiceFacts() if running is None else services.read_state(home, service, managed, running)
-    release_roots = [*searched.roots, *named_in(state.properties)]
+    borrowers = _borrowers(running or [], searched.roots, named_in(state.properties), current)
     if options.get("offers"):
         _add_offers([*installs, *runtimes])
     return {
@@ -103,7 +105,8 @@ def answer(default: Home, options: t.Mapping[str, t.Any]) -> Result:
         "epmd": None if epmds is None else [epmd.as_result() for epmd in epmds],
         "runtimes": runtimes,
         "releases": releases.discover(running or [], [*searched.roots, *searched.brokers]),
-        "dependents": {**versions_of_dependents(home), "releases": _borrowers(running or [], release_roots, current)},
+        "dependents": {**versions_of_dependents(home), "releases": borrowers},
+        "relinks": [relinked.describe(root, current) for root in next_to_start],
         "rollout": _rollout(home, managed, state),
         "rolled_back": [one._asdict() for one in history.rolled_back],
         "from_lock": history.is_from_lock(current),
@@ -144,18 +147,19 @@ def _published(home: str) -> list[Tree]:
     return [tree for tree in trees if View().resolve(str(tree.mark))]
 
 
-def _borrowers(running: list[vms.Vm], roots: list[str], current: Tree | None) -> list[Result]:
+def _borrowers(running: list[vms.Vm], on_disk: list[str], of_unit: list[str], current: Tree | None) -> list[Result]:
     """Return the releases that boot a runtime's applications: those that run, and those on disk that fit ours."""
-    ours = (_runtime_of(current).applications or {}) if current and roots else {}
+    ours = (_runtime_of(current).applications or {}) if current and (on_disk or of_unit) else {}
     found: dict[str, Result] = {}
-    for root in roots:
+    for root in [*on_disk, *of_unit]:
         needs = needs_of(root, ours)
         if needs.items() <= ours.items():  # Or else it is for another Erlang.
-            found[root] = {"applications": needs, "ours": True}
+            found[root] = {"applications": needs, "ours": True, "running": False, "in_unit": root in of_unit}
     for vm in running:
         if booted := booted_by(vm):
             needs = needs_of(booted.root, vm.runtime.applications or {}, booted.boot)
-            found[booted.root] = {"applications": needs, "ours": vm.ours}
+            in_unit = bool(vm.unit and vm.runs_unit)
+            found[booted.root] = {"applications": needs, "ours": vm.ours, "running": True, "in_unit": in_unit}
     return [{"root": as_text(root), **release} for root, release in found.items() if release["applications"]]
 
 
@@ -204,18 +208,22 @@ def _runtime_of(tree: Tree) -> Runtime:
     return replace(found, version=found.version or tree.version, origin=Origin.OURS)
 
 
-def _runtimes(homes: t.Sequence[Home], roots: list[str]) -> list[Result]:
-    """What is on disk, apart from the first home's installs."""
+def _runtimes(homes: t.Sequence[Home], roots: list[str], next_to_start: list[str]) -> list[Result]:
+    """Return what is on disk, apart from the first home's installs.
+
+    A release whose relink a deploy has undone counts as active, since the service's next start runs its own OTP.
+    """
+    undone = [root for root in next_to_start if not relinks.active(View(), root)]
     found_on_disk: list[Result] = []
     for other in homes[1:]:
         current = View().resolve(f"{other.root}/current")
         for tree in _published(str(other.root)):
             found_on_disk.append({**_runtime_of(tree).as_result(), "active": str(tree.path) == current})
-    for root in dict.fromkeys(roots):
+    for root in dict.fromkeys([*roots, *undone]):
         if not any(Path(root).is_relative_to(home.root) for home in homes):
             found = runtime.read(View(), root)
             if found.version or found.applications:
-                found_on_disk.append({**found.as_result(), "active": False})
+                found_on_disk.append({**found.as_result(), "active": root in undone})
     return found_on_disk
 
 

@@ -20,7 +20,6 @@ from .procfs import Launch
 from .view import View, as_text
 
 _RABBITMQ = "/usr/lib/rabbitmq"
-_RELEASE = re.compile(r'\{\s*release\s*,\s*\{\s*"([\w.-]{1,100})"\s*,\s*"([\w.+-]{1,100})"', re.ASCII)
 _PLUGINS_DIR = re.compile(r"""^[ \t]*(?:export +)?(?:RABBITMQ_)?PLUGINS_DIR=(?:"([^"\n]*)"|'([^'\n]*)'|(\S*))""", re.M)
 
 
@@ -103,8 +102,8 @@ def _of_root(view: View, root: str, boot: str | None = None, libraries: t.Sequen
     if runtime.labelled_version(now, root) or (is_gone and re.search(r"/\d\d$", str(boot))):
         return _libraries(view, f"{root}/lib")
     texts = runtime.release_files(now, directory)
-    heading = _RELEASE.search(max(texts, key=len, default=""))
-    found = _Found(ReleaseKind.RELEASE, root, name=heading[1] if heading else os.path.basename(root))
+    own_name, own_version = runtime.heading(texts)
+    found = _Found(ReleaseKind.RELEASE, root, name=own_name or os.path.basename(root))
     if runtime.release_files(view, directory) != texts:  # Another .rel file, such as start_clean.rel, may be intact.
         return replace(found, complete=False)
     # lib may also have what only earlier versions of the release used.
@@ -112,8 +111,8 @@ def _of_root(view: View, root: str, boot: str | None = None, libraries: t.Sequen
         places = [f"{root}/lib", *libraries]
         names = sorted(versions.keys() - runtime.PART_OF_OTP)
         listed = [applications.named(view, places, name, versions[name]) for name in names]
-        return replace(found, applications=listed, version=heading[2] if heading else None)
-    if heading or is_gone:
+        return replace(found, applications=listed, version=own_version)
+    if own_name or is_gone:
         return replace(found, complete=False)
     return replace(found, applications=applications.in_directory(view, f"{root}/lib"))
 

@@ -8,17 +8,19 @@ import itertools
 import os
 import re
 import typing as t
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ..._core.tree import Tree
 from ..._core.versions import is_version, numbers
 from ..model.reports import Origin
-from . import packaging
+from . import packaging, relinks
 from .view import MOST_NAMES, View, as_text, read_regular
 
 VERSIONED = re.compile(r"([a-z]\w{0,99})-(\d[\w.+-]{0,99})", re.ASCII)
 PLAIN = re.compile(r"[a-z]\w{0,99}", re.ASCII)
 _VSN = re.compile(r'\{\s*vsn\s*,\s*"([\w.+-]{1,100})"', re.ASCII)
 _IN_RELEASE = re.compile(r"""\{\s*'?(\w{1,100})'?\s*,\s*"([\w.+-]{1,100})["]""", re.ASCII)
+_HEADING = re.compile(r'\{\s*release\s*,\s*\{\s*"([\w.-]{1,100})"\s*,\s*"([\w.+-]{1,100})"', re.ASCII)
 _BANNER = re.compile(rb"Erlang/OTP (\d\d)[^\0]{0,60}\[erts-(\d[\d.]{0,30})\]")
 _LARGEST_EMULATOR = 128 * 2**20
 _LARGEST_TERM = 256 * 2**10
@@ -49,6 +51,7 @@ class Runtime:
     revision: str | None = None
     backports: list[str] | None = None
     changelog_cut: bool = False
+    relinked: bool = False  # It is what a release loads from one of our trees.
 
     def as_result(self) -> dict[str, object]:
         return {**vars(self), "root": self.root and as_text(self.root), "origin": self.origin.value}
@@ -88,12 +91,18 @@ def is_rabbitmq(directory: str, names: t.Collection[str]) -> bool:
 
 def read(view: View, root: str, boot: str | None = None, erts: str | None = None) -> Runtime:
     """`boot` is the directory below releases/ that a VM started from, and `erts` the version that it runs."""
-    chosen = named_by_release(view, boot or permanent_release(view, root))
+    if not boot and (relink := relinks.active(view, root)):
+        on_tree = read(view, f"{relink.tree.path}/lib/erlang", relink.directory)
+        return replace(on_tree, root=root, origin=Origin.RELEASE)
+    chosen = named_by_release(view, boot or deployed_release(view, root))
     applications = libraries(view, f"{root}/lib", chosen)
     bundled = [found[2] for name in view.names(root) if (found := VERSIONED.fullmatch(name)) and found[1] == "erts"]
     if erts or bundled:
         applications["erts"] = erts or _pick(bundled, chosen.get("erts"))
     version = labelled_version(view, root)
+    is_relinked = bool(version) and relinks.is_relink(boot)
+    if is_relinked and chosen:  # Such a release loads only the applications that it names.
+        applications = {name: one for name, one in applications.items() if name in chosen}
     origin = Origin.OTHER if version else Origin.RELEASE
     if not version and applications.get("erts") in bundled:
         program = view.read(f"{root}/erts-{applications['erts']}/bin/beam.smp", _LARGEST_EMULATOR)
@@ -106,15 +115,16 @@ def read(view: View, root: str, boot: str | None = None, erts: str | None = None
     else:
         revision = packaging.of_copy(View(view.top), f"{root}/erts-{applications.get('erts')}")
     if "kernel" not in applications:  # A list that lacks it is not the whole list, and would hide advisories.
-        return Runtime(root, version, None, origin if version else Origin.OTHER, *revision)
-    return Runtime(root, version, applications, origin, *revision)
+        return Runtime(root, version, None, origin if version else Origin.OTHER, *revision, is_relinked)
+    return Runtime(root, version, applications, origin, *revision, is_relinked)
 
 
 def borrowed(view: View, root: str, boot: str | None = None) -> dict[str, str]:
     """The applications that a release names and does not bundle. Its boot script needs exactly these versions."""
-    named = named_by_release(view, boot or permanent_release(view, root))
-    if any(name.startswith("erts-") for name in view.names(root)):
+    directory = boot or permanent_release(view, root)
+    if relinks.is_relink(directory) or any(name.startswith("erts-") for name in view.names(root)):
         return {}
+    named = named_by_release(view, directory)
     bundled = set(view.names(f"{root}/lib"))
     # A .rel file begins with the release's own name, and with the version of ERTS, which nothing checks.
     return {name: version for name, version in named.items() if name != "erts" and f"{name}-{version}" not in bundled}
@@ -161,9 +171,36 @@ def _pick(versions: list[str], chosen: str | None) -> str:
     return max(versions, key=lambda version: (numbers(version), version))
 
 
+def applications_of(tree: Tree) -> dict[str, str]:
+    """Return the version of each application in one of our trees, and of its ERTS. Empty if it is not installed."""
+    root = f"{tree.path}/lib/erlang"
+    erts = [name.removeprefix("erts-") for name in View().names(root) if name.startswith("erts-")]
+    return {**libraries(View(), f"{root}/lib", {}), **({"erts": _pick(erts, None)} if erts else {})}
+
+
+def is_release(view: View, root: str) -> bool:
+    """Tell whether a directory is the root of a built release, and not of an installation."""
+    return bool(named_by_release(view, permanent_release(view, root)))
+
+
 def permanent_release(view: View, root: str) -> str | None:
-    words = view.text(f"{root}/releases/start_erl.data", 256).split()
-    return f"{root}/releases/{words[1]}" if len(words) == 2 else None
+    """Return the directory below releases/ from which a release would boot now."""
+    relink = relinks.active(view, root)
+    return relink.directory if relink else deployed_release(view, root)
+
+
+def deployed_release(view: View, root: str) -> str | None:
+    """Return the directory below releases/ from which a release would boot, if it were not relinked."""
+    words = view.text(f"{root}/{relinks.START_ERL}", 256).split()
+    if len(words) != 2:
+        return None
+    return f"{root}/releases/{words[1].rpartition('+otp')[0] if relinks.is_relink(words[1]) else words[1]}"
+
+
+def heading(texts: t.Sequence[str]) -> tuple[str | None, str | None]:
+    """Return a release's name and version, from the fullest of its .rel files."""
+    found = _HEADING.search(max(texts, key=len, default=""))
+    return (found[1], found[2]) if found else (None, None)
 
 
 def named_by_release(view: View, directory: str | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._core.errors import BeamError, Code
 from ..._core.rollout_record import ManagedService
 from ..._host.home import Home
-from ..model.reports import ServiceState
+from ..model.reports import Origin, ServiceState
 from . import procfs, units, vms
 from .vms import Vm
 
@@ -31,16 +31,21 @@ def every_vm(home: Home) -> list[Vm]:
     return found
 
 
-def service_vms(home: Home, unit: str | None) -> list[Vm]:
-    """Return the unit's VMs. With no unit, return those of the home that no job of ours, such as a tool, started."""
-    return [vm for vm in every_vm(home) if (vm.unit == unit if unit else _is_services(home, vm))]
+def service_vms(home: Home, unit: str | None, releases: t.Container[str | None] = ()) -> list[Vm]:
+    """Return the unit's VMs.
+
+    With no unit, return those of the home that no job of ours, such as a tool, started, and those of these releases.
+    """
+    if unit:
+        return [vm for vm in every_vm(home) if vm.unit == unit]
+    return [vm for vm in every_vm(home) if _is_services(home, vm) or (vm.runtime.root in releases and not vm.container)]
 
 
 def read_state(home: Home, named: str | None, managed: ManagedService | None, running: list[Vm]) -> ServiceFacts:
     """Read the named unit, or else the service that rollouts manage. It asks systemd only about a unit with no VM."""
     unit = named or (managed.unit if managed else None)
     if not unit:
-        if managed and any(_is_services(home, vm) and not vm.oneshot for vm in running):
+        if managed and is_up_by_command(home, managed, running):
             return ServiceFacts(ServiceState.UP)
         return ServiceFacts(ServiceState.DOWN if managed and not procfs.hides_processes() else None)
     with_vms = {vm.unit for vm in running}
@@ -58,6 +63,14 @@ def read_state(home: Home, named: str | None, managed: ManagedService | None, ru
     is_elsewhere = procfs.hides_processes() or not (managed and managed.unit == shown["Id"])
     is_up = shown["SubState"] == "running" and is_elsewhere
     return ServiceFacts(ServiceState.UP if is_up else ServiceState.DOWN, shown["Id"], shown)
+
+
+def is_up_by_command(home: Home, managed: ManagedService, running: list[Vm]) -> bool:
+    """Tell whether a service with no unit has a VM. A deploy or a rollback may have put it on a release's own ERTS."""
+    lasting = [vm for vm in running if not vm.oneshot and not vm.container]
+    return any(
+        _is_services(home, vm) or (managed.release_paths and vm.runtime.origin is Origin.RELEASE) for vm in lasting
+    )
 
 
 def mark_oneshots(running: list[Vm], services: t.Iterable[str | None]) -> list[Vm]:

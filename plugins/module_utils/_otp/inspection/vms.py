@@ -18,7 +18,7 @@ from ..._core.tree import Name
 from ..._host import holds, privilege, processes, runner
 from ..._host.home import Home
 from ..model.reports import Origin
-from . import packaging, procfs, runtime, units
+from . import packaging, procfs, relinks, runtime, units
 from .procfs import Launch
 from .runtime import Emulator, Runtime
 from .view import View, as_text
@@ -59,6 +59,8 @@ def _installed(view: View, program: str, launch: Launch) -> Runtime:
     """The program decides. The command line only says where a release that bundles no ERTS has its applications."""
     located = IN_ERTS.fullmatch(program)
     root, erts = (located[1] or "/", located[2]) if located else (None, None)
+    if root and relinks.is_relink(launch.boot):
+        return runtime.read(view, root, launch.boot, erts)
     claimed = view.resolve(launch.root) if launch.root else None
     if claimed and claimed != root and not any(name.startswith("erts-") for name in view.names(claimed)):
         found = runtime.read(view, claimed, launch.boot, erts)

@@ -44,6 +44,14 @@ class Need(enum.Enum):
     FINISH = "finish"  # An earlier run was interrupted on this host, or left its service down.
 
 
+class RelinkMode(enum.Enum):
+    """The values of otp_rollout_relink."""
+
+    OFF = "false"
+    ON = "true"
+    UNDO = "undo"
+
+
 class HostView(t.TypedDict):
     """A host's row of the table, and what the controller needs to confirm it later."""
 

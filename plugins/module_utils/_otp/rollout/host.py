@@ -16,7 +16,16 @@ from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.files import read_note, read_rebuildable
 from ..._core.intent import Actor, Consent, Use
-from ..._core.rollout_record import Commands, HostProgress, Phase, claim_file, lock_file, progress_file, service_file
+from ..._core.rollout_record import (
+    Commands,
+    HostProgress,
+    ManagedService,
+    Phase,
+    claim_file,
+    lock_file,
+    progress_file,
+    service_file,
+)
 from ..._core.tree import Tree
 from ..._events import outbox
 from ..._host import durable
@@ -25,7 +34,7 @@ from ..._host.home import Home
 from ..._host.locks import locked
 from ..attempt import recovery
 from ..inspection import units
-from ..store import apply
+from ..store import apply, state
 from ..store.store import Store
 from ..upkeep.host import Host
 from ..upkeep.switch import activate
@@ -76,16 +85,15 @@ class RolloutJournal:
         with self.home.lock():  # Or another run's recovery could sweep the draft away.
             write_record(self.path, progress.as_record(), "rollout")
 
-    def record_service(self, unit: str | None, managed: bool, commands: Commands) -> None:
+    def record_service(self, service: ManagedService | None, commands: Commands) -> None:
         """From now on the role does not switch under this service. A rollout with no service leaves the record be."""
         known = read_rebuildable(service_file(self.home))
-        self._update_service({"managed": managed, "unit": unit} if managed or known is None else known, commands)
+        self._update_service(_as_record(service) if service or known is None else known, commands)
 
     def record_commands(self, commands: Commands) -> None:
         """Remember which commands this run has, so that a later run which lacks one of them is refused."""
         if self._purposes(commands) != sorted(rollout_record.read_commands(self.home)):
-            service = rollout_record.read_service(self.home)
-            self._update_service({"managed": bool(service), "unit": service and service.unit}, commands)
+            self._update_service(_as_record(rollout_record.read_service(self.home)), commands)
 
     def _purposes(self, commands: Commands) -> list[str]:
         return sorted(rollout_record.read_commands(self.home).difference(commands.waives).union(commands.has))
@@ -105,6 +113,11 @@ class RolloutJournal:
         with self.home.lock(), outbox.announcing(self.home, name, data, outbox.Proof(self.path, present=False)):
             durable.remove(durable.draft_of(self.path), "rollout")
             durable.remove(self.path, "rollout")
+
+
+def _as_record(service: ManagedService | None) -> dict[str, object]:
+    releases = {"release_paths": list(service.release_paths)} if service and service.release_paths else {}
+    return {"managed": bool(service), "unit": service and service.unit, **releases}
 
 
 def _superseded() -> BeamError:
@@ -208,6 +221,9 @@ class RolloutHost:
 
     def write(self, change: t.Callable[[RolloutJournal], None]) -> None:
         self.host.in_home(lambda home: change(RolloutJournal(home)))
+
+    def note_rollback(self, tree: Tree) -> None:
+        self.write(lambda journal: state.note_rollback(journal.home, tree))
 
     def would_switch(self, tree: Tree, running: t.Sequence[Tree]) -> bool:
         """Whether making `tree` the active one changes anything. Raises if a rollout must not do that."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import os
 import typing as t
 
 from ..._core import rollout_record
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..._events.mailbox import Mailbox, handler_names, wants
-from ..inspection import runtime, units
+from ..inspection import relinks, runtime, units
 from ..inspection.dependents import booted_by, needs_of, started_by, started_through
 from ..inspection.view import View, as_text
 from ..inspection.vms import Vm
@@ -19,20 +18,26 @@ from .adoption import Adoption
 from .commands import Command, until_it_passes
 from .host import RolloutHost, RolloutJournal
 from .recipe import COMMANDS
-from .service import Service, label
+from .relinking import Relinking
+from .service import Expected, Service, label
 from .turn_job import NO_DEADLINE, Deadline, TurnJob
 
 
 def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None:
-    """Raise if the service starts a release that has no ERTS, and needs other applications than the target has."""
+    """Raise if the service starts a release that would not boot on the target, or that is relinked to another tree."""
+    if service.expects is Expected.PATCHED:
+        return
     vms = service.vms()
-    roots = _roots(service, vms)
+    roots = service.releases or _roots(service, vms)
     if not roots:
         return
-    offered = _applications(target)
-    in_use = [vm.runtime.applications or {} for vm in vms] or [_applications(host.current)]
+    offered = runtime.applications_of(target)
+    in_use = [vm.runtime.applications or {} for vm in vms] or [runtime.applications_of(host.current or target)]
     for root in roots:
-        needs = needs_of(root, {*offered, *in_use[0]})
+        if service.expects is Expected.TREE and (relink := relinks.active(View(), root)):
+            _refuse_left_behind(relink, target)
+            continue
+        needs = needs_of(root, {*offered, *in_use[0]}, runtime.deployed_release(View(), root))
         missing = [f"{name} {version}" for name, version in needs.items() if offered.get(name) != version]
         if not missing:
             continue
@@ -41,8 +46,12 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
             cause += f" OTP {target.version} has other versions."
             remedy = (
                 f"Build it again on OTP {target.version}, deploy it without a restart, and run this again. If the "
-                "restart finds the new release in a way that we cannot see, set otp_allow_incompatible: true."
+                "restart finds the new release in a way that we cannot see, set otp_allow_incompatible: true. "
             )
+            if service.expects is Expected.AS_BUILT:
+                remedy = "To undo the relink, set otp_version to the OTP that the release was built on."
+            else:
+                remedy += "For a patch of the same major, otp_rollout_relink=true can give it new boot files instead."
         else:
             cause += f" A check cannot tell whether OTP {target.version} has those, since that is not installed."
             remedy = "Install it with the role otp and otp_activate=false, and check again."
@@ -51,25 +60,33 @@ def refuse_unbootable(host: RolloutHost, service: Service, target: Tree) -> None
         host.warnings.append(cause)
 
 
+def _refuse_left_behind(relink: relinks.Relink, target: Tree) -> None:
+    if relink.tree != target:
+        raise BeamError(
+            Code.INCOMPATIBLE,
+            f"The release in {as_text(relink.root)} is relinked to {relink.tree.path}, and would stay on that.",
+            f"Set otp_rollout_relink=true. Or build it again on OTP {target.version}, and deploy that.",
+        )
+
+
 def _roots(service: Service, vms: list[Vm]) -> list[str]:
     """Return the releases that the next start would boot. One may have been deployed since the VMs started."""
-    booted = [found.root for vm in vms if (found := booted_by(vm)) and runtime.borrowed(View(), found.root, found.boot)]
+    boots = filter(None, map(booted_by, vms))
+    booted = [one.root for one in boots if relinks.is_relink(one.boot) or runtime.borrowed(View(), *one)]
     if vms and not booted:
         return []
     paths = units.paths_in(" ".join(word for command in service.recipe.restart for word in command.argv))
     return (started_by(service.unit.name) if service.unit else started_through(paths)) or booted
 
 
-def _applications(tree: Tree | None) -> dict[str, str]:
-    return runtime.libraries(View(), os.path.realpath(tree.path / "lib/erlang/lib"), {}) if tree else {}
-
-
-def need_of(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None = None) -> Need:
+def need_of(
+    host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None, relinking: Relinking | None
+) -> Need:
     if host.progress:
         return Need.FINISH
     running, unit = service.vms(), service.unit
     exchanges = bool(adoption and adoption.is_pending)
-    if stale := [vm for vm in running if exchanges or service.tree_of(vm) != target]:
+    if stale := [vm for vm in running if exchanges or not service.is_on(vm, target)]:
         service.refuse_unrestartable(f"VMs run from {host.home.root} ({', '.join(sorted(set(map(label, stale))))})")
         return Need.RESTART
     if replaced := service.to_refresh():
@@ -81,17 +98,20 @@ def need_of(host: RolloutHost, service: Service, target: Tree, adoption: Adoptio
             f"{service.name} is active, and has no Erlang VM among its processes.",
             "Correct otp_rollout_service. For a container, build its image again on the new OTP.",
         )
-    is_active = host.current == target and not exchanges
+    is_active = host.current == target and not exchanges and not (relinking and relinking.is_pending(target))
     # A stopped unit stays stopped. What a restart command manages should run, and is not seen to.
     if not running and (unit.is_crashing if unit else service.recipe.restart):
         # Its VM may have died with a killed run. If it may be serving from another Erlang, it must take its turn.
         return Need.FINISH if is_active and (unit or service.is_unhealthy()) else Need.RESTART
-    return Need.NOTHING if is_active and not host.stopped_units.names else Need.SWITCH
+    has_leftovers = host.stopped_units.names or (relinking and relinking.has_leftovers())
+    return Need.NOTHING if is_active and not has_leftovers else Need.SWITCH
 
 
-def plan(host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None) -> Need:
+def plan(
+    host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None, relinking: Relinking | None
+) -> Need:
     """The host's need. Raises if the rollout must not begin. In check mode the target may be yet to be installed."""
-    need = need_of(host, service, target, adoption)
+    need = need_of(host, service, target, adoption, relinking)
     is_behind = host.would_switch(target, service.trees())
     is_new_work = need not in (Need.NOTHING, Need.FINISH)
     if is_new_work:

@@ -11,7 +11,8 @@ from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from ..._core.versions import major
 from ..._host import epmd, locks, processes
-from ..inspection import procfs, units
+from ..inspection import procfs, relinks, units
+from ..inspection.view import View
 from ..inspection.vms import Vm, discover_epmd
 from . import systemd
 from .commands import Command
@@ -31,8 +32,14 @@ class PortMappers:
     tree: Tree
 
     def outdated(self) -> list[Vm]:
-        """Return those that run another tree, or replaced files. One of a session's ends with the session's nodes."""
-        found = [one for one in discover_epmd(self.service.home) or () if not one.in_job and self.service.tree_of(one)]
+        """Return those that run another tree, a relinked release's own ERTS, or replaced files.
+
+        One of a session's ends with the session's nodes.
+        """
+        service = self.service
+        relinked = [root for root in service.releases if relinks.active(View(), root)]
+        found = [one for one in discover_epmd(service.home) or () if not one.in_job and not one.container]
+        found = [one for one in found if service.tree_of(one) or one.runtime.root in relinked]
         return [one for one in found if one.runs_replaced_files or self.service.tree_of(one) != self.tree]
 
     def replace(self) -> None:

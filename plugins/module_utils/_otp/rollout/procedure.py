@@ -13,25 +13,27 @@ from dataclasses import dataclass
 from ..._core import rollout_record
 from ..._core.errors import BeamError, Code, explain
 from ..._core.intent import Actor
-from ..._core.rollout_record import Footprint, HostProgress, Phase
+from ..._core.rollout_record import Footprint, HostProgress, ManagedService, Phase
 from ..._core.tree import Tree
 from ..._core.versions import sort_key
 from ..._events import outbox
 from ..._host import processes
 from ..._host.crash import crash_point
 from ..model.reports import Health, Need
-from ..store import apply, state
+from ..store import apply
 from . import commands, systemd
 from .adoption import Adoption
 from .host import RolloutHost, RolloutJournal
 from .planning import need_of, refuse_late, refuse_unbootable, wait_until_safe
 from .port_mapper import PortMappers
+from .relinking import Relinking
 from .service import Service, footprint_of, label
 from .turn_job import NO_DEADLINE, Deadline, TurnJob
 
 _SETTLE = 3  # With no health command, the seconds for which the service must stay up.
 _MOST_STEPS = 12  # How many timeouts another run can spend on a host.
-_NOT_THE_RUNTIMES_FAULT = (Code.PACKAGE_FAILED, Code.LOCK_TIMEOUT)  # These come from the exchange of packages.
+# These come from the exchange of packages, or from a relink.
+_NOT_THE_RUNTIMES_FAULT = (Code.PACKAGE_FAILED, Code.LOCK_TIMEOUT, Code.CANNOT_RELINK)
 
 
 class HostOutcome(enum.Enum):
@@ -49,6 +51,7 @@ class Procedure:
     target: Tree
     job: TurnJob
     adoption: Adoption | None = None
+    relinking: Relinking | None = None
     deadline: Deadline = NO_DEADLINE  # It holds only until the turn of a live service begins.
     way_back: Tree | None = None  # Once the host is upgraded: the tree that it ran before.
     must_stay: Footprint | None = None  # Then also, if no health command can tell: what has had to come back.
@@ -58,7 +61,7 @@ class Procedure:
         with self._locked():
             if progress := self.host.progress:
                 return self._go_on(progress)
-            need = need_of(self.host, self.service, self.target, self.adoption)
+            need = need_of(self.host, self.service, self.target, self.adoption, self.relinking)
             if need in (Need.NOTHING, Need.SWITCH):
                 return self._switch_only()
             RolloutJournal(self.host.home).refuse_superseded(claim)
@@ -80,6 +83,8 @@ class Procedure:
                 self._wait_until_safe(self.job.refuse_abandoned, deadline)
             refuse_unbootable(self.host, self.service, self.target)
             self._prepare_adoption(deadline)
+            if self.relinking:  # Again, since a deploy may have come while other hosts had their turns.
+                self.relinking.prepare(self.target)
             self.job.refuse_abandoned()
             progress = self._first_record(is_dead)
             if need is Need.REFRESH:
@@ -90,16 +95,14 @@ class Procedure:
             deadline.refuse_passed()
             self._record_service()
             self.host.write(lambda journal: journal.begin(progress, claim))
-            if not is_dead:
-                self.host.down_since = time.time()
-            return self._go_on(progress, checked=True)
+            return self._go_on(progress, checked=True, goes_down=not is_dead)
 
     def finish(self) -> HostOutcome:
         """Finish a turn that was interrupted, or start a service that has the target and is down."""
         with self._locked():
             if progress := self.host.progress:
                 return self._go_on(progress)
-            if need_of(self.host, self.service, self.target, self.adoption) is not Need.FINISH:
+            if need_of(self.host, self.service, self.target, self.adoption, self.relinking) is not Need.FINISH:
                 return HostOutcome.UNCHANGED
             self._record_service()
             self._bring_up(self.target, Footprint(vms=1))
@@ -112,7 +115,9 @@ class Procedure:
         with self._locked():
             if progress := self.host.progress:
                 return self._go_on(progress)
-            progress = HostProgress(Phase.ROLLING_BACK, self.target, previous, Footprint(vms=1), cause)
+            progress = self._with_releases(
+                HostProgress(Phase.ROLLING_BACK, self.target, previous, Footprint(vms=1), cause)
+            )
             RolloutJournal(self.host.home).refuse_superseded(claim)
             self.host.down_since = time.time()
             return self._roll_back(progress, output="")
@@ -156,14 +161,22 @@ class Procedure:
 
     def _switch_only(self) -> HostOutcome:
         self._record_service()
-        changed = bool(self.host.stopped_units.names)
+        changed, relinking = bool(self.host.stopped_units.names), self.relinking
         try:
+            if relinking and relinking.is_pending(self.target):
+                self.host.would_switch(self.target, self.service.trees())
+                relinking.prepare(self.target)
+                changed |= relinking.switch_early(self.target)
             if self.adoption and self.adoption.is_pending:
                 self._prepare_adoption()
                 self.adoption.take_over(self.target, going_back=False)
                 changed = True
             elif self.host.switch(self.target, Actor.ROLLOUT):
                 changed = True
+            if relinking:
+                changed |= relinking.switch(self.target)
+                relinking.note_undone()
+                changed |= relinking.tidy()
             if changed and not self.service.vms():
                 PortMappers(self.service, self.target).replace()
         finally:
@@ -184,8 +197,9 @@ class Procedure:
             self.service = dataclasses.replace(self.service, stand_in=adoption.seen_service().stand_in)
 
     def _record_service(self) -> None:
-        unit, managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
-        self.host.write(lambda journal: journal.record_service(unit and unit.name, managed, self.host.commands))
+        unit, is_managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
+        service = ManagedService(unit and unit.name, self.relinking.paths() if self.relinking else ()) if is_managed else None
+        self.host.write(lambda journal: journal.record_service(service, self.host.commands))
 
     def _first_record(self, is_dead: bool) -> HostProgress:
         # `current` may have moved already, without a restart. The way back is to what the service runs.
@@ -197,10 +211,17 @@ class Procedure:
         record = HostProgress(phase, self.target, previous, before, needs_resume=bool(self.service.recipe.resume))
         if stand_in := self.service.stand_in:
             way_back = stand_in.tree or (previous if previous != self.target else None)
-            return dataclasses.replace(record, previous=way_back, adopted_from=stand_in.root)
-        return record
+            record = dataclasses.replace(record, previous=way_back, adopted_from=stand_in.root)
+        return self._with_releases(record)
 
-    def _go_on(self, progress: HostProgress, checked: bool = False) -> HostOutcome:
+    def _with_releases(self, record: HostProgress) -> HostProgress:
+        """Add the releases to a turn's record. One with its own ERTS needs no earlier tree to go back to."""
+        if not self.relinking:
+            return record
+        releases, previous = self.relinking.roots(), record.previous or record.target
+        return dataclasses.replace(record, previous=previous, releases=releases, undoes_relinks=self.relinking.undoes)
+
+    def _go_on(self, progress: HostProgress, checked: bool = False, goes_down: bool = False) -> HostOutcome:
         """Take the turn from the phase on record to its end."""
         self.service.refuse_unrestartable(f"The turn to OTP {progress.target.version} is unfinished")
         if progress.phase is Phase.ROLLING_BACK:
@@ -208,6 +229,10 @@ class Procedure:
         if progress.phase is Phase.DRAINING:  # The service still runs. In a later phase it is brought up first.
             self._refuse_unresumed(progress)
         try:
+            if self.relinking:
+                self.relinking.switch_early(progress.target)
+            if goes_down:
+                self.host.down_since = time.time()
             if progress.phase is Phase.DRAINING:
                 self.job.report(progress.target.version, "is draining the service")
                 self._drain(progress, checked)
@@ -231,7 +256,9 @@ class Procedure:
                 raise self._give_up_refresh(failed, output) from None
             return self._roll_back(dataclasses.replace(failed, phase=Phase.ROLLING_BACK), output)
         if progress.previous and sort_key(progress.previous.version) > sort_key(progress.target.version):
-            self._note_rollback(progress.previous)  # The user has asked to go back.
+            self.host.note_rollback(progress.previous)  # The user has asked to go back.
+        if self.relinking:
+            self.relinking.note_undone()
         self._end(progress)
         self.host.warnings += PortMappers(self.service, progress.target).warnings()
         if progress.refreshes:
@@ -281,6 +308,8 @@ class Procedure:
     def _end(self, progress: HostProgress) -> None:
         self._refuse_unresumed(progress)
         self.host.write(lambda journal: journal.end(progress))
+        if self.relinking:
+            self.relinking.tidy()
 
     def _refuse_unresumed(self, progress: HostProgress) -> None:
         if progress.needs_resume and not self.service.recipe.resume:
@@ -320,16 +349,39 @@ class Procedure:
         self, tree: Tree, expected: Footprint, going_back: bool = False, must_end: t.Sequence[tuple[int, str]] = ()
     ) -> None:
         """Leave the service healthy on `tree`, and resumed. `must_end` are the VMs that a refresh replaces."""
-        service = self.service
         if self.adoption:
             self.adoption.take_over(tree, going_back)
         # The service has just run on the way back. An edited file there is no reason to leave the host down.
         self.host.switch(tree, Actor.RECORDED, verify=not going_back)
+        if self.relinking and not going_back:
+            self.relinking.switch(tree)
+        self._run_on(tree, expected, must_end)
+        self.host.refuse_moved(tree)
+        self._resume()
+
+    def _bring_back(self, progress: HostProgress) -> None:
+        """Leave the service as it was before the turn, and resumed."""
+        tree = progress.previous
+        if self.relinking:
+            tree = self.relinking.go_back(progress)
+            self.service = self.relinking.seen(self.service, going_back=True)
+        if not tree:
+            self._run("resume")
+        elif self.relinking and tree == progress.target and self.host.current in (None, tree):
+            # Only the release goes back. A switch to the failed tree would erase the record of its rollback.
+            self._run_on(tree, progress.before)
+            self._resume()
+        else:
+            self._bring_up(tree, progress.before, going_back=True)
+
+    def _run_on(self, tree: Tree, expected: Footprint, must_end: t.Sequence[tuple[int, str]] = ()) -> None:
+        """Restart the service unless it runs the tree already, and wait until it is healthy."""
+        service = self.service
         self.host.stopped_units.start_port_mappers(service.recipe.timeout)
         found, port_mappers = service.vms(), PortMappers(service, tree)
         too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
         is_stale = bool(must_end and (_survivors(must_end) or service.on_replaced_files()))
-        if too_few or is_stale or any(service.tree_of(vm) != tree for vm in found):
+        if too_few or is_stale or not all(service.is_on(vm, tree) for vm in found):
             crash_point("service:restart")
             self._restart(port_mappers)
             crash_point("service:restarted")
@@ -337,7 +389,8 @@ class Procedure:
             service.wait_until_started()
         commands.until_it_passes(functools.partial(self._probe, tree, expected, must_end), service.recipe.timeout)
         port_mappers.replace()
-        self.host.refuse_moved(tree)
+
+    def _resume(self) -> None:
         self._run("resume")
         self.host.back_at = time.time()
 
@@ -379,18 +432,17 @@ class Procedure:
         with apply.unless_full():
             self._record(progress)
             if progress.tried and progress.before.vms:  # A service that was dead already proves nothing.
-                self._note_rollback(progress.target)
+                self.host.note_rollback(progress.target)
         try:
-            if progress.previous:
-                self._bring_up(progress.previous, progress.before, going_back=True)
-            else:
-                self._run("resume")
+            self._bring_back(progress)
         except (BeamError, OSError) as caught:
             failure += " The rollback failed too."
             raise self._left_unfinished(Code.ROLLBACK_FAILED, progress, failure, explain(caught), output) from None
         others = self._start_the_others()
         self._end(progress)
         back = f"It is back on OTP {progress.previous.version}" if progress.previous else "It had no earlier OTP"
+        if progress.releases:
+            back = "The service is up again, and its release is as it was before this turn, or as last deployed"
         if progress.adopted_from and not progress.previous:
             back = f"It stays down until you change its unit back to {progress.adopted_from} and restart it"
         remedy = others.message if others else ""
@@ -420,9 +472,6 @@ class Procedure:
             crash_point(f"service:{purpose}")
             command.run(purpose, self.service.recipe.timeout)
             crash_point(f"service:{purpose}-done")
-
-    def _note_rollback(self, tree: Tree) -> None:
-        self.host.write(lambda journal: state.note_rollback(journal.home, tree))
 
     def _record(self, progress: HostProgress) -> None:
         self.host.write(lambda journal: journal.write(progress))

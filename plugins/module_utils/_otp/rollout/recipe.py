@@ -8,6 +8,7 @@ import typing as t
 from dataclasses import dataclass, field
 
 from ..._core.errors import BeamError, Code
+from ..model.reports import RelinkMode
 from .commands import Command
 from .rabbitmq import Alarms, Members, Quorum, Rebalance, Tool, classic_queues
 
@@ -100,6 +101,8 @@ class RolloutRequest:
     timeout: float = 300
     adopt: bool = False
     refresh: bool = False
+    relink: str = RelinkMode.OFF.value
+    relink_trust: t.Sequence[str] = ()
     max_down: int = 0
     provide_packages: bool | None = None
     commands: t.Mapping[str, list[str]] = field(default_factory=dict)  # by their purposes

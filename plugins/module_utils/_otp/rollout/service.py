@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import os
 import typing as t
@@ -16,7 +17,8 @@ from ..._core.rollout_record import Footprint
 from ..._core.tree import Tree
 from ..._host import privilege
 from ..._host.home import Home
-from ..inspection import procfs, services
+from ..inspection import packaging, procfs, relinked, relinks, services
+from ..inspection.view import View
 from ..inspection.vms import Vm
 from ..model.reports import Health, Origin
 from .commands import until_it_passes
@@ -71,6 +73,16 @@ class StandIn(t.NamedTuple):
     tree: Tree | None
 
 
+class Expected(enum.Enum):
+    """What a VM must run in order to count as being on a tree."""
+
+    TREE = enum.auto()
+    # These three are for a service whose releases are relinked.
+    PATCHED = enum.auto()  # The tree, or an OTP of the release's own that is no older.
+    AS_BUILT = enum.auto()  # The release's own boot files, on its own ERTS or else on the tree.
+    AS_ON_DISK = enum.auto()  # The same, or the relink from which the release boots now.
+
+
 @dataclass(frozen=True)
 class Service:
     home: Home
@@ -78,6 +90,8 @@ class Service:
     unit: Unit | None
     stand_in: StandIn | None = None
     missing: str | None = None  # the unit's name, on a new host that does not have it yet
+    expects: Expected = Expected.TREE
+    releases: t.Sequence[str] = ()  # The roots of the releases that it starts, if they are to be relinked.
 
     @classmethod
     def find(cls, home: Home, recipe: ServiceRecipe) -> Service:
@@ -109,7 +123,7 @@ class Service:
         return max(self.recipe.timeout, self.unit.restart_limit if self.unit else 0)
 
     def vms(self) -> list[Vm]:
-        return services.service_vms(self.home, self.unit.name if self.unit else None)
+        return services.service_vms(self.home, self.unit.name if self.unit else None, self.releases)
 
     def on_replaced_files(self) -> list[Vm]:
         """Return its lasting VMs that run files which have been replaced since they started."""
@@ -127,6 +141,21 @@ class Service:
         if self.stand_in and not vm.ours and vm.runtime.root == self.stand_in.root:
             return self.stand_in.tree
         return Tree(self.home.root / "store" / os.path.basename(vm.tree)) if vm.tree else None
+
+    def is_on(self, vm: Vm, tree: Tree) -> bool:
+        """Tell whether a VM is as a turn to this tree leaves it."""
+        on_tree = self.tree_of(vm) == tree
+        if self.expects is Expected.TREE or vm.container:
+            return on_tree
+        on_tree_or_own = on_tree or self.is_bundled(vm)
+        if self.expects is Expected.PATCHED:
+            has_own_libraries = not packaging.tree_of(vm.runtime.root or "")
+            return on_tree_or_own and not (has_own_libraries and relinked.is_behind(vm.runtime, tree))
+        boot = os.path.realpath(procfs.Launch.of(vm.pid).boot or "/")
+        active = relinks.active(View(), os.path.dirname(os.path.dirname(boot)))
+        if active and self.expects is Expected.AS_ON_DISK:
+            return boot == active.directory
+        return on_tree_or_own and not relinks.is_relink(boot)
 
     @staticmethod
     def is_bundled(vm: Vm) -> bool:
@@ -148,6 +177,8 @@ class Service:
         if not self.recipe.restart and os.geteuid() != 0:
             raise BeamError(Code.NEEDS_ROOT, f"Only root can restart {self.name}.", "Use become (-b).")
         for vm in self.vms():
+            if self.releases and not vm.container and (self.is_bundled(vm) or vm.runtime.root in self.releases):
+                continue
             if self.is_bundled(vm):
                 raise _bundled(self.name, vm)
             if not vm.ours and not (self.stand_in and vm.runtime.root == self.stand_in.root):
@@ -242,12 +273,13 @@ class Service:
     def confirm(self, tree: Tree, expected: bool) -> set[int]:
         """The pids of its VMs, if all run `tree`. With `expected`, there must be one."""
         found = self.vms()
+        start = f"the script in {self.releases[0]}/bin" if self.releases else f"{self.home.root}/current"
         for vm in found:
-            if self.tree_of(vm) != tree:
+            if not self.is_on(vm, tree):
                 raise BeamError(
                     Code.UNHEALTHY,
                     f"The VM {label(vm)} runs {vm.tree or vm.runtime.root}, and not {tree.path}.",
-                    f"The restart must stop it, and start it from {self.home.root}/current.",
+                    f"The restart must stop it, and start it from {start}.",
                 )
         if expected and not found:
             raise BeamError(
@@ -278,8 +310,9 @@ def label(vm: Vm) -> str:
 
 def _bundled(name: str, vm: Vm) -> BeamError:
     what = "container" if vm.container else "release"
+    relink = " For a patch of the same major, otp_rollout_relink=true can point a Mix or relx release at our runtime."
     return BeamError(
         Code.UNSUPPORTED,
         f"{name} is a {what} with a bundled ERTS, in {vm.runtime.root}, so no OTP on the host can upgrade it.",
-        f"Build the {what} again on the new OTP, and deploy that.",
+        f"Build the {what} again on the new OTP, and deploy that.{'' if vm.container else relink}",
     )

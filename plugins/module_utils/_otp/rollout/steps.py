@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
@@ -14,12 +15,14 @@ from ..._core.rollout_record import Footprint, tree_named
 from ..._core.store import read_history
 from ..._core.tree import Tree, placeholder
 from ..._host.change import Result
-from ..model.reports import TURN_STEPS, Health, Need
+from ..inspection import services
+from ..model.reports import TURN_STEPS, Health, Need, RelinkMode
 from . import commands, planning
 from .adoption import Adoption, find_adoption
 from .host import RolloutHost, RolloutJournal
 from .procedure import HostOutcome, Procedure
 from .recipe import RolloutRequest, ServiceRecipe
+from .relinking import Relinking, find_relinking
 from .service import Service
 from .systemd import first_crashing
 from .turn_job import NO_DEADLINE, Deadline, TurnJob
@@ -72,16 +75,20 @@ def _step(
     step = request.step
     if step == "read":
         return {}
+    if step == "conclude":
+        return _conclude(host, service)
+    adoption = find_adoption(host, service, request.adopt) if step not in ("check", "confirm", "roll_back") else None
+    if adoption:
+        service = adoption.seen_service()
+    mode = RelinkMode.OFF if step == "confirm" else RelinkMode(request.relink)
+    relinking = find_relinking(host, service, mode, request.relink_trust)
+    if relinking:
+        service = relinking.seen(service)
     if step == "check":
         service.refuse_down()
         return {}
-    if step == "conclude":
-        return _conclude(host, service)
-    adoption = find_adoption(host, service, request.adopt) if step not in ("confirm", "roll_back") else None
-    if adoption:
-        service = adoption.seen_service()
     if step == "inspect":
-        return _inspect(host, service, adoption, request)
+        return _inspect(host, service, adoption, relinking, request)
     if request.version:
         target = tree_named(host.home, request.tree or placeholder(request.version))
     elif progress := host.progress:
@@ -89,11 +96,11 @@ def _step(
     else:
         return {"outcome": HostOutcome.UNCHANGED.value, "runs": None}  # The turn has ended meanwhile.
     if step == "plan" or host.host.check_mode:
-        return _plan(host, service, target, adoption, request)
+        return _plan(host, service, target, adoption, relinking, request)
     if step == "confirm":
         _confirm(host, service, target, request)
         return {}
-    return _take_turn(Procedure(host, service, target, job, adoption, deadline), request)
+    return _take_turn(Procedure(host, service, target, job, adoption, relinking, deadline), request)
 
 
 def _claim(host: RolloutHost, request: RolloutRequest) -> Result:
@@ -107,11 +114,15 @@ def _claim(host: RolloutHost, request: RolloutRequest) -> Result:
             unit = request.service or (managed and managed.unit)
             service = Service.find(host.home, ServiceRecipe(unit=unit))
             is_dead = not service.missing and not service.vms() and (not service.unit or service.unit.is_crashing)
+            if managed and not unit:
+                is_dead = not services.is_up_by_command(host.home, managed, services.every_vm(host.home))
     rolled_back = [list(release) for release in read_history(host.home).rolled_back] if request.probes else []
     return {"interrupted": host.progress is not None, "is_dead": is_dead, "rolled_back": rolled_back}
 
 
-def _inspect(host: RolloutHost, service: Service, adoption: Adoption | None, request: RolloutRequest) -> Result:
+def _inspect(
+    host: RolloutHost, service: Service, adoption: Adoption | None, relinking: Relinking | None, request: RolloutRequest
+) -> Result:
     """Refuse a service that a rollout cannot upgrade."""
     if host.progress:  # It may be down, and its turn must be finished whatever else is amiss.
         service.refuse_missing_programs()
@@ -122,28 +133,39 @@ def _inspect(host: RolloutHost, service: Service, adoption: Adoption | None, req
     planning.refuse_restarting_handlers(host)
     if request.switches:
         planning.refuse_fewer_commands(host)
+        if relinking:
+            relinking.refuse_early()
     elif host.current and not host.host.check_mode:
         host.write(lambda journal: journal.record_commands(host.commands))
     return {
-        "settled_on": None if adoption else planning.settled_on(host, service),
+        "settled_on": None if adoption or relinking else planning.settled_on(host, service),
         "health": service.health(request.probes).value if request.switches else None,
     }
 
 
 def _plan(
-    host: RolloutHost, service: Service, target: Tree, adoption: Adoption | None, request: RolloutRequest
+    host: RolloutHost,
+    service: Service,
+    target: Tree,
+    adoption: Adoption | None,
+    relinking: Relinking | None,
+    request: RolloutRequest,
 ) -> Result:
     """Say what the host needs, and refuse a version that it must not get."""
     copied = adoption is not None and adoption.keep_way_back()
-    service = adoption.seen_service() if adoption else service
-    need = planning.plan(host, service, target, adoption)
+    service = dataclasses.replace(service, stand_in=adoption.seen_service().stand_in) if adoption else service
+    need = planning.plan(host, service, target, adoption, relinking)
+    is_new_work = need not in (Need.NOTHING, Need.FINISH)
+    relinks = bool(relinking and is_new_work and relinking.is_pending(target))
+    prepared = bool(relinking and relinks and relinking.prepare(target))
     return {
         "need": need.value,
         "health": service.health(request.probes and need in (Need.RESTART, Need.REFRESH)).value,
-        "is_active": host.current == target,
+        "is_active": host.current == target and not any(map(service.is_bundled, service.vms() if relinking else ())),
+        "relinks": relinks,
         "packages": adoption.packages if adoption else [],
         "stops_too": adoption.stops_too() if adoption else [],
-        "changed": copied,
+        "changed": copied or prepared,
     }
 
 

@@ -25,6 +25,7 @@ from ..._host.arguments import VERSIONS, WORDS, Option
 from ..._host.change import Change
 from ..._host.holds import held_versions
 from ..._host.home import Home
+from ..inspection import relinked
 from ..inspection.dependents import observe_dependents
 from ..model.options import EXPECTED
 from ..provided.package import ProvidedPackage
@@ -141,11 +142,16 @@ def observe_home(home: Home, intent: Intent) -> Observed:
         return observed
     store = Store(home)
     switch = store.unfinished_switch()
+    booted, built_on = (
+        {tree: reasons[tree.path.name] for tree in observed.seals if tree.path.name in reasons}
+        for reasons in relinked.trees_needed(home)
+    )
     return dataclasses.replace(
         observed,
         users_links=store.users_links(),
         next_previous=Tree(home.root / switch["previous"]) if switch else None,
-        in_use=_in_use(home, list(observed.seals)),
+        in_use={**_in_use(home, list(observed.seals)), **booted},
+        built_on=built_on,
     )
 
 

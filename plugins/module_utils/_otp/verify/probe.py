@@ -113,22 +113,25 @@ def _inconclusive(cause: str) -> BeamError:
     )
 
 
+def run_vm(prefix: Path, flags: t.Sequence[str], arguments: t.Sequence[str], timeout: float, scratch: str) -> Captured:
+    """Run a small VM in a clean environment. It would load a .beam or .boot file in `scratch` before its own."""
+    path = f"/usr/bin:/bin:{os.environ.get('PATH', '')}"
+    env = {"PATH": path, "HOME": scratch, "LANG": "C", "ERL_CRASH_DUMP_SECONDS": "0"}
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, 1024), hard))
+    try:
+        return capture([str(prefix / "bin/erl"), *flags, *_FLAGS.split(), *arguments], env, timeout, scratch)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
 def probe(prefix: Path, timeout: float, flags: t.Sequence[str] = ()) -> VmReport:
     """Boot `prefix`/bin/erl. Raises `smoke_failed`, or `verify_inconclusive` when the host may be to blame."""
     mark = os.urandom(8).hex()
     checks = ", ".join(f"Try({name}, fun() -> {code} end)" for name, code in _CHECKS.items())
     program = " ".join(_PROGRAM.replace("CHECKS", checks).replace("MARK", mark).split())
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, 1024), hard))
-    try:
-        # An empty directory: a .beam or .boot file in the working directory would be loaded first.
-        with tempfile.TemporaryDirectory(prefix="erlmcp-") as empty:
-            path = f"/usr/bin:/bin:{os.environ.get('PATH', '')}"
-            env = {"PATH": path, "HOME": empty, "LANG": "C", "ERL_CRASH_DUMP_SECONDS": "0"}
-            argv = [str(prefix / "bin/erl"), *flags, *_FLAGS.split(), "-eval", program]
-            ended = capture(argv, env, timeout, empty)
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    with tempfile.TemporaryDirectory(prefix="erlmcp-") as empty:
+        ended = run_vm(prefix, flags, ["-eval", program], timeout, empty)
 
     said: dict[str, list[str]] = {}
     noise = []
