@@ -194,6 +194,7 @@ _UNUSED = ("src", "doc", "examples", "man", "wx-*", "megaco-*", "diameter-*", "s
 
 
 def boot_terms(erl, path):
-    """Return the words of a boot file. relx names OTP's directories in two ways, by whether the release has them."""
-    program = '{ok, B} = file:read_file(hd(init:get_plain_arguments())), io:format("~p", [binary_to_term(B)]), halt().'
-    return sh(erl, "-noinput", "-eval", program, "-extra", path).replace("$SYSTEM_LIB_DIR/", "$ROOT/lib/").split()
+    """Return a boot file's instructions. relx names OTP's directories in two ways, by whether the release has them."""
+    read = "{ok, B} = file:read_file(hd(init:get_plain_arguments())), {script, Name, All} = binary_to_term(B)"
+    program = f'{read}, [io:format("~0p~n", [One]) || One <- [Name | All]], halt().'
+    return sh(erl, "-noinput", "-eval", program, "-extra", path).replace("$SYSTEM_LIB_DIR/", "$ROOT/lib/").splitlines()

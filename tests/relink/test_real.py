@@ -34,7 +34,9 @@ class Shops:
         own = {kind: {"otp_rollout_peers": [host.name]} for kind, host in self.hosts.items()}
         hosts = {host.name: {**host.vars, **own[kind]} for kind, host in self.hosts.items()}
         variables = prebuilt(self.directory / "shared/builds", version, **{**self.variables, **more})
-        return (self.play.fails if fails else self.play)(playbook, "-b", *args, hosts=hosts, vars=variables)
+        played = (self.play.fails if fails else self.play)(playbook, "-b", *args, hosts=hosts, vars=variables)
+        print(played.output)
+        return played
 
     def deploy(self, kind, version=REAL_OLD):
         unpack = f"tar -C {self.directory}/shared/{version}/{kind} --owner=shop --group=shop -c . | tar -xC /srv/shop"
@@ -77,7 +79,8 @@ def test_patch_relinks_each_kind_of_release(directory, play):
         before, hosts, fix = fleet.start(), fleet.hosts, fleet.fix()
         assert {tuple(answer[:4]) for answer in before.values()} == {("15.1.2", "11.2.4", "hello", "42")}
         advice = said(fleet.run("erlmcp.beam.audit", "27.x", fails=True, **fix))
-        assert "erlmcp.beam.patch -e otp_rollout_relink=true -b --limit host1,host2,host3,host4,host5" in advice
+        assert "erlmcp.beam.patch -e otp_rollout_relink=true -b -e otp_version=27.x --limit host1,host2,host3" in advice
+        assert "Or set otp_rollout_relink=true" in said(fleet.run(PATCH, "27.x", "--check", fails=True, **fix))
 
         patched = fleet.run(PATCH, "27.x", otp_rollout_relink=True, **fix)
         assert [cells[1:] for cells in last_table(patched).values()] == [[REAL_NEW, "relinked"]] * len(KINDS)
