@@ -198,7 +198,9 @@ class Procedure:
 
     def _record_service(self) -> None:
         unit, is_managed = self.service.unit, bool(self.service.unit or self.service.recipe.restart)
-        service = ManagedService(unit and unit.name, self.relinking.paths() if self.relinking else ()) if is_managed else None
+        service = (
+            ManagedService(unit and unit.name, self.relinking.paths() if self.relinking else ()) if is_managed else None
+        )
         self.host.write(lambda journal: journal.record_service(service, self.host.commands))
 
     def _first_record(self, is_dead: bool) -> HostProgress:
