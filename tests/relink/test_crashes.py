@@ -8,8 +8,12 @@ from ..support import need, sh
 from .projects import NEW, OLD, stand_ins
 from .shop import Shop
 
-# The switch of the home's links has sweeps of its own.
-POINTS = r"^(relink|rollout:(renamed|remove)|current:done|history:done|service:(drain-done|restart|resume-done))"
+# The switch of the home's links has sweeps of its own. A rollback and an undoing begin as a relink does.
+POINTS = {
+    "relink": r"^(relink|rollout:(renamed|remove)|current:done|service:(drain-done|restart|resume-done))",
+    "rollback": r"^(relink-back|relink-old|relinks:remove|rollout:remove|history:done|service:restart$)",
+    "undo": r"^(relink:|relink-old|relinks:remove|rollout:remove|current:done|history:done|service:restart$)",
+}
 
 
 def case(kind, fault, story, mark=pytest.mark.extended):
@@ -73,6 +77,6 @@ def test_the_release_always_boots_and_the_next_run_finishes(first, directory, re
             shop.stop()
             sh("rm", "-rf", work / "as-deployed")
 
-    sweep = first(fault=fault, only=POINTS, sample=3 if is_sampled else None, artifacts=directory / "artifacts")
+    sweep = first(fault=fault, only=POINTS[story], sample=3 if is_sampled else None, artifacts=directory / "artifacts")
     report = sweep.setup(setup, once=True).run(run).verify(verify)
-    assert "relink:renamed" in {point.label for point in report.points}
+    assert ("relink-back:renamed" if story == "rollback" else "relink:renamed") in {one.label for one in report.points}

@@ -1,13 +1,9 @@
-"""The hosts of a crash test, and the Ansible commands that reach them. The caller's inventory is never one.
-
-Its disposable hosts come from the playbook's groups, an inventory, or Molecule's platforms.
-"""
+"""The hosts of a crash test, and the Ansible commands that reach them. The caller's inventory is never one."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import sys
 import typing as t
@@ -15,26 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ansible import constants
-from ansible.errors import AnsibleError
-from ansible.inventory.manager import split_host_pattern
-from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-from ansible.parsing.dataloader import DataLoader
-from ansible.template import Templar
 
 from ...module_utils._host import crash, runner
-from ...module_utils._host.docker_api import has_image
-from .._compat import load_templates, templated
-from .containers import SETTINGS, Machine, engine, examine
+from .containers import Machine, examine
+from .machines import collection_paths, hosts_for_playbooks, molecule_machines, of_image
 from .plan import Plan, invalid
 from .relay import CONNECTION
 from .workers import LOCAL, Boundary, remote_journal, remote_mark
 
 _CALLBACK = "erlmcp.beam.crash_point"
-_MOLECULE = "molecule"  # as the image: use the scenario's platforms
-_LOCALHOST = ("localhost", "127.0.0.1")
-_EVERYONE = ("all", "*")
-_IMPORTS = ("import_playbook", "ansible.builtin.import_playbook")
-_TYPES = {"privileged": "bool", "capabilities": "list", "volumes": "list", "env": "dict", "network_mode": "str"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +34,7 @@ class Hosts:
     def of(cls, plan: Plan, directory: Path, sweep: str) -> Hosts:
         """`directory` gets files that may hold secrets. `sweep` labels containers."""
         options = (*plan.forwarded.vault_options, *plan.forwarded.become_options, *_extra_vars(plan, directory))
-        from_molecule = _molecule_machines(plan)
+        from_molecule = molecule_machines(plan)
         if from_molecule or plan.image:
             return cls._of_containers(plan, directory, sweep, options, from_molecule)
         if plan.container:
@@ -90,9 +75,9 @@ class Hosts:
         if wanted and not given and os.path.isfile(os.environ.get("MOLECULE_INVENTORY_FILE", "")):
             given = (os.path.dirname(os.environ["MOLECULE_INVENTORY_FILE"]),)  # It has the scenario's variables.
         if not wanted and given:
-            wanted = _of_image(plan, dict.fromkeys(_connections(given, plan), ()))
+            wanted = of_image(plan, dict.fromkeys(_connections(given, plan), ()))
         elif not wanted:
-            wanted = _of_image(plan, _hosts_for_playbooks(plan))
+            wanted = of_image(plan, hosts_for_playbooks(plan))
         inventories = (*given, _write(directory / "inventory.json", json.dumps(_inventory(wanted))))
         if given:
             for name, kind in _connections(inventories, plan).items():
@@ -185,12 +170,10 @@ def _program(name: str, inventories: t.Iterable[str]) -> list[str]:
 
 
 def _settings() -> dict[str, str]:
-    """The user's own settings, with this very collection and its callback added."""
-    here = Path(__file__).parents[6]
-    paths = os.environ.get("ANSIBLE_COLLECTIONS_PATH") or os.pathsep.join(constants.COLLECTIONS_PATHS)
+    """Return the user's own settings, with this very collection and its callback added."""
     callbacks = os.environ.get("ANSIBLE_CALLBACKS_ENABLED") or ",".join(constants.CALLBACKS_ENABLED or ())
     return {
-        "ANSIBLE_COLLECTIONS_PATH": os.pathsep.join(dict.fromkeys([str(here), *paths.split(os.pathsep)])),
+        "ANSIBLE_COLLECTIONS_PATH": os.pathsep.join(collection_paths()),
         "ANSIBLE_CALLBACKS_ENABLED": ",".join(filter(None, [_CALLBACK, callbacks])),
         "ANSIBLE_FORCE_COLOR": "0",
     }
@@ -210,114 +193,3 @@ def _connections(inventories: t.Sequence[str], plan: Plan) -> dict[str, object]:
     variables = groups.pop("_meta")["hostvars"]
     names = {name for group in groups.values() for name in group.get("hosts", ())}
     return {name: variables.get(name, {}).get("ansible_connection") for name in sorted(names)}
-
-
-def _molecule_machines(plan: Plan) -> list[Machine]:
-    """The scenario's platforms, if they are wanted. A test with a verify step has to ask for them."""
-    unasked = plan.compares and not plan.image and not plan.inventory
-    if plan.image != _MOLECULE and not unasked:
-        return []
-    scenario = _load(os.environ["MOLECULE_FILE"]) if "MOLECULE_FILE" in os.environ else {}
-    platforms = [platform for platform in scenario.get("platforms") or () if platform.get("image")]
-    if not platforms:
-        if unasked:
-            return []
-        raise invalid("There is no Molecule scenario whose platforms have images. Run in one, or name an image.")
-    machines = []
-    with engine() as api:
-        for platform in platforms:
-            built = f"molecule_local/{platform['image']}"  # Molecule's name for the image that it derives.
-            image = built if not platform.get("pre_build_image") and has_image(api, built) else platform["image"]
-            own = {name: platform[name] for name in SETTINGS if name in platform}
-            settings = _container_settings({**own, **plan.container})
-            machines.append(Machine(str(platform["name"]), str(image), platform.get("groups") or (), **settings))
-    return machines
-
-
-def _of_image(plan: Plan, hosts: t.Mapping[str, t.Sequence[str]]) -> list[Machine]:
-    """Return a machine for each of the hosts, which are given with their groups."""
-    return [Machine(name, str(plan.image), hosts[name], **_container_settings(plan.container)) for name in hosts]
-
-
-def _hosts_for_playbooks(plan: Plan) -> dict[str, list[str]]:
-    """Make up one host for each group that a play names, so that `web` has the host `web-1`."""
-    groups: dict[str, list[str]] = {}
-    named = set()
-    for step in (plan.run, plan.setup, plan.recover):
-        if step is None or callable(step):
-            continue
-        for parts in _patterns(os.fspath(step), {**plan.forwarded.variables, **plan.vars}):
-            also_in = [_group(part[1:]) for part in parts if part.startswith("&")]
-            named.update(parts)
-            for part in parts:
-                if part in _EVERYONE and also_in:
-                    groups.setdefault(also_in[0], []).extend(also_in)
-                elif part not in (*_EVERYONE, *_LOCALHOST) and not part.startswith(("!", "&")):
-                    groups.setdefault(_group(part), []).extend([_group(part), *also_in])
-    if groups:
-        return {f"{group}-1": list(dict.fromkeys(memberships)) for group, memberships in groups.items()}
-    # A role's test playbook often names only localhost. Whoever gives an image does not mean this machine.
-    only_local = named and named.issubset(_LOCALHOST)
-    return {min(named) if only_local else "instance": []}
-
-
-def _container_settings(given: t.Mapping[str, t.Any]) -> dict[str, t.Any]:
-    spec = {name: {"type": _TYPES.get(name, "raw")} for name in SETTINGS}
-    checked = ArgumentSpecValidator(spec).validate(dict(given))
-    if checked.error_messages:
-        raise invalid(f"The settings for containers are wrong: {' '.join(checked.error_messages)} Correct them.")
-    return {name: value for name, value in checked.validated_parameters.items() if value is not None}
-
-
-def _group(pattern: str) -> str:
-    """A group's name that matches the pattern."""
-    name = re.sub(r"\[[-\d:]*\]$", "", pattern).replace("*", "")
-    if not re.fullmatch(r"[\w.-]+", name):
-        raise invalid(f"Cannot make up a host for the pattern {pattern!r}. Give an inventory as well as the image.")
-    return name
-
-
-def _patterns(name: str, variables: t.Mapping[str, t.Any]) -> t.Iterator[list[str]]:
-    """The parts of each play's `hosts`, through imported playbooks."""
-    path = _locate(name)
-    plays = _load(str(path))
-    for play in plays if isinstance(plays, list) else ():
-        if not isinstance(play, dict):
-            continue  # The run itself reports a playbook that is malformed.
-        own = play.get("vars")
-        known = {**(own if isinstance(own, dict) else {}), **variables}
-        for key in _IMPORTS:
-            if key in play:
-                imported = _template(play[key], known, path)
-                beside = path.parent / imported
-                yield from _patterns(str(beside) if beside.is_file() else imported, known)
-        if play.get("hosts"):
-            yield split_host_pattern(_template(play["hosts"], known, path))
-
-
-def _template(value: t.Any, variables: t.Mapping[str, t.Any], path: Path) -> t.Any:
-    try:
-        return templated(Templar(loader=DataLoader(), variables=dict(variables)), value)
-    except AnsibleError:
-        raise invalid(
-            f"Cannot work out {value!r} in {path}. Pass its variables, or give an inventory as well as the image."
-        ) from None
-
-
-def _locate(name: str) -> Path:
-    candidates = [Path(name)]
-    if in_collection := re.fullmatch(r"(\w+)\.(\w+)\.(\w+)", name):
-        collections = _settings()["ANSIBLE_COLLECTIONS_PATH"].split(os.pathsep)
-        inner = "ansible_collections/{}/{}/playbooks/{}".format(*in_collection.groups())
-        candidates += [Path(top, inner + suffix).expanduser() for top in collections for suffix in (".yml", ".yaml")]
-    for candidate in candidates:
-        if candidate.is_file():
-            return candidate
-    raise invalid(f"There is no playbook {name}. Check the path.")
-
-
-def _load(path: str) -> t.Any:
-    try:
-        return load_templates(os.path.abspath(path))
-    except AnsibleError as error:
-        raise invalid(f"Cannot read {path}: {error} Correct it, or give an inventory as well as the image.") from None

@@ -14,7 +14,8 @@ from ..attempt.attempt import DOWNLOAD_GRACE, Attempt
 from ..attempt.steps import JobStep, StepOptions
 from ..inspection.packaging import Revision
 from ..methods import relocation
-from ..methods.method import Filled, Method
+from ..methods.method import Method
+from ..methods.staging import Filled
 from ..model.request import Request
 from ..store.store import Store
 from ..verify.verify import verify_tree

@@ -24,8 +24,9 @@ from ..store.store import Store
 from ..transfer import archive
 from ..verify.probe import refuse_interrupted
 from ..verify.verify import verify_tree
-from .method import BinaryMethod, Filled
+from .method import BinaryMethod
 from .relocation import rewrite
+from .staging import Filled
 
 _LARGEST_SCRIPT = 2**20
 _PLT = "lib/erlang/dialyzer/otp.plt"

@@ -6,7 +6,8 @@ from ..._core import manifest
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
 from . import clients
-from .method import BinaryMethod, Filled
+from .method import BinaryMethod
+from .staging import Filled
 
 
 class CondaMethod(BinaryMethod):

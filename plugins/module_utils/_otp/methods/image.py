@@ -10,8 +10,9 @@ from ..._core.tree import IMAGE_URL, Tree
 from ..model.images import ImageName
 from ..transfer import archive
 from . import relocation
-from .method import BinaryMethod, Filled
+from .method import BinaryMethod
 from .source.compiler import packages
+from .staging import Filled
 
 
 class ImageMethod(BinaryMethod):

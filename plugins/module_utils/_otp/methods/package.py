@@ -20,7 +20,8 @@ from ..transfer import archive
 from ..transfer.download import read_text
 from . import clients, relocation
 from .clients import DEB_CHANGELOG, DNF, RpmOffer, run, upstream_version
-from .method import BinaryMethod, Filled
+from .method import BinaryMethod
+from .staging import Filled
 
 # The applications of a default build that need no X11, Java or ODBC. A source may lack some.
 _DEB_PARTS = (

@@ -14,7 +14,8 @@ from ..transfer import archive
 from ..transfer.download import Checksum, download, read_text
 from . import relocation
 from .clients import run
-from .method import BinaryMethod, Filled
+from .method import BinaryMethod
+from .staging import Filled
 
 
 class PrebuiltMethod(BinaryMethod):

@@ -16,8 +16,8 @@ from ..inspection.view import View
 from ..inspection.vms import Vm, discover_epmd
 from . import systemd
 from .commands import Command
-from .host import StoppedUnits
 from .service import Service, as_user_of, ports_of
+from .stopped_units import StoppedUnits
 
 _SETTINGS = ("ERL_EPMD_ADDRESS", "ERL_EPMD_PORT", "ERL_EPMD_RELAXED_COMMAND_CHECK")
 _REGISTERS_AGAIN_FROM = 25  # From this OTP on, a node is known to register with a new epmd by itself.

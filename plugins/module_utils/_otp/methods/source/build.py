@@ -31,8 +31,9 @@ from ...attempt.steps import JobStep, StepOptions, announced
 from ...model.request import Request
 from ...store.store import Store
 from ...transfer import archive
-from ..method import Filled, Method
+from ..method import Method
 from ..registry import SOURCE
+from ..staging import Filled
 from . import container, fetch
 from .compiler import patches, toolchain
 from .compiler.run import CompileJob, compile_otp
