@@ -39,6 +39,7 @@ CASES = {
     },
     "relx": {
         "sed -i 's/^REL_VSN=.*/REL_VSN=$(cat version)/' bin/shop": ["is not a start script", REBUILD],
+        "chmod a-w bin": ["bin is read-only", "Let its owner write"],
         "chown root:root . releases": ["different owners", "chown -R"],
     },
 }

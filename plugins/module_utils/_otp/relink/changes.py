@@ -36,6 +36,11 @@ def refuse_borrowed_privilege(release: BuiltRelease, home: Home) -> None:
     if home.owner and home.owner != owner:
         why = f"{home.owner.name} can change the runtimes in {home.root}, and so what the release would run."
         raise release.refusal(why, "Use a home of root's, such as /opt/erlmcp, or one of the release's owner.")
+    if locked := next(
+        (place for place in places if _is_read_only(place, as_root=os.geteuid() == 0 and not owner)), None
+    ):
+        why = f"{as_text(str(locked))} is read-only."
+        raise release.refusal(why, "Let its owner write in that, or build the release again on the new OTP.")
     if os.geteuid() != 0 and not all(os.access(place, os.W_OK) for place in places):
         raise release.refusal("this user cannot write in it.", "Use become (-b), or run as its owner.")
     exposed = next(filter(None, map(open_to_many, places)), None) if os.geteuid() == 0 and not owner else None
@@ -132,6 +137,13 @@ def _rename_over(release: BuiltRelease, relink: Relink, version: str) -> None:
             stream.write(content)
             _give_access_like(release, switched, durable.draft_of(directory / name))
     durable.publish_file(directory / _NEXT, switched, "relink")
+
+
+def _is_read_only(directory: Path, as_root: bool) -> bool:
+    """Tell whether its file system or its mode keeps its owner from writing in it. No mode binds root."""
+    if not directory.is_dir():
+        return False
+    return bool(os.statvfs(directory).f_flag & os.ST_RDONLY) or not (as_root or directory.stat().st_mode & stat.S_IWUSR)
 
 
 def _new_draft(root: str) -> Path:
