@@ -24,6 +24,8 @@ from .release import BuiltRelease
 _T = t.TypeVar("_T")
 _DRAFT = ".erlmcp-draft-"
 _NEXT = f"{OWN_DIRECTORY}/next"
+_ACL = "system.posix_acl_access"
+_LABEL = "security.selinux"
 
 
 def refuse_borrowed_privilege(release: BuiltRelease, home: Home) -> None:
@@ -157,7 +159,7 @@ def _write_like(release: BuiltRelease, model: Path, path: Path, data: bytes) -> 
 
 
 def _give_access_like(release: BuiltRelease, model: Path, path: Path, keeps_owner: bool = False) -> None:
-    """Give a file of ours the owner, the group and the mode of the release's own, so the same users can read it."""
+    """Give a file of ours the owner, group, mode and ACL of the release's own, so the same users can read it."""
     facts = model.lstat()
     if stat.S_ISLNK(facts.st_mode):
         raise release.refusal(f"{as_text(str(model))} is a link.", "Deploy the release with its files in place.")
@@ -169,4 +171,24 @@ def _give_access_like(release: BuiltRelease, model: Path, path: Path, keeps_owne
     if path.stat().st_gid != facts.st_gid and (mode >> 3) & ~mode & 0o5:
         why = f"its owner is not in the group of {as_text(str(model))}, which could then not read our version of that."
         raise release.refusal(why, "Add the owner to the group, or give the release to root.")
+    _copy_attributes(model, path)
     path.chmod(mode)
+
+
+def _copy_attributes(model: Path, path: Path) -> None:
+    """Copy the ACL and the SELinux label. A new file inherits others from its directory."""
+    own, inherited = _attributes(model), _attributes(path)
+    if _ACL in own:
+        os.setxattr(path, _ACL, os.getxattr(model, _ACL))
+    elif _ACL in inherited:
+        os.removexattr(path, _ACL)
+    if _LABEL in own:
+        with contextlib.suppress(OSError):  # The policy may keep the owner from setting a label.
+            os.setxattr(path, _LABEL, os.getxattr(model, _LABEL))
+
+
+def _attributes(path: Path) -> list[str]:
+    try:
+        return os.listxattr(path)
+    except OSError:  # The file system has none.
+        return []
