@@ -1,5 +1,8 @@
 """Real Mix and relx releases through a host's turn. The patch levels are stand-ins; test_real.py has real ones."""
 
+import os
+import struct
+
 import pytest
 
 from ..crash.quick import Failed
@@ -8,6 +11,7 @@ from ..support.installs import small_disk_at
 from ..support.machine import NOBODY
 from .projects import NEW, NEWER, OLD, ask, boot_terms
 
+ACL = "system.posix_acl_access"
 slow = pytest.mark.slow
 
 
@@ -170,3 +174,35 @@ def test_the_audit_sees_only_what_the_release_boots(shop):
     (release,) = [one for one in info["releases"] if one["root"] == str(shop.root)]
     assert (release["name"], release["version"], release["pids"]) == ("shop", "1.0.0", [vm["pid"]])
     assert vm["restart_needed"] is False and "compiler" in tree
+
+
+def let_nobody_in(path):
+    """Close a path to all but root, and open it to the service's user as `setfacl -m u:nobody:rX` would."""
+    rights = 5 if path.stat().st_mode & 0o100 else 4
+    entries = [(0x01, rights | 2, -1), (0x02, rights, NOBODY.pw_uid), (0x04, 0, -1), (0x10, rights, -1), (0x20, 0, -1)]
+    os.chown(path, 0, 0)
+    os.setxattr(path, ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *one) for one in entries))
+
+
+@pytest.mark.extended
+def test_a_release_that_its_user_reads_through_an_acl_still_boots(shop):
+    shop = shop("mix")
+    for path in [shop.root, *shop.root.rglob("*")]:
+        let_nobody_in(path)
+    acl = os.getxattr(shop.root / shop.switched, ACL)
+    assert shop.start() == OLD
+    assert shop.roll(timeout=6).get("outcome") == "upgraded" and shop.runs() == NEW
+    way_back = shop.root / "releases" / shop.relinks()[0] / ".erlmcp/before"
+    assert os.getxattr(shop.root / shop.switched, ACL) == os.getxattr(way_back, ACL) == acl
+
+
+@pytest.mark.extended
+def test_an_undo_that_fails_goes_back_and_is_not_held_against_the_runtime(shop):
+    shop = shop("relx")
+    shop.start()
+    shop.roll()
+    shop.fails_on(OLD)
+    failed = shop.roll(relink="undo", timeout=4)
+    assert failed["error"] == "rolled_back" and shop.runs() == NEW, failed
+    assert failed["msg"].startswith("The release without its relink failed") and "current/bin/erl" not in failed["msg"]
+    assert shop.module("otp_info")["rolled_back"] == []

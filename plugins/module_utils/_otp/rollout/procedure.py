@@ -425,15 +425,15 @@ class Procedure:
 
     def _roll_back(self, progress: HostProgress, output: str) -> HostOutcome:
         version = progress.target.version
-        blame = (
-            f"OTP {version} failed on this host." if progress.tried else f"OTP {version} was not tried on this host."
-        )
-        failure = f"{blame} {progress.cause}"
+        # An undone release may run an OTP of its own, so its failure says nothing about the target.
+        subject = "The release without its relink" if progress.undoes_relinks else f"OTP {version}"
+        failure = f"{subject} {'failed' if progress.tried else 'was not tried'} on this host. {progress.cause}"
         self.job.report(version, "has failed, and the service is going back")
         # The new version may have filled the disk. Without the record, a rerun tries that again, and then comes here.
         with apply.unless_full():
             self._record(progress)
-            if progress.tried and progress.before.vms:  # A service that was dead already proves nothing.
+            # A service that was dead already proves nothing.
+            if progress.tried and progress.before.vms and not progress.undoes_relinks:
                 self.host.note_rollback(progress.target)
         try:
             self._bring_back(progress)

@@ -180,7 +180,7 @@ class Service:
             if self.releases and not vm.container and (self.is_bundled(vm) or vm.runtime.root in self.releases):
                 continue
             if self.is_bundled(vm):
-                raise _bundled(self.name, vm)
+                raise _bundled(self.name, vm, self.home)
             if not vm.ours and not (self.stand_in and vm.runtime.root == self.stand_in.root):
                 raise BeamError(
                     Code.UNSUPPORTED,
@@ -281,6 +281,8 @@ class Service:
                     f"The VM {label(vm)} runs {vm.tree or vm.runtime.root}, and not {tree.path}.",
                     f"The restart must stop it, and start it from {start}.",
                 )
+        if expected and not found and self.expects is not Expected.TREE:
+            raise BeamError(Code.UNHEALTHY, f"{self.name} has no running VM after its restart.", "Read its log.")
         if expected and not found:
             raise BeamError(
                 Code.UNHEALTHY,
@@ -299,7 +301,7 @@ class Service:
             if vm.container or vm.runtime.origin is not Origin.RELEASE:
                 continue
             if f"{vm.runtime.root}/" in text or (vm.unit and {vm.unit, vm.unit[: -len(".service")]} & {*text.split()}):
-                raise _bundled(f"The VM {label(vm)}", vm)
+                raise _bundled(f"The VM {label(vm)}", vm, self.home)
             warnings.append(f"The release in {vm.runtime.root} bundles its own ERTS, so no rollout upgrades it.")
         return warnings
 
@@ -308,9 +310,11 @@ def label(vm: Vm) -> str:
     return vm.unit or vm.node or f"pid {vm.pid}"
 
 
-def _bundled(name: str, vm: Vm) -> BeamError:
+def _bundled(name: str, vm: Vm, home: Home) -> BeamError:
     what = "container" if vm.container else "release"
     relink = " For a patch of the same major, otp_rollout_relink=true can point a Mix or relx release at our runtime."
+    if os.path.lexists(home.root / "current"):
+        relink += f" If it is rebuilt already and nothing uses {home.root}, remove that with otp_state: purged."
     return BeamError(
         Code.UNSUPPORTED,
         f"{name} is a {what} with a bundled ERTS, in {vm.runtime.root}, so no OTP on the host can upgrade it.",
