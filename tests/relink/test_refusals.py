@@ -137,3 +137,12 @@ def test_records_are_read_whatever_their_types_defaults_and_comments():
             )
         assert comparison.records_in(text) == records, text
         comparison.records_in(text[: dice.randrange(len(text))])
+
+
+def test_a_release_that_is_ahead_of_the_active_runtime_is_not_refused_before_the_plan(shop):
+    shop = shop("mix", [OLD])
+    shop.module("otp_switch", version=OLD)
+    rebuilt = rf"sed -i 's/\x00{OLD}\x00/\x00{NEW}\x00/' erts-*/bin/beam.smp; touch releases/1.0.0/relup"
+    sh("sh", "-ec", rebuilt, cwd=shop.root)
+    shop.start()
+    assert not shop.step("inspect", OLD, switches=True).get("failed")

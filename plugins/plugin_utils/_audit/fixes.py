@@ -217,6 +217,12 @@ class Case:
         return [fix_of(self.model)] if self.model else []
 
     @property
+    def rebuilt(self) -> list[Fix]:
+        """The versions that passing releases bring along. With one of these active, such a release needs no restart."""
+        bundled = (one for one in self.runtimes if one.runtime.origin is Origin.RELEASE and not one.fails)
+        return [Fix(one.exposure.release) for one in bundled if one.exposure.release]
+
+    @property
     def revisions(self) -> list[str]:
         return sorted({one.runtime.revision for one in self.runtimes if one.runtime.revision})
 

@@ -196,7 +196,8 @@ class Group:
         """Return the fixes that every host's audit passes, in order of preference, and why there is none."""
         request, entry = self.first.request, self.entry
         pinned = [Fix(request.exact)] if request and request.exact else []
-        at_hand = [*self.known, *(pinned + self.run_elsewhere if self.needs_fix else [])]
+        rebuilt = [fix for case in self.cases for fix in case.rebuilt]
+        at_hand = [*self.known, *(pinned + rebuilt + self.run_elsewhere if self.needs_fix else [])]
         situations = {case.situation for case in self.cases}
         assessors = {host.facts.found.policy: self.fleet.audit.assessor(host.audited) for host in self.hosts}
         answers = [fixes.candidates(assessor, situations, at_hand, package) for assessor in assessors.values()]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ..._core.errors import BeamError, Code
 from ..._core.tree import Tree
+from ..._core.versions import numbers
 from ..inspection import relinked, relinks, runtime
 from ..inspection.relinks import Relink
 from ..inspection.view import View, as_text
@@ -142,6 +143,11 @@ class BuiltRelease:
             return self.own_runtime.version != tree.version
         differs = any(offered.get(name) != version for name, version in self.otp.items() if self.erts or name != "erts")
         return differs or bool(self.erts and relinked.is_older_release(self.own_runtime, tree))
+
+    def is_ahead_of(self, tree: Tree | None) -> bool:
+        """Tell whether the OTP that it has brought along is a later release than the tree."""
+        version = self.own_runtime.version
+        return bool(tree and version and numbers(version) > numbers(tree.version))
 
     def relink_to(self, tree: Tree) -> Relink:
         """Return the relink of this deployment to a tree, which may be yet to be made.

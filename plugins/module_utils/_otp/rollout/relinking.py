@@ -71,10 +71,14 @@ class Relinking:
         return any(changes.leftovers(BuiltRelease(root), self._in_use()) for root in self.roots())
 
     def refuse_early(self) -> None:
-        """Raise what can be told before `patch` has chosen a version: about a release that runs its own ERTS."""
+        """Raise what can be told before `patch` has chosen a version: about a release that runs its own ERTS.
+
+        One that has been rebuilt on a later OTP than the active one may need no relink, and only the plan can tell.
+        """
         running = {(vm.runtime.root, vm.runtime.version) for vm in services.every_vm(self.host.home)}
         for release in map(BuiltRelease, self._of_service()):
-            if not release.active and release.erts and (release.root, release.own_runtime.version) in running:
+            runs_own = not release.active and release.erts and (release.root, release.own_runtime.version) in running
+            if runs_own and not release.is_ahead_of(self.host.current):
                 self._refuse_unfit(release, None)
 
     def prepare(self, tree: Tree) -> bool:
