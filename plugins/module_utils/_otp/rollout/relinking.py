@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 import typing as t
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from ..._core.store import ReadOnlyStore
 from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.home import Home
-from ..inspection import dependents, relinks, runtime, services, units
+from ..inspection import dependents, relinked, relinks, runtime, services, units
 from ..inspection.procfs import Launch
 from ..inspection.relinks import Listed, Relink
 from ..inspection.view import View, as_text
@@ -27,6 +28,7 @@ from .host import RolloutHost
 from .service import Expected, Service, as_user_of
 
 _T = t.TypeVar("_T")
+_UNIT = re.compile(r"\w[\w.:-]*(@\w[\w.:-]*)?", re.ASCII)
 
 
 def find_relinking(
@@ -62,7 +64,7 @@ class Relinking:
 
     def paths(self) -> list[str]:
         """Return paths from which the audit, which has no commands, can tell what the service would start."""
-        return dependents.leading_to_releases(units.paths_in(" ".join(self._restart_words))) or self._of_service()
+        return self._restart_paths() or self._of_service()
 
     def is_pending(self, tree: Tree) -> bool:
         return bool(self._pending(tree))
@@ -156,15 +158,23 @@ class Relinking:
     def _restart_words(self) -> list[str]:
         return [word for command in self.service.recipe.restart for word in command.argv]
 
+    def _restart_paths(self) -> list[str]:
+        """Return the paths through which the restart command starts releases, itself or through units."""
+        words = self._restart_words
+        whole = [word for word in words if os.path.isabs(word)]  # They may have spaces.
+        named = dependents.leading_to_releases([*whole, *units.paths_in(" ".join(words))])
+        restarted = [unit for command in self.service.recipe.restart for unit in _units_restarted_by(command.argv)]
+        return list(dict.fromkeys([*named, *(path for unit in restarted for path in relinked.start_paths(unit))]))
+
     def _of_service(self) -> list[str]:
         """Return the releases that the service's next start would boot, or else those that it runs or has run."""
         service, home = self.service, self.host.home
         if service.unit:
-            return dependents.started_by(service.unit.name) or _booted(service.vms())
+            return relinked.started_by(service.unit.name) or _booted(service.vms())
         words = self._restart_words
         vms = services.every_vm(home)
         in_units = [vm for vm in vms if vm.unit and {vm.unit, vm.unit.removesuffix(".service")} & {*words}]
-        named = dependents.started_through(units.paths_in(" ".join(words)))
+        named = dependents.started_through(self._restart_paths())
         named += [root for vm in in_units for root in _started_for(vm)]
         earlier = [one.root for one in relinks.listed_in(home) if runtime.is_release(View(), one.root)]
         return list(dict.fromkeys(named or _booted(service.vms()) or earlier))
@@ -231,6 +241,13 @@ class Relinking:
         return {os.path.realpath(boot) for boot in boots if boot}
 
 
+def _units_restarted_by(argv: t.Sequence[str]) -> list[str]:
+    """Return the system's units in a command such as `sudo systemctl restart a b`."""
+    if "systemctl" not in map(os.path.basename, argv) or "restart" not in argv or "--user" in argv:
+        return []
+    return [word for word in argv[argv.index("restart") + 1 :] if _UNIT.fullmatch(word)]
+
+
 def _booted(vms: t.Iterable[Vm]) -> list[str]:
     """Return the roots of the releases that these VMs run."""
     roots = []
@@ -244,7 +261,7 @@ def _booted(vms: t.Iterable[Vm]) -> list[str]:
 def _started_for(vm: Vm) -> list[str]:
     """Return the releases that would take a VM's place, if it runs a release and were restarted."""
     booted = _booted([vm])
-    return (dependents.started_by(vm.unit) if booted and vm.unit and vm.runs_unit else []) or booted
+    return (relinked.started_by(vm.unit) if booted and vm.unit and vm.runs_unit else []) or booted
 
 
 def _update_list(home: Home, added: t.Sequence[Listed], removed: t.Container[Listed] = ()) -> None:
