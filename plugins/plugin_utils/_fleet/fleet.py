@@ -114,15 +114,20 @@ class Host:
         """With otp_rollout_refresh, the VMs of its own home that a restart would give other files."""
         if not self.facts.settings.refreshes or not self.case or self.case.is_foreign or not self.facts.found.active:
             return []
-        return [
-            vm for one in self.case.runtimes for vm in one.runtime.lasting_vms if vm.restart_needed and not vm.session
-        ]
+        own = [one.runtime for one in self.case.runtimes if one.runtime.home]  # A release's own ERTS is not refreshed.
+        return [vm for runtime in own for vm in runtime.lasting_vms if vm.restart_needed and not vm.session]
 
     @functools.cached_property
     def active(self) -> Fix | None:
-        """Its active runtime. The copy that an adoption keeps as its way back can be neither locked nor shared."""
-        tree = self.facts.found.active
-        return fix_of(tree) if tree and tree.method != COPY else None
+        """Its active runtime, if that can be locked and shared.
+
+        The copy that an adoption keeps as its way back cannot. Nor can a runtime that a release has gone back from,
+        which stays active on a host that had none before.
+        """
+        found, tree = self.facts.found, self.facts.found.active
+        if not tree or tree.method == COPY or release_of(fix_of(tree)) in found.rolled_back:
+            return None
+        return fix_of(tree)
 
     @functools.cached_property
     def request(self) -> Wanted | None:
