@@ -24,6 +24,8 @@ from .release import BuiltRelease
 _T = t.TypeVar("_T")
 _DRAFT = ".erlmcp-draft-"
 _NEXT = f"{OWN_DIRECTORY}/next"
+_ACL = "system.posix_acl_access"
+_LABEL = "security.selinux"
 
 
 def refuse_borrowed_privilege(release: BuiltRelease, home: Home) -> None:
@@ -36,6 +38,11 @@ def refuse_borrowed_privilege(release: BuiltRelease, home: Home) -> None:
     if home.owner and home.owner != owner:
         why = f"{home.owner.name} can change the runtimes in {home.root}, and so what the release would run."
         raise release.refusal(why, "Use a home of root's, such as /opt/erlmcp, or one of the release's owner.")
+    if locked := next(
+        (place for place in places if _is_read_only(place, as_root=os.geteuid() == 0 and not owner)), None
+    ):
+        why = f"{as_text(str(locked))} is read-only."
+        raise release.refusal(why, "Let its owner write in that, or build the release again on the new OTP.")
     if os.geteuid() != 0 and not all(os.access(place, os.W_OK) for place in places):
         raise release.refusal("this user cannot write in it.", "Use become (-b), or run as its owner.")
     exposed = next(filter(None, map(open_to_many, places)), None) if os.geteuid() == 0 and not owner else None
@@ -134,6 +141,13 @@ def _rename_over(release: BuiltRelease, relink: Relink, version: str) -> None:
     durable.publish_file(directory / _NEXT, switched, "relink")
 
 
+def _is_read_only(directory: Path, as_root: bool) -> bool:
+    """Tell whether its file system or its mode keeps its owner from writing in it. No mode binds root."""
+    if not directory.is_dir():
+        return False
+    return bool(os.statvfs(directory).f_flag & os.ST_RDONLY) or not (as_root or directory.stat().st_mode & stat.S_IWUSR)
+
+
 def _new_draft(root: str) -> Path:
     """Two runs may prepare one release at once, so each has a draft of its own."""
     return Path(root, "releases", _DRAFT + os.urandom(6).hex())
@@ -145,7 +159,7 @@ def _write_like(release: BuiltRelease, model: Path, path: Path, data: bytes) -> 
 
 
 def _give_access_like(release: BuiltRelease, model: Path, path: Path, keeps_owner: bool = False) -> None:
-    """Give a file of ours the owner, the group and the mode of the release's own, so the same users can read it."""
+    """Give a file of ours the owner, group, mode and ACL of the release's own, so the same users can read it."""
     facts = model.lstat()
     if stat.S_ISLNK(facts.st_mode):
         raise release.refusal(f"{as_text(str(model))} is a link.", "Deploy the release with its files in place.")
@@ -157,4 +171,24 @@ def _give_access_like(release: BuiltRelease, model: Path, path: Path, keeps_owne
     if path.stat().st_gid != facts.st_gid and (mode >> 3) & ~mode & 0o5:
         why = f"its owner is not in the group of {as_text(str(model))}, which could then not read our version of that."
         raise release.refusal(why, "Add the owner to the group, or give the release to root.")
+    _copy_attributes(model, path)
     path.chmod(mode)
+
+
+def _copy_attributes(model: Path, path: Path) -> None:
+    """Copy the ACL and the SELinux label. A new file inherits others from its directory."""
+    own, inherited = _attributes(model), _attributes(path)
+    if _ACL in own:
+        os.setxattr(path, _ACL, os.getxattr(model, _ACL))
+    elif _ACL in inherited:
+        os.removexattr(path, _ACL)
+    if _LABEL in own:
+        with contextlib.suppress(OSError):  # The policy may keep the owner from setting a label.
+            os.setxattr(path, _LABEL, os.getxattr(model, _LABEL))
+
+
+def _attributes(path: Path) -> list[str]:
+    try:
+        return os.listxattr(path)
+    except OSError:  # The file system has none.
+        return []
