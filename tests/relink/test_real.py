@@ -116,6 +116,32 @@ def test_patch_relinks_each_kind_of_release(directory, play):
 
 
 @pytest.mark.extended
+def test_a_fix_that_fails_costs_a_cluster_one_outage_and_a_stopped_release_is_not_missed(directory, play):
+    with shops(directory, play, ["mix", "relx"]) as fleet:
+        before, (first, second) = fleet.start(), fleet.hosts.values()
+        options = {"otp_rollout_relink": True, "otp_rollout_service": "shop", "otp_rollout_timeout": 8, **fleet.fix()}
+
+        def patch(fails, peers):
+            table = last_table(fleet.run(PATCH, "27.x", fails=fails, otp_rollout_peers=peers, **options))
+            return [cells[-1] for cells in table.values()]
+
+        def pids():
+            return [host.run("systemctl", "show", "-p", "MainPID", "shop") for host in (first, second)]
+
+        first.run("touch", "/var/lib/shop/fails-on-ssl-11.2.12")
+        untouched = pids()[1]
+        assert patch(True, ["host1", "host2"]) == ["rolled back", "not reached"]
+        assert {kind: fleet.answer(kind) for kind in before} == before and pids()[1] == untouched
+        settled = pids()
+        assert patch(True, ["host1", "host2"]) == ["no fix", "no fix"] and pids() == settled
+
+        second.run("systemctl", "stop", "shop")
+        assert patch(True, ["{{ inventory_hostname }}"]) == ["no fix", "relinked"] and not fleet.answer("relx")
+        second.run("systemctl", "start", "shop")
+        assert until(lambda: fleet.answer("relx"))[0] == "15.2.7"
+
+
+@pytest.mark.extended
 def test_a_unit_or_a_package_that_would_defeat_the_relink_is_refused(directory, play):
     with shops(directory, play, ["mix", "relx"]) as fleet:
         fleet.start()

@@ -3,7 +3,7 @@
 import types
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import relinked, units
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import dependents, units
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.commands import Command
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.recipe import ServiceRecipe
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.relinking import Relinking
@@ -33,7 +33,7 @@ def unit(monkeypatch):
 def test_the_program_decides_whatever_its_path_and_its_arguments(directory, unit):
     other, own = release(directory / "shop"), release(directory / "shop två")
     unit(own / "bin/shop", f"start --import {other}/releases")
-    assert relinked.started_by("shop") == [str(own)]
+    assert dependents.started_by("shop") == [str(own)]
 
 
 def test_a_release_is_found_behind_a_wrapper_or_a_shell(directory, unit):
@@ -41,7 +41,7 @@ def test_a_release_is_found_behind_a_wrapper_or_a_shell(directory, unit):
     wrapper.write_text(f'#!/bin/sh\nAPP={root}\nexec "$APP/bin/shop" start\n')
     for command in ((wrapper, ""), ("/usr/bin/env", f"{root}/bin/shop start"), ("/bin/sh", "-c bin/shop start", root)):
         unit(*command)
-        assert relinked.started_by("shop") == [str(root)], command
+        assert dependents.started_by("shop") == [str(root)], command
 
 
 def test_the_audit_is_given_the_link_through_which_a_restarted_unit_starts(directory, unit):

@@ -78,7 +78,7 @@ def remarks(one: Assessed) -> list[str]:
     revision = runtime.revision or ""
     from_image = revision.startswith("sha256:")
     said = ["container" if runtime.container else _KINDS[runtime.origin]]
-    said.append("relinked" if runtime.relinked else "relink undone" if _is_undone(one) else "")
+    said.append("relinked" if runtime.relinked else "relink undone" if runtime.relink_undone and one.fails else "")
     said.append(f"image {revision.removeprefix('sha256:')[:12]}" if from_image else revision)
     if any(vm.restart_needed for vm in runtime.lasting_vms):
         said.append("restart needed")
@@ -105,10 +105,6 @@ def remarks(one: Assessed) -> list[str]:
     if exposure.unmaintained:
         said.append(f"{exposure.unmaintained} gets no more fixes")
     return [remark for remark in said if remark]
-
-
-def _is_undone(one: Assessed) -> bool:
-    return one.runtime.active and one.runtime.origin is Origin.RELEASE and one.fails
 
 
 def remedies(audit: Audit, invocation: Invocation, offers: Offers, settled: t.Container[str] = ()) -> list[Remedy]:

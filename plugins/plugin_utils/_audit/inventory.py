@@ -65,7 +65,7 @@ class UnfinishedTurn(t.NamedTuple):
 
 class Use(enum.Enum):
     RUNNING = "running"
-    ACTIVE = "active"  # It is what would run next: `current` points to it, or a deploy has undone a relink.
+    ACTIVE = "active"  # It is what would run next: `current` points to it, or it is the service's release.
     INACTIVE = "inactive"
     ON_DISK = "on disk"  # Unmanaged, and not running.
 
@@ -103,6 +103,7 @@ class Deployed:
     active: bool = False
     vms: list[Node] = field(default_factory=list)
     relinked: bool = False  # It is a release that boots one of our trees.
+    relink_undone: bool = False  # It is the OTP that a deploy has brought in a relink's place.
     epmd: bool = False  # Only its epmd runs, and that is what `vms` has.
 
     @classmethod
@@ -324,6 +325,8 @@ class Surveyed:
         for vm in info["vms"] or ():
             add(vm).vms.append(Node(*(vm[key] for key in Node._fields)))
         runtimes = list(known.values())
+        for runtime in runtimes:
+            runtime.relink_undone = any(one.root == runtime.root and not one.version for one in host.relinks)
         nodes = [vm for one in runtimes for vm in one.vms]
         host.releases = [DeployedRelease.parse(found, nodes) for found in info.get("releases", ())]
         in_use = {(one.root, one.container, one.version) for one in runtimes if one.in_use}

@@ -23,6 +23,7 @@ from .view import View
 from .vms import Vm
 
 _RELATIVE_START_SCRIPT = re.compile(r"\s(\./)?bin/")
+_PROGRAM = re.compile(r"\{ path=(/.*?) ; argv")  # In ExecStart, as systemctl shows it. The path may have spaces.
 _DEEPEST = 3  # A start script or a boot file is at most this far below its release's root.
 
 
@@ -39,14 +40,26 @@ def booted_by(vm: Vm) -> Booted | None:
 
 def started_by(unit: str) -> list[str]:
     """Return the roots of the releases that a unit would start now, whether or not it runs."""
-    return named_in(units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {})
+    return _roots_among(start_paths(unit))
 
 
 def named_in(shown: t.Mapping[str, str]) -> list[str]:
-    """As started_by(), from those properties of the unit."""
+    """As started_by(), from the unit's properties ExecStart and WorkingDirectory."""
+    return _roots_among(_start_paths_in(shown))
+
+
+def start_paths(unit: str) -> list[str]:
+    """Return the paths through which a unit starts releases, with their links unresolved."""
+    return _start_paths_in(units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {})
+
+
+def _start_paths_in(shown: t.Mapping[str, str]) -> list[str]:
+    """If the unit's program is in a release, that is the one, whatever its arguments mention."""
     command = shown.get("ExecStart", "")
+    programs = _PROGRAM.findall(command)
     directory = [shown.get("WorkingDirectory", "")] if _RELATIVE_START_SCRIPT.search(command) else []
-    return started_through([*units.paths_in(command), *directory])
+    direct = [path for path in programs if _roots_among([path])]
+    return direct or leading_to_releases(list(dict.fromkeys([*programs, *units.paths_in(command), *directory])))
 
 
 def started_through(paths: t.Sequence[str]) -> list[str]:

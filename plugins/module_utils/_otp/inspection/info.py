@@ -79,9 +79,10 @@ def answer(default: Home, options: t.Mapping[str, t.Any]) -> Result:
         warnings.append(f"{shadow} comes before the managed one on PATH. Source {home.root}/env.sh first.")
     next_to_start = relinked.next_to_start(home, managed)
     on_disk = [*(_root_of(other["erl"]) for other in others), *searched.roots]
-    runtimes = _runtimes(homes, on_disk, next_to_start)
     state = services.ServiceFacts() if running is None else services.read_state(home, service, managed, running)
-    borrowers = _borrowers(running or [], searched.roots, named_in(state.properties), current)
+    of_idle_unit = named_in(state.properties)
+    runtimes = _runtimes(homes, on_disk, [*next_to_start, *of_idle_unit])
+    borrowers = _borrowers(running or [], searched.roots, of_idle_unit, current)
     if options.get("offers"):
         _add_offers([*installs, *runtimes])
     return {
@@ -211,19 +212,19 @@ def _runtime_of(tree: Tree) -> Runtime:
 def _runtimes(homes: t.Sequence[Home], roots: list[str], next_to_start: list[str]) -> list[Result]:
     """Return what is on disk, apart from the first home's installs.
 
-    A release whose relink a deploy has undone counts as active, since the service's next start runs its own OTP.
+    A release that the service's next start would boot counts as active, if it would run an OTP of its own.
     """
-    undone = [root for root in next_to_start if not relinks.active(View(), root)]
+    own_otp = [root for root in next_to_start if not relinks.active(View(), root)]
     found_on_disk: list[Result] = []
     for other in homes[1:]:
         current = View().resolve(f"{other.root}/current")
         for tree in _published(str(other.root)):
             found_on_disk.append({**_runtime_of(tree).as_result(), "active": str(tree.path) == current})
-    for root in dict.fromkeys([*roots, *undone]):
+    for root in dict.fromkeys([*roots, *own_otp]):
         if not any(Path(root).is_relative_to(home.root) for home in homes):
             found = runtime.read(View(), root)
             if found.version or found.applications:
-                found_on_disk.append({**found.as_result(), "active": root in undone})
+                found_on_disk.append({**found.as_result(), "active": root in own_otp})
     return found_on_disk
 
 

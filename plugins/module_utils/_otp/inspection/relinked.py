@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import typing as t
 from pathlib import Path
 
@@ -14,10 +13,8 @@ from ..._core.store import Release
 from ..._core.tree import Tree
 from ..._core.versions import numbers
 from ..._host.home import Home
-from . import dependents, relinks, runtime, units
+from . import dependents, relinks, runtime
 from .view import View, as_text
-
-_PROGRAM = re.compile(r"\{ path=(/.*?) ; argv")  # in ExecStart, as systemctl shows it
 
 
 class Needs(t.NamedTuple):
@@ -81,30 +78,11 @@ def is_behind(found: runtime.Runtime, tree: Tree) -> bool:
     )
 
 
-def start_paths(unit: str) -> list[str]:
-    """Return the paths through which a unit starts releases, with their links unresolved.
-
-    If its program is in a release, that is the one, whatever the arguments mention. Its path may have spaces.
-    """
-    shown = units.show([unit], "ExecStart", "WorkingDirectory")[0] if units.is_booted() else {}
-    command, directory = shown.get("ExecStart", ""), shown.get("WorkingDirectory", "")
-    programs = _PROGRAM.findall(command)
-    if direct := [path for path in programs if path in dependents.leading_to_releases([path])]:
-        return direct
-    named = dependents.leading_to_releases([*programs, *units.paths_in(command)])
-    return named or ([directory] if dependents.named_in(shown) else [])
-
-
-def started_by(unit: str) -> list[str]:
-    """Return the roots of the releases that a unit would start now."""
-    return dependents.started_through(start_paths(unit))
-
-
 def next_to_start(home: Home, managed: ManagedService | None) -> list[str]:
     """Return the roots of the releases that the service would start, if one of them has ever been relinked."""
     if not managed or not relinks.listed_in(home):
         return []
-    by_unit = started_by(managed.unit) if managed.unit else []
+    by_unit = dependents.started_by(managed.unit) if managed.unit else []
     return by_unit or dependents.started_through(managed.release_paths)
 
 

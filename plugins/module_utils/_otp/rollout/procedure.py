@@ -27,10 +27,10 @@ from .host import RolloutHost, RolloutJournal
 from .planning import need_of, refuse_late, refuse_unbootable, wait_until_safe
 from .port_mapper import PortMappers
 from .relinking import Relinking
+from .restart import Restart, survivors
 from .service import Service, footprint_of, label
 from .turn_job import NO_DEADLINE, Deadline, TurnJob
 
-_SETTLE = 3  # With no health command, the seconds for which the service must stay up.
 _MOST_STEPS = 12  # How many timeouts another run can spend on a host.
 # These come from the exchange of packages, or from a relink.
 _NOT_THE_RUNTIMES_FAULT = (Code.PACKAGE_FAILED, Code.LOCK_TIMEOUT, Code.CANNOT_RELINK)
@@ -301,7 +301,7 @@ class Procedure:
             return self._left_unfinished(Code.REFRESH_FAILED, failed, f"{failure} {state}", explain(caught), output)
         others = self._start_the_others()
         self._end(failed)
-        runs = "still runs the replaced files" if _survivors(failed.refreshes) else "runs the new files"
+        runs = "still runs the replaced files" if survivors(failed.refreshes) else "runs the new files"
         cause = f"{failure} The service is up, and {runs}."
         return BeamError(
             Code.REFRESH_FAILED, cause, others.message if others else "", output=output, tried=failed.tried
@@ -357,7 +357,7 @@ class Procedure:
         self.host.switch(tree, Actor.RECORDED, verify=not going_back)
         if self.relinking and not going_back:
             self.relinking.switch(tree)
-        self._run_on(tree, expected, must_end)
+        Restart(self.host, self.service).onto(tree, expected, must_end)
         self.host.refuse_moved(tree)
         self._resume()
 
@@ -371,57 +371,14 @@ class Procedure:
             self._run("resume")
         elif self.relinking and tree == progress.target and self.host.current in (None, tree):
             # Only the release goes back. A switch to the failed tree would erase the record of its rollback.
-            self._run_on(tree, progress.before)
+            Restart(self.host, self.service).onto(tree, progress.before)
             self._resume()
         else:
             self._bring_up(tree, progress.before, going_back=True)
 
-    def _run_on(self, tree: Tree, expected: Footprint, must_end: t.Sequence[tuple[int, str]] = ()) -> None:
-        """Restart the service unless it runs the tree already, and wait until it is healthy."""
-        service = self.service
-        self.host.stopped_units.start_port_mappers(service.recipe.timeout)
-        found, port_mappers = service.vms(), PortMappers(service, tree)
-        too_few = len(found) < (1 if service.recipe.health else max(expected.vms, 1))
-        is_stale = bool(must_end and (_survivors(must_end) or service.on_replaced_files()))
-        if too_few or is_stale or not all(service.is_on(vm, tree) for vm in found):
-            crash_point("service:restart")
-            self._restart(port_mappers)
-            crash_point("service:restarted")
-        else:
-            service.wait_until_started()
-        commands.until_it_passes(functools.partial(self._probe, tree, expected, must_end), service.recipe.timeout)
-        port_mappers.replace()
-
     def _resume(self) -> None:
         self._run("resume")
         self.host.back_at = time.time()
-
-    def _restart(self, port_mappers: PortMappers) -> None:
-        """Restart the service. If an old epmd runs, stop the service's unit first, and replace epmd meanwhile.
-
-        A restart command offers no such moment. Nor does a unit that others depend on, since only in one restart does
-        systemd bring them all back. Then epmd is replaced once the service runs again.
-        """
-        unit = None if self.service.recipe.restart else self.service.unit
-        if unit and port_mappers.outdated() and not systemd.active_dependents([unit.name]):
-            unit.systemctl("stop", self.service.restart_seconds)
-            crash_point("service:stopped")
-            port_mappers.replace()
-        self.service.restart()
-
-    def _probe(self, tree: Tree, expected: Footprint, must_end: t.Sequence[tuple[int, str]], seconds: float) -> None:
-        service = self.service
-        if old := _survivors(must_end):
-            raise BeamError(Code.UNHEALTHY, f"The old VM, pid {old[0]}, is still running.", "The restart must stop it.")
-        before = service.confirm(tree, bool(expected.vms))
-        service.check_health(seconds)
-        if before and not service.recipe.health:
-            service.refuse_shortfall(expected)
-            time.sleep(_SETTLE)
-            service.refuse_shortfall(expected)
-        stayed = before & service.confirm(tree, bool(expected.vms))
-        if len(stayed) < (min(expected.vms, 1) if service.recipe.health else expected.vms):
-            raise BeamError(Code.UNHEALTHY, f"{service.name} keeps restarting.", "Read its log.")
 
     def _roll_back(self, progress: HostProgress, output: str) -> HostOutcome:
         version = progress.target.version
@@ -477,8 +434,3 @@ class Procedure:
 
     def _record(self, progress: HostProgress) -> None:
         self.host.write(lambda journal: journal.write(progress))
-
-
-def _survivors(vms: t.Sequence[tuple[int, str]]) -> list[int]:
-    """Return the pids of those VMs that still run."""
-    return [pid for pid, started in vms if processes.is_alive((pid, started))]

@@ -15,7 +15,7 @@ from ..._core.store import ReadOnlyStore
 from ..._core.tree import Tree
 from ..._host import durable
 from ..._host.home import Home
-from ..inspection import dependents, relinked, relinks, runtime, services, units
+from ..inspection import dependents, relinks, runtime, services, units
 from ..inspection.procfs import Launch
 from ..inspection.relinks import Listed, Relink
 from ..inspection.view import View, as_text
@@ -164,13 +164,13 @@ class Relinking:
         whole = [word for word in words if os.path.isabs(word)]  # They may have spaces.
         named = dependents.leading_to_releases([*whole, *units.paths_in(" ".join(words))])
         restarted = [unit for command in self.service.recipe.restart for unit in _units_restarted_by(command.argv)]
-        return list(dict.fromkeys([*named, *(path for unit in restarted for path in relinked.start_paths(unit))]))
+        return list(dict.fromkeys([*named, *(path for unit in restarted for path in dependents.start_paths(unit))]))
 
     def _of_service(self) -> list[str]:
         """Return the releases that the service's next start would boot, or else those that it runs or has run."""
         service, home = self.service, self.host.home
         if service.unit:
-            return relinked.started_by(service.unit.name) or _booted(service.vms())
+            return dependents.started_by(service.unit.name) or _booted(service.vms())
         words = self._restart_words
         vms = services.every_vm(home)
         in_units = [vm for vm in vms if vm.unit and {vm.unit, vm.unit.removesuffix(".service")} & {*words}]
@@ -261,7 +261,7 @@ def _booted(vms: t.Iterable[Vm]) -> list[str]:
 def _started_for(vm: Vm) -> list[str]:
     """Return the releases that would take a VM's place, if it runs a release and were restarted."""
     booted = _booted([vm])
-    return (relinked.started_by(vm.unit) if booted and vm.unit and vm.runs_unit else []) or booted
+    return (dependents.started_by(vm.unit) if booted and vm.unit and vm.runs_unit else []) or booted
 
 
 def _update_list(home: Home, added: t.Sequence[Listed], removed: t.Container[Listed] = ()) -> None:
