@@ -34,9 +34,7 @@ class Shops:
         own = {kind: {"otp_rollout_peers": [host.name]} for kind, host in self.hosts.items()}
         hosts = {host.name: {**host.vars, **own[kind]} for kind, host in self.hosts.items()}
         variables = prebuilt(self.directory / "shared/builds", version, **{**self.variables, **more})
-        played = (self.play.fails if fails else self.play)(playbook, "-b", *args, hosts=hosts, vars=variables)
-        print(played.output)
-        return played
+        return (self.play.fails if fails else self.play)(playbook, "-b", *args, hosts=hosts, vars=variables)
 
     def deploy(self, kind, version=REAL_OLD):
         unpack = f"tar -C {self.directory}/shared/{version}/{kind} --owner=shop --group=shop -c . | tar -xC /srv/shop"
@@ -73,17 +71,23 @@ def shops(directory, play, kinds):
         yield Shops(directory, play, hosts, kinds)
 
 
-@pytest.mark.slow
-def test_patch_relinks_each_kind_of_release(directory, play):
-    with shops(directory, play, KINDS) as fleet:
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        pytest.param(KINDS[1:3], marks=pytest.mark.slow, id="two"),
+        pytest.param(KINDS, marks=pytest.mark.extended, id="all"),
+    ],
+)
+def test_patch_relinks_each_kind_of_release(directory, play, kinds):
+    with shops(directory, play, kinds) as fleet:
         before, hosts, fix = fleet.start(), fleet.hosts, fleet.fix()
         assert {tuple(answer[:4]) for answer in before.values()} == {("15.1.2", "11.2.4", "hello", "42")}
         advice = said(fleet.run("erlmcp.beam.audit", "27.x", fails=True, **fix))
-        assert "erlmcp.beam.patch -e otp_rollout_relink=true -b -e otp_version=27.x --limit host1,host2,host3" in advice
+        assert "erlmcp.beam.patch -e otp_rollout_relink=true -b -e otp_version=27.x --limit host1,host2" in advice
         assert "Or set otp_rollout_relink=true" in said(fleet.run(PATCH, "27.x", "--check", fails=True, **fix))
 
         patched = fleet.run(PATCH, "27.x", otp_rollout_relink=True, **fix)
-        assert [cells[1:] for cells in last_table(patched).values()] == [[REAL_NEW, "relinked"]] * len(KINDS)
+        assert [cells[1:] for cells in last_table(patched).values()] == [[REAL_NEW, "relinked"]] * len(kinds)
         erl = real_levels() / f"conda-{REAL_NEW}/bin/erl"
         for kind, host in hosts.items():
             *answer, path = fleet.answer(kind)
@@ -96,16 +100,20 @@ def test_patch_relinks_each_kind_of_release(directory, play):
             for boot in rebuilt:
                 assert boot_terms(erl, directory / kind / boot.name) == boot_terms(erl, boot), (kind, boot.name)
         as_shop = ["runuser", "-u", "shop", "--", "env", "HOME=/var/lib/shop", "LC_ALL=C.UTF-8"]
-        assert hosts["mix"].run(*as_shop, "/srv/shop/bin/shop", "rpc", "IO.puts(:shop.answer())") == "42\n"
+        assert hosts["mix-bare"].run(*as_shop, "/srv/shop/bin/shop", "rpc", "IO.puts(:shop.answer())") == "42\n"
 
         # Two hosts are deployed to again. One of them would run its old OTP, and the other does not boot.
         for kind in ("relx", "mix-bare"):
             fleet.deploy(kind)
         hosts["mix-bare"].run("sh", "-c", "echo GREETING=again >> /etc/default/shop; systemctl restart shop")
         audit = said(fleet.run("erlmcp.beam.audit", "27.x", fails=True, **fix))
-        assert "relink undone" in audit and "On host2: The release in /srv/shop cannot boot" in audit
+        assert (
+            "relink undone" in audit and f"On {hosts['mix-bare'].name}: The release in /srv/shop cannot boot" in audit
+        )
         again = last_table(fleet.run(PATCH, "27.x", otp_rollout_relink=True, **fix))
-        assert [cells[-1] for cells in again.values()] == ["passes", "relinked", "relinked", "passes", "passes"]
+        assert [cells[-1] for cells in again.values()] == [
+            "relinked" if kind in KINDS[1:3] else "passes" for kind in kinds
+        ]
         assert fleet.answer("mix-bare")[:3] == ["15.2.7", "11.2.12", "again"]
 
         undo = {"otp_rollout_relink": "undo", "otp_rollout_service": "shop", "otp_allow_downgrade": True}

@@ -16,7 +16,7 @@ slow = pytest.mark.slow
 
 
 def kinds(*quick, more=()):
-    return pytest.mark.parametrize("kind", [*quick, *(pytest.param(kind, marks=slow) for kind in more)])
+    return pytest.mark.parametrize("kind", [*quick, *(pytest.param(kind, marks=pytest.mark.extended) for kind in more)])
 
 
 def kept(shop):
