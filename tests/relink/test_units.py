@@ -3,7 +3,7 @@
 import types
 
 import pytest
-from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import dependents, units
+from ansible_collections.erlmcp.beam.plugins.module_utils._otp.inspection import dependents, relinks, units
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.commands import Command
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.recipe import ServiceRecipe
 from ansible_collections.erlmcp.beam.plugins.module_utils._otp.rollout.relinking import Relinking
@@ -28,6 +28,10 @@ def unit(monkeypatch):
         monkeypatch.setattr(units, "show", lambda *_: [{"ExecStart": command, "WorkingDirectory": str(directory)}])
 
     return write
+
+
+def test_a_version_that_names_its_otp_and_its_commit_is_not_taken_for_a_relink():
+    assert not relinks.is_relink("1.4.0+otp27.3.4-3fa9c1d2") and relinks.is_relink("1.4.0+otp27.3.4-relink-3fa9c1d2")
 
 
 def test_the_program_decides_whatever_its_path_and_its_arguments(directory, unit):

@@ -1,6 +1,6 @@
 """What a relink leaves on a host: a directory of ours inside the release, and a list of those in the home.
 
-    releases/1.4.0+otp27.3.4-3fa9c1d2/     new boot files, beside the release's own releases/1.4.0/
+    releases/1.4.0+otp27.3.4-relink-3fa9c1d2/     new boot files, beside the release's own releases/1.4.0/
       .erlmcp/relink.json                    the tree, and the name of the release's file that is renamed over
       .erlmcp/original                       that file, as it was deployed
       .erlmcp/relinked                       our version of it, which names this directory
@@ -29,7 +29,7 @@ ORIGINAL = f"{OWN_DIRECTORY}/original"
 RELINKED = f"{OWN_DIRECTORY}/relinked"
 BEFORE = f"{OWN_DIRECTORY}/before"
 START_ERL = "releases/start_erl.data"
-_NAME = re.compile(r"[\w.+-]+\+otp[\w.-]+-[0-9a-f]{8}", re.ASCII)
+_NAME = re.compile(r"[\w.+-]+\+otp[\w.-]+-relink-[0-9a-f]{8}", re.ASCII)
 _FILE = re.compile(rf"{re.escape(START_ERL)}|bin/\w[\w.-]*", re.ASCII)
 _MOST_RELINKS = 100
 

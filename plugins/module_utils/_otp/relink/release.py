@@ -159,7 +159,7 @@ class BuiltRelease:
         sources = [str(tree.path), self.original(starter.file), self.boot_files, modules]
         sources += [View().names(self.directory)] if starter.is_mix else []
         digest = hashlib.sha256(ascii(sources).encode()).hexdigest()[:8]
-        return Relink(self.root, f"{self.version}+otp{tree.version}-{digest}", tree, starter.file)
+        return Relink(self.root, f"{self.version}+otp{tree.version}-relink-{digest}", tree, starter.file)
 
 
 def _stamps(directory: str) -> list[tuple[str, int, int]]:
