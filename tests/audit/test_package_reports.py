@@ -154,7 +154,9 @@ def test_missing_or_old_data_fails_only_hosts_on_which_such_applications_run(aud
 def test_each_release_gets_one_line(audit, found, more, line):
     earlier = [{**found, "pids": [], "root": "/srv/earlier", "version": "0.9"}] if found["name"] else []
     result = audit(*(host(found, *earlier, name=name, **more) for name in ("a", "b")))
-    assert advice.remedies(result, advice.Invocation([], False, None), {}) == [(f"On a, b: {line}", None)]
+    *commands, last = advice.remedies(result, advice.Invocation([], False, None), {})
+    assert last == (f"On a, b: {line}", None)
+    assert ["otp_rollout_relink=true" in one.command for one in commands] == [True] * ("otp" in more)
 
 
 def test_every_output_has_them(audit):

@@ -316,12 +316,15 @@ def test_each_kind_of_runtime_gets_its_own_remedy(audit):
         ignore=[UNSCORED, *OLDER_ONES],
     )
     adopt = "erlmcp.beam.rollout -e otp_version=28.2 -e otp_rollout_service=mq.service -e otp_rollout_adopt=true"
+    relink = "erlmcp.beam.patch -e otp_rollout_relink=true"
     offer = Offer("28.0", "1:28.0-2", ["CVE-2030-0001"], "apt")
     assert shown(result, offer).partition("Home: /h.\n\n")[2].splitlines() == [
         "Patch to OTP 28.2, or to what else the hosts can get that passes:",
         "  ansible-playbook -i 'my hosts' erlmcp.beam.patch -e otp_home=/srv/otp -b --limit a",
         "Take mq.service over, on OTP 28.2:",
         f"  ansible-playbook -i 'my hosts' {adopt} -e otp_home=/srv/otp -b --limit b",
+        "Until a release is rebuilt, relink it to a fixed OTP. This fixes no Hex package:",
+        f"  ansible-playbook -i 'my hosts' {relink} -e otp_home=/srv/otp -b --limit c",
         "On c: rebuild the release in /release/28.0 on OTP 28.2.",
         "On d: rebuild the container's image on OTP 28.2.",
         "On e: apt offers 1:28.0-2. Upgrade the erlang packages, then restart what runs them.",

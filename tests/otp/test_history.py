@@ -41,6 +41,7 @@ ROLLBACKS = {
         for actor in Actor
     },
     "keeping it, after a rollback that was killed": (use(NEW), host(NEW, history=having(NEW)), []),
+    "keeping it, after a release went back from it": (use(NEW), host(NEW, history=having(NEW), relinks=True), [NEW]),
 }
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ..audit.conftest import machine  # noqa: F401  # pylint: disable=unused-import
+from ..audit.test_reports import audit  # noqa: F401  # pylint: disable=unused-import
 from ..support import need
 from .projects import NEW, OLD
 from .shop import Shop

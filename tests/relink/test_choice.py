@@ -7,11 +7,11 @@ from ansible_collections.erlmcp.beam.plugins.module_utils._otp.model.reports imp
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit import fixes
 from ansible_collections.erlmcp.beam.plugins.plugin_utils._audit.inventory import Dependents, Managed, Relinked
 
-from ..audit.test_reports import OLDER_ONES, UNSCORED, audit, host, runtime, shown  # noqa: F401
+from ..audit.test_reports import OLDER_ONES, UNSCORED, host, runtime, shown
 
 
 @pytest.fixture
-def audited(audit):  # noqa: F811
+def audited(audit):
     return lambda found: audit(found, ignore=[UNSCORED, *OLDER_ONES])
 
 

@@ -36,6 +36,7 @@ class Observed:
     outdated_scripts: t.Mapping[Path, bytes] = field(default_factory=dict)
     rollout: HostProgress | None = None
     history: History = field(default_factory=History)
+    relinks: bool = False  # Its rollouts relink a release. That is read only if something has been rolled back.
 
     # Only for a removal.
     users_links: Links = field(default_factory=dict)
@@ -59,6 +60,8 @@ def observe(home: ReadOnlyHome) -> Observed:
     """The home's own links, trees, scripts and records."""
     store = ReadOnlyStore(home)
     names = os.listdir(home.root) if home.root.is_dir() else []
+    history = read_history(home)
+    service = rollout_record.read_service(home) if history.rolled_back else None
     return Observed(
         home=home,
         links=store.links(),
@@ -67,7 +70,8 @@ def observe(home: ReadOnlyHome) -> Observed:
         obstacles=[name for name in names if not (home.root / name).is_symlink()],
         outdated_scripts=outdated_scripts(home),
         rollout=rollout_record.read_progress(home),
-        history=read_history(home),
+        history=history,
+        relinks=bool(service and service.release_paths),
     )
 
 

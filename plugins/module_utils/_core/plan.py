@@ -146,7 +146,7 @@ def _history_after(use: Use, observed: Observed) -> History:
     """Return what the home remembers once the tree is active."""
     new, old = Release.of(use.tree, observed.seals.get(use.tree)), observed.active
     # A release can be rolled back from the active runtime. A run that merely finds that active has not tried it again.
-    is_tried = use.tree != old or use.actor in (Actor.RECORDED, Actor.SWITCH)
+    is_tried = use.tree != old or not observed.relinks or use.actor in (Actor.RECORDED, Actor.SWITCH)
     history = observed.history.without_rollback(new) if is_tried else observed.history
     # A rollout also goes back for causes that are not the runtime's, so it records its rollbacks itself.
     if old and use.actor is not Actor.RECORDED and new.is_older_than(left := Release.of(old, observed.seals[old])):
