@@ -7,6 +7,8 @@ import signal
 import socket
 from pathlib import Path
 
+from ansible_collections.erlmcp.beam.plugins.module_utils._host import processes
+
 from ..crash import quick
 from ..rollout.support import rollout_arguments
 from ..support import HOST_PYTHON, processes_of, sh, until
@@ -76,8 +78,8 @@ class Shop:
         """Restart the service, and return which of the three patch levels it runs. None if it does not boot."""
         self.write_control()
         sh(self.control, "restart")
-        status = Path(f"/proc/{(self.directory / 'pid').read_text().strip()}/cmdline")
-        until(lambda: self.runs() or not _has_content(status))
+        pid = int((self.directory / "pid").read_text())
+        until(lambda: self.runs() or not processes.find(pid))
         return self.runs()
 
     def stop(self):
@@ -153,9 +155,3 @@ class Shop:
     @property
     def switched(self):
         return "releases/start_erl.data" if self.kind.startswith("mix") else "bin/shop"
-
-
-def _has_content(path):
-    with contextlib.suppress(OSError):
-        return bool(path.read_bytes())
-    return False
