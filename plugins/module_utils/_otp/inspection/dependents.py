@@ -54,7 +54,7 @@ def start_paths(unit: str) -> list[str]:
 
 
 def _start_paths_in(shown: t.Mapping[str, str]) -> list[str]:
-    """If the unit's program is in a release, that is the one, whatever its arguments mention."""
+    """Return the unit's programs that are in a release, or else the paths in its command that lead into one."""
     command = shown.get("ExecStart", "")
     programs = _PROGRAM.findall(command)
     directory = [shown.get("WorkingDirectory", "")] if _RELATIVE_START_SCRIPT.search(command) else []

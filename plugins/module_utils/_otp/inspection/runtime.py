@@ -22,7 +22,7 @@ _VSN = re.compile(r'\{\s*vsn\s*,\s*"([\w.+-]{1,100})"', re.ASCII)
 _IN_RELEASE = re.compile(r"""\{\s*'?(\w{1,100})'?\s*,\s*"([\w.+-]{1,100})["]""", re.ASCII)
 _HEADING = re.compile(r'\{\s*release\s*,\s*\{\s*"([\w.-]{1,100})"\s*,\s*"([\w.+-]{1,100})"', re.ASCII)
 _BANNER = re.compile(rb"Erlang/OTP (\d\d)[^\0]{0,60}\[erts-(\d[\d.]{0,30})\]")
-_LARGEST_EMULATOR = 128 * 2**20
+LARGEST_EMULATOR = 128 * 2**20
 _LARGEST_TERM = 256 * 2**10
 _MOST_RELEASES = 100
 _DEEPEST = 8
@@ -75,7 +75,7 @@ class Emulator(t.NamedTuple):
     @classmethod
     def of_process(cls, pid: int) -> Emulator | None:
         """None if its program cannot be read. This works even after the file has been deleted."""
-        program = read_regular(f"/proc/{pid}/exe", _LARGEST_EMULATOR, follow=True)
+        program = read_regular(f"/proc/{pid}/exe", LARGEST_EMULATOR, follow=True)
         return None if program is None else cls.parse(program)
 
 
@@ -105,7 +105,7 @@ def read(view: View, root: str, boot: str | None = None, erts: str | None = None
         applications = {name: one for name, one in applications.items() if name in chosen}
     origin = Origin.OTHER if version else Origin.RELEASE
     if not version and applications.get("erts") in bundled:
-        program = view.read(f"{root}/erts-{applications['erts']}/bin/beam.smp", _LARGEST_EMULATOR)
+        program = view.read(f"{root}/erts-{applications['erts']}/bin/beam.smp", LARGEST_EMULATOR)
         version = Emulator.parse(program).otp
     if tree := packaging.tree_of(root):
         revision = packaging.of_tree(View(view.top), tree)

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from ..._core.errors import BeamError
 from ..._core.store import ReadOnlyStore
-from ..._core.tree import Tree
+from ..._core.tree import COPY, Tree
 from ..._core.versions import is_version, numbers
 from ..._host import runner
 from ..._host.home import Home
 from ..inspection import relinked, relinks, runtime, units
 from ..inspection.view import View, as_text
+from ..methods.registry import PACKAGE
 from . import comparison
 from .release import BuiltRelease
 
@@ -25,7 +26,6 @@ _HOT_UPGRADERS = ("castle", "forecastle")
 _WITH_NIFS = ("crypto", "asn1")
 _OWNER_QUERIES = (("dpkg-query", "--search"), ("rpm", "--query", "--file"))
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)*")
-_LARGEST_EMULATOR = 128 * 2**20
 _MOST_NAMED = 5
 _TRUST = "otp_rollout_relink_trust"
 
@@ -45,7 +45,7 @@ class Checks:
         self._refuse_fork()
         self._refuse_static_nifs()
         if self.target and self.target.record():
-            self.refuse_other_versions(self.target)
+            self._refuse_other_versions(self.target)
             self._refuse_other_platform(self.target)
         if not self.references() and self.release.name not in self.trusted:
             raise self._cannot_tell()
@@ -62,9 +62,9 @@ class Checks:
                 raise self._refusal(why, "with those changes")
             if release.name not in self.trusted:
                 raise self._cannot_tell()
+        old, new = _directories_in(references[0]) if references else release.bundled, _directories_in(target)
         for name in sorted(release.otp.keys() - {"erts"}):
-            old = _directory_in(references[0], name) if references else release.bundled.get(name)
-            if old and (changed := comparison.changed_records(old, _directory_in(target, name))):
+            if name in old and (changed := comparison.changed_records(old[name], new[name])):
                 why = f"its code may use records of {name} that OTP {target.version} has changed: {_some(changed)}."
                 raise self._refusal(why)
 
@@ -74,7 +74,7 @@ class Checks:
         alike = [tree for tree in trees if not self.target or _changes(self.target) in (None, _changes(tree))]
         return [tree for tree in alike if relinked.was_built_on(self.release.root, tree)]
 
-    def refuse_other_versions(self, target: Tree) -> None:
+    def _refuse_other_versions(self, target: Tree) -> None:
         built, offered = self.release.otp, runtime.applications_of(target)
         if numbers(built.get("erts", "0"))[0] != numbers(offered.get("erts", "0"))[0]:
             raise self._refusal(
@@ -118,8 +118,8 @@ class Checks:
         return error
 
     def _changed_modules(self, tree: Tree) -> list[str]:
-        pairs = ((path, _directory_in(tree, name)) for name, path in self.release.bundled.items())
-        return [module for ours, theirs in pairs for module in comparison.changed_modules(ours, theirs)]
+        bundled, reference = self.release.bundled, _directories_in(tree)
+        return [module for name in bundled for module in comparison.changed_modules(bundled[name], reference[name])]
 
     def _refuse_vendor(self) -> None:
         release = self.release
@@ -188,7 +188,7 @@ class Checks:
 
 def _platform_of(erts: str) -> tuple[bytes, bytes, bool]:
     """Return what the emulator's ELF header says: its word size and byte order, its processor, and if it uses glibc."""
-    program = View().read(f"{erts}/bin/beam.smp", _LARGEST_EMULATOR) or b""
+    program = View().read(f"{erts}/bin/beam.smp", runtime.LARGEST_EMULATOR) or b""
     return program[:6], program[18:20], re.search(rb"/ld-linux|/ld64\.so", program[:4096]) is not None
 
 
@@ -200,11 +200,13 @@ def _changes(tree: Tree) -> tuple[object, object] | None:
 
 def _has_backports(tree: Tree) -> bool:
     seal = tree.record()
-    return bool(seal and seal.method in ("package", "copy"))
+    return bool(seal and seal.method in (PACKAGE, COPY))
 
 
-def _directory_in(tree: Tree, application: str) -> str:
-    return f"{tree.path}/lib/erlang/lib/{application}-{runtime.applications_of(tree)[application]}"
+def _directories_in(tree: Tree) -> dict[str, str]:
+    """Return the directory of each application in a tree."""
+    lib = f"{tree.path}/lib/erlang/lib"
+    return {name: f"{lib}/{name}-{version}" for name, version in runtime.applications_of(tree).items()}
 
 
 def _is_packaged(path: str) -> bool:

@@ -93,7 +93,7 @@ class BuiltRelease:
 
     @functools.cached_property
     def starter(self) -> Starter | None:
-        """None unless Mix or relx has written its start script."""
+        """How it starts. This is None unless Mix or relx has written its start script."""
         if not (_WORD.fullmatch(self.name) and _WORD.fullmatch(self.version)):
             return None
         script = self.original(f"bin/{self.name}").decode("latin-1")

@@ -75,7 +75,7 @@ def _roots(service: Service, vms: list[Vm]) -> list[str]:
     booted = [one.root for one in boots if relinks.is_relink(one.boot) or runtime.borrowed(View(), *one)]
     if vms and not booted:
         return []
-    paths = units.paths_in(" ".join(word for command in service.recipe.restart for word in command.argv))
+    paths = units.paths_in(" ".join(service.recipe.restart_words))
     return (started_by(service.unit.name) if service.unit else started_through(paths)) or booted
 
 

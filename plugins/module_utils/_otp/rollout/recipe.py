@@ -47,6 +47,11 @@ class ServiceRecipe:
         given: dict[str, t.Any] = {purpose: [Command(argv)] for purpose, argv in commands.items() if argv}
         return dataclasses.replace(base, unit=(unit or "").strip() or base.unit, timeout=timeout, **given)
 
+    @property
+    def restart_words(self) -> list[str]:
+        """The words of the restart command, which are all that tells what it restarts."""
+        return [word for command in self.restart for word in command.argv]
+
     def commands(self) -> list[tuple[str, Command]]:
         return [(purpose, command) for purpose in COMMANDS for command in getattr(self, purpose)]
 

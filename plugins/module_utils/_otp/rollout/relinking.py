@@ -154,13 +154,9 @@ class Relinking:
             return False
         return bool(untidy or gone)
 
-    @property
-    def _restart_words(self) -> list[str]:
-        return [word for command in self.service.recipe.restart for word in command.argv]
-
     def _restart_paths(self) -> list[str]:
         """Return the paths through which the restart command starts releases, itself or through units."""
-        words = self._restart_words
+        words = self.service.recipe.restart_words
         whole = [word for word in words if os.path.isabs(word)]  # They may have spaces.
         named = dependents.leading_to_releases([*whole, *units.paths_in(" ".join(words))])
         restarted = [unit for command in self.service.recipe.restart for unit in _units_restarted_by(command.argv)]
@@ -171,7 +167,7 @@ class Relinking:
         service, home = self.service, self.host.home
         if service.unit:
             return dependents.started_by(service.unit.name) or _booted(service.vms())
-        words = self._restart_words
+        words = self.service.recipe.restart_words
         vms = services.every_vm(home)
         in_units = [vm for vm in vms if vm.unit and {vm.unit, vm.unit.removesuffix(".service")} & {*words}]
         named = dependents.started_through(self._restart_paths())

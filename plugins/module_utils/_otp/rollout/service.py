@@ -295,7 +295,7 @@ class Service:
         """Only its text says what a restart command restarts. It matters when no managed VM runs."""
         if not self.recipe.restart or self.vms():
             return []
-        text = " ".join(word for command in self.recipe.restart for word in command.argv)
+        text = " ".join(self.recipe.restart_words)
         warnings = []
         for vm in services.every_vm(self.home):
             if vm.container or vm.runtime.origin is not Origin.RELEASE:
